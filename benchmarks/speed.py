@@ -1,0 +1,214 @@
+"""The headline jobs, R² included, beside their peers: python -m benchmarks.speed [word ...]"""
+
+from itertools import chain
+
+import lmfit
+import numpy as np
+import pandas as pd
+import polars as pl
+import statsmodels.api as sm
+from scipy.optimize import curve_fit
+from scipy.stats import linregress
+from sklearn.linear_model import LinearRegression
+from statsmodels.regression.rolling import RollingOLS
+
+import fitops as fo
+from benchmarks.timing import Peer, run
+from tests import nist
+
+rng = np.random.default_rng(0)
+START = {"height": 2.0, "center": 4.5, "sd": 1.5, "level": 0.3}
+POLARS_LINE = {
+    "slope": pl.cov("x", "y") / pl.col("x").var(),
+    "r2": pl.cov("x", "y") ** 2 / pl.col("x").var() / pl.col("y").var(),
+}
+
+
+def peak(x, height, center, sd, level):
+    return height * np.exp(-((x - center) ** 2) / (2 * sd**2)) + level
+
+
+def line_data(n):
+    x = rng.uniform(0, 10, n)
+    return x, 3 + 2 * x + rng.normal(size=n)
+
+
+def peak_data(n, curves=()):
+    x = np.linspace(0, 10, n)
+    truth = (
+        rng.uniform(*reach, (*curves, 1)) for reach in ((2, 4), (4, 6), (0.8, 1.4), (0.2, 0.8))
+    )
+    return x, peak(x, *truth) + rng.normal(0, 0.1, (*curves, n))
+
+
+def polyfit_r2(x, y, degree=1):
+    coefs = np.polyfit(x, y, degree)
+    return coefs, 1 - np.sum((y - np.polyval(coefs, x)) ** 2) / np.sum((y - y.mean()) ** 2)
+
+
+def linear():
+    x, y = line_data(25)
+    yield (
+        "line, 25 points",
+        lambda: fo.linear_r2(x, y),
+        Peer("linregress", lambda: linregress(x, y)),
+        Peer("polyfit and R²", lambda: polyfit_r2(x, y)),
+    )
+    x, y = line_data(10**7)
+    table = pl.DataFrame({"x": x, "y": y})
+    yield (
+        "line, 10⁷ points",
+        lambda: fo.linear_r2(x, y),
+        Peer("linregress", lambda: linregress(x, y)),
+        Peer("Polars cov and var", lambda: table.select(**POLARS_LINE)),
+    )
+    x, y = line_data(10**6)
+    quintic = fo.with_r2(fo.least_squares(fo.polynomial(5)))
+    yield (
+        "degree 5, 10⁶ points",
+        lambda: quintic(x, y),
+        Peer("polyfit", lambda: np.polyfit(x, y, 5)),
+    )
+    x = rng.normal(size=(10**6, 10))
+    y, design = x @ np.arange(10) + y, np.c_[np.ones(10**6), x]
+    yield (
+        "10 predictors, 10⁶ rows",
+        lambda: fo.linear_r2(x, y),
+        Peer("lstsq", lambda: np.linalg.lstsq(design, y)),
+        Peer("scikit-learn", lambda: LinearRegression().fit(x, y)),
+    )
+
+
+def nonlinear():
+    fit, start, peer = fo.with_r2(fo.least_squares(peak)), list(START.values()), lmfit.Model(peak)
+    x, y = peak_data(50)
+    yield (
+        "peak, 50 points, same start",
+        lambda: fit(x, y, start=START),
+        Peer("lmfit", lambda: peer.fit(y, x=x, **START)),
+        Peer("curve_fit", lambda: curve_fit(peak, x, y, start)),
+    )
+    bare, gaussian = y - y.min(), lmfit.models.GaussianModel()
+    catalogued = fo.with_r2(fo.least_squares(fo.models.gaussian))
+    yield (
+        "catalogue peak, 50 points, no start",
+        lambda: catalogued(x, bare),
+        Peer("lmfit guess and fit", lambda: gaussian.fit(bare, gaussian.guess(bare, x=x), x=x)),
+    )
+    x, y = peak_data(10**6)
+    yield (
+        "peak, 10⁶ points, same start",
+        lambda: fit(x, y, start=START),
+        Peer("curve_fit", lambda: curve_fit(peak, x, y, start)),
+    )
+    if nist.FOLDER:
+        problems = [(f, nist.load(name)) for name, f in nist.NONLINEAR.items()]
+        yield (
+            "NIST's 27, no start",
+            lambda: [fo.with_r2(fo.least_squares(f))(data.x, data.y) for f, data in problems],
+            Peer(
+                "lmfit from the second start",
+                lambda: [
+                    lmfit.Model(f).fit(
+                        data.y, x=data.x, **{f"b{j}": b for j, b in enumerate(data.starts[1], 1)}
+                    )
+                    for f, data in problems
+                ],
+            ),
+        )
+
+
+def many():
+    x = np.linspace(0, 10, 100)
+    y = 3 + 2 * x + rng.normal(size=(10**5, 100))
+    yield (
+        "each line, 10⁵ × 100",
+        lambda: fo.each(fo.linear_r2)(x, y),
+        Peer("polyfit on 2-D y", lambda: np.polyfit(x, y.T, 1)),
+    )
+    x, y = line_data(10**6)
+    by = rng.integers(10**4, size=10**6)
+    frame, table = (
+        pd.DataFrame({"x": x, "y": y, "by": by}),
+        pl.DataFrame({"x": x, "y": y, "by": by}),
+    )
+    yield (
+        "grouped line, 10⁶ rows, 10⁴ groups",
+        lambda: fo.grouped(fo.linear_r2)(x, y, by=by),
+        Peer(
+            "pandas apply(polyfit)",
+            lambda: frame.groupby("by").apply(lambda g: np.polyfit(g.x, g.y, 1)),
+        ),
+        Peer("Polars cov and var", lambda: table.group_by("by").agg(**POLARS_LINE)),
+    )
+
+    def pandas_rolling():
+        cov, var = frame.x.rolling(250).cov(frame.y), frame.x.rolling(250).var()
+        return cov / var, cov**2 / var / frame.y.rolling(250).var()
+
+    yield (
+        "rolling line, 10⁶ rows, window 250",
+        lambda: fo.rolling(fo.linear_r2, 250)(x, y),
+        Peer(
+            "RollingOLS",
+            lambda: RollingOLS(y[:10_000], sm.add_constant(x[:10_000]), 250).fit().rsquared,
+            100,
+        ),
+        Peer("pandas cov and var", pandas_rolling),
+    )
+    x, y = peak_data(64, (10**4,))
+    fits = fo.each(fo.with_r2(fo.least_squares(peak)))
+    loop = Peer(
+        "curve_fit loop, given the start",
+        lambda: [curve_fit(peak, x, row, list(START.values())) for row in y[:500]],
+        20,
+    )
+    yield "each peak, 10⁴ × 64, same start", lambda: fits(x, y, start=START), loop
+    yield "each peak, 10⁴ × 64, no start", lambda: fits(x, y), loop
+
+
+def publishing():
+    x, y = line_data(200)
+    draws = rng.integers(200, size=(200, 200))
+    yield (
+        "bootstrap line, 200 points, 2,000 draws",
+        lambda: fo.bootstrap(fo.linear_r2, 2000)(x, y).stderr,
+        Peer("linregress loop", lambda: [linregress(x[rows], y[rows]) for rows in draws], 10),
+    )
+    x, y = line_data(10**5)
+    y[::20] += 30
+    yield (
+        "robust line, 10⁵ points",
+        lambda: fo.with_r2(fo.robust(fo.linear_fit))(x, y),
+        Peer("statsmodels RLM", lambda: sm.RLM(y, sm.add_constant(x)).fit()),
+    )
+    x = np.linspace(0, 10, 50)
+    y = (
+        rng.uniform(1, 3, (100, 1)) * np.exp(-x / 2.5)
+        + rng.random((100, 1))
+        + rng.normal(0, 0.05, (100, 50))
+    )
+    together = fo.each(
+        fo.with_r2(fo.least_squares(lambda t, a, tau, c: a * np.exp(-t / tau) + c)), shared="tau"
+    )
+    start = lmfit.create_params(
+        tau=2, **{f"{name}{i}": value for i in range(100) for name, value in (("a", 2), ("c", 0.5))}
+    )
+
+    def stacked(p):
+        return np.concatenate(
+            [
+                p[f"a{i}"].value * np.exp(-x / p["tau"].value) + p[f"c{i}"].value - y[i]
+                for i in range(100)
+            ]
+        )
+
+    yield (
+        "100 decays sharing a lifetime",
+        lambda: together(x, y),
+        Peer("lmfit, stacked, given a start", lambda: lmfit.minimize(stacked, start)),
+    )
+
+
+if __name__ == "__main__":
+    run(chain(linear(), nonlinear(), many(), publishing()))

@@ -1,0 +1,48 @@
+"""Curve fitting from small functional operators, after APL.
+
+`r2(curve)` scores any curve. `with_r2(fitting_fn, fitted_fn)` makes any fit return R² too.
+
+>>> linear_r2([1, 2, 3, 4, 5, 6, 7], [0.5, 2.5, 2, 4, 3.5, 6, 5.5])
+Fit(intercept=0.0714286, slope=0.839286, r2=0.868318)
+"""
+
+from fitops.core import linear_r2, r2, with_r2
+
+# isort: split
+from fitops import models
+from fitops.combinators import beside, commute, fork, over, power, under
+from fitops.data.batch import Batch
+from fitops.division import domino
+from fitops.errors import FitError, FitWarning, Status
+from fitops.fitting.least_squares import least_squares, linear_fit
+from fitops.lifting import fitter
+from fitops.models import basis, constant, line, model, polynomial
+from fitops.operators.best_of import best_of
+from fitops.operators.bootstrap import bootstrap
+from fitops.operators.cross_validated import cross_validated
+from fitops.operators.each import each
+from fitops.operators.grouped import grouped
+from fitops.operators.on_points import on_points
+from fitops.operators.robust import robust
+from fitops.operators.rolling import expanding, rolling
+from fitops.operators.scored import with_scores
+from fitops.operators.streamed import streamed
+from fitops.operators.transformed import transformed
+from fitops.plotting import plot
+from fitops.protocol import Fitter
+from fitops.results.curves import Curves
+from fitops.results.fit import Fit
+from fitops.results.solution import Solution, Sums
+from fitops.scores import adjusted_r2, aic, aicc, bic, mae, rmse
+
+__all__ = [  # noqa: RUF022  (by topic)
+    "r2", "with_r2",
+    "with_scores", "rmse", "mae", "adjusted_r2", "aic", "aicc", "bic",
+    "least_squares", "linear_fit", "linear_r2", "fitter", "on_points", "plot",
+    "model", "models", "line", "constant", "polynomial", "basis",
+    "robust", "transformed", "bootstrap", "cross_validated", "best_of",
+    "each", "grouped", "rolling", "expanding", "streamed",
+    "over", "fork", "beside", "commute", "under", "power", "domino",
+    "Fit", "Status", "FitError", "FitWarning",
+    "Fitter", "Batch", "Solution", "Sums", "Curves",
+]  # fmt: skip

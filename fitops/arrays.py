@@ -1,0 +1,115 @@
+"""Small tools for numbers that belong to the members of a batch.
+
+An *entry* is one number for each member: an array of shape (members,), or a scalar when all
+members share it. Arithmetic on entries reads the same either way, and a batch of one runs on
+scalars, many times faster than on arrays of length one.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Entry: TypeAlias = Any
+Index: TypeAlias = Array | slice
+T = TypeVar("T")
+
+EPSILON = float(np.finfo(float).eps)
+# Lengths between these can be squared and summed without overflow or underflow.
+TINY, HUGE = 1e-140, 1e140
+
+
+def some(flags: Entry) -> bool:
+    return bool(flags.any() if isinstance(flags, np.ndarray) else flags)
+
+
+def every(flags: Entry) -> bool:
+    return bool(flags.all() if isinstance(flags, np.ndarray) else flags)
+
+
+def across(entry: Entry) -> Entry:
+    """The entry, ready to broadcast along each member's rows."""
+    return entry[..., None] if isinstance(entry, np.ndarray) else entry
+
+
+def filled(entry: Entry, size: int) -> Array:
+    """The entry as a read-only array of shape (size,)."""
+    return np.broadcast_to(entry, (size,))
+
+
+def side_by_side(entries: Sequence[Entry], size: int) -> Array:
+    """Entries as the columns of a (size, len(entries)) array."""
+    table = np.empty((len(entries), size))
+    for row, entry in enumerate(entries):
+        table[row] = entry
+    return table.T
+
+
+def entries_of(table: Array) -> list[Entry]:
+    """Undo `side_by_side`."""
+    return list(table[0] if len(table) == 1 else table.T)
+
+
+def norm(values: Array) -> Entry:
+    """Euclidean length along the last axis, right even where the squares would not fit."""
+    # BLAS starts threads on long vectors, and they stall when the other cores are busy.
+    long = values.shape[-1] > 10_000
+    squares = np.einsum("...i,...i->...", values, values) if long else np.vecdot(values, values)
+    length = squares**0.5
+    unsafe = (length < TINY) | (length > HUGE)
+    if not some(unsafe):
+        return length
+    length, picked = np.array(length), values[unsafe]
+    unit = np.abs(picked).max(axis=-1, initial=np.finfo(float).tiny)
+    scaled = picked / unit[:, None]
+    length[unsafe] = np.vecdot(scaled, scaled) ** 0.5 * unit
+    return length[()]
+
+
+def hypot(*entries: Entry) -> Entry:
+    """Euclidean length of a few entries, member by member."""
+    if np.ndarray not in map(type, entries):
+        return np.float64(math.hypot(*entries))
+    length = np.sqrt(sum((entry * entry for entry in entries[1:]), entries[0] * entries[0]))
+    if not (length.min(initial=1) > TINY and length.max(initial=1) < HUGE):
+        unsafe = np.nonzero((length <= TINY) | (length >= HUGE))
+        picked = [np.broadcast_to(entry, length.shape)[unsafe] for entry in entries]
+        length[unsafe] = np.hypot.reduce(picked, initial=0)
+    return length
+
+
+def blocks(count: int, width: int, budget: int) -> Iterator[slice]:
+    """Split `count` items of `width` values each into runs of about `budget` values."""
+    step = max(1, budget // max(1, width))
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def map_arrays(change: Callable[[Array], Any], tree: T) -> T:
+    """Change each array inside nested lists, dicts, named tuples and objects that opt in."""
+    result: Any = tree
+    if isinstance(tree, np.ndarray):
+        result = change(tree)
+    elif isinstance(tree, list):
+        result = [map_arrays(change, item) for item in tree]
+    elif isinstance(tree, dict):
+        result = {key: map_arrays(change, item) for key, item in tree.items()}
+    elif hasattr(type(tree), "map_arrays"):
+        result = result.map_arrays(change)
+    elif hasattr(tree, "_make"):
+        result = result._make(map_arrays(change, item) for item in result)
+    return result  # type: ignore[no-any-return]
+
+
+def take(tree: T, members: Index) -> T:
+    """Select members from each array in the tree. An array of length one is shared by all."""
+    return map_arrays(lambda array: array if len(array) == 1 else array[members], tree)
+
+
+def put(target: Any, members: Index, source: Any) -> None:
+    """Overwrite some members of a named tuple of arrays, in place."""
+    for whole, part in zip(target, source):
+        if whole is not None:
+            whole[members] = part

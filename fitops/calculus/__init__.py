@@ -1,0 +1,1 @@
+"""Exact derivatives of a NumPy formula, and differences for any other function."""

@@ -1,0 +1,228 @@
+"""A formula bound to a batch's x: traced where that can be proved right, else called."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fitops.arrays import EPSILON, Array, Entry, Index, entries_of, take
+from fitops.calculus.differences import slope_along
+from fitops.calculus.program import Program, compiled
+from fitops.calculus.tracing import Graph, SymbolTable, Untraceable
+from fitops.data.batch import NOTHING, of_member
+from fitops.errors import NUMERICAL_FAILURES, FitError
+
+_Pins: TypeAlias = Mapping[Any, Entry]  # by position among the parameters
+
+
+class Signature(NamedTuple):
+    """A function `f(x, *params)`, and how to call it."""
+
+    function: Callable[..., Any]
+    n_params: int
+    columns: tuple[str, ...] | None = None
+
+    def call(self, x: Any, free: Sequence[Any], pins: _Pins) -> Any:
+        rest = iter(free)
+        return self.function(
+            x, *(pins[j] if j in pins else next(rest) for j in range(self.n_params))
+        )
+
+
+class Traced(NamedTuple):
+    """Evaluates all members at once, with exact derivatives."""
+
+    program: Program
+    inputs: list[Array]  # each (members or 1, rows or 1)
+    pointwise: bool  # if not, the inputs were computed from all of x
+    precision: float = EPSILON
+
+    def take_rows(self, rows: Index) -> "Traced":
+        return self._replace(inputs=[a if a.shape[1] == 1 else a[:, rows] for a in self.inputs])
+
+    def evaluate(self, params: Array, by: Sequence[int] = ()) -> list[Any]:
+        """The predictions, then their derivatives `by` those parameters; each broadcasts."""
+        program = self.program
+        wanted = (program.output, *[program.slopes[j] for j in by])
+        columns = params[0] if len(params) == 1 else params.T[:, :, None]
+        return program.run(wanted, columns, self.inputs)
+
+    def linear_terms(self, params: Array, linear: Sequence[int]) -> list[Any]:
+        """With the `linear` parameters at zero: the predictions, then what each multiplies."""
+        return self.evaluate(params, linear)
+
+
+class Called(NamedTuple):
+    """Calls the function member by member, always with all its rows; derivatives by differences."""
+
+    signature: Signature
+    x: Array
+    pins: dict[int, Entry]
+    precision: float = EPSILON
+    rows: tuple[Index, ...] = ()  # selections to make after each call
+    pointwise: bool = False
+
+    def take_rows(self, rows: Index) -> "Called":
+        return self._replace(rows=(*self.rows, rows))
+
+    def evaluate(self, params: Array, by: Sequence[int] = ()) -> list[Any]:
+        def differences(call: Callable[[int, float], Array], point: Array, middle: Array) -> Any:
+            return [slope_along(partial(call, j), point[j], middle, self.precision) for j in by]
+
+        return self._each_member(params, len(by), differences)
+
+    def linear_terms(self, params: Array, linear: Sequence[int]) -> list[Any]:
+        def unit_steps(call: Callable[[int, float], Array], point: Array, middle: Array) -> Any:
+            unit = np.abs(middle).max() or 1.0
+            return [(call(j, unit) - middle) / unit for j in linear]
+
+        return self._each_member(params, len(linear), unit_steps)
+
+    def _each_member(self, params: Array, count: int, derive: Callable[..., Any]) -> list[Any]:
+        table = np.full((1 + count, len(params), self.x.shape[1]), np.nan)
+        for member in np.flatnonzero(np.isfinite(params).any(axis=1) | (not params.size)):
+            point = params[member]
+            call = partial(self._call_changed, member, point)
+            table[0, member] = middle = self._call(member, point)
+            if count and np.isfinite(middle).all():
+                table[1:, member] = derive(call, point, middle)
+        for rows in self.rows:
+            table = table[:, :, rows]
+        return list(table)
+
+    def _call_changed(self, member: int, point: Array, j: int, value: float) -> Array:
+        changed = point.copy()
+        changed[j] = value
+        return self._call(member, changed)
+
+    def _call(self, member: int, point: Array) -> Array:
+        try:
+            return self.call(member, point).astype(float, copy=False)
+        except FitError:
+            raise
+        except NUMERICAL_FAILURES:  # a trial outside the model's domain
+            return np.full(self.x.shape[1], np.nan)
+
+    def call(self, member: int, point: Array) -> Array:
+        """One member's predictions, with whatever the function raises."""
+        pins = {j: of_member(np.atleast_1d(pin), member) for j, pin in self.pins.items()}
+        function = partial(self.signature.call, free=point, pins=pins)
+        return call_on_rows(function, of_member(self.x, member), self.signature.columns)
+
+
+Evaluator: TypeAlias = Traced | Called
+
+
+def bind(signature: Signature, x: Array, pins: _Pins = NOTHING) -> Evaluator:
+    """Bind a formula to x, of shape (members or 1, n[, columns]). Pinned parameters drop out."""
+    return (
+        trace_pointwise(signature, x, pins)
+        or _trace_on_values(signature, x, pins)
+        or Called(signature, x, dict(pins))
+    )
+
+
+def trace_pointwise(signature: Signature, x: Array, pins: _Pins = NOTHING) -> Traced | None:
+    graph = Graph()
+    if x.ndim == 2:
+        symbol: Any = graph.add_input("rows", x)
+    else:
+        columns = [graph.add_input("rows", column) for column in np.moveaxis(x, 2, 0)]
+        symbol = SymbolTable(columns, signature.columns)
+    program = _record(graph, signature, symbol, pins)
+    return Traced(program, graph.inputs, pointwise=True) if program else None
+
+
+def _trace_on_values(signature: Signature, x: Array, pins: _Pins) -> Traced | None:
+    """With real x and symbolic parameters, whatever the model makes of x becomes an input."""
+    traces: list[Traced] = []
+    for member, rows in enumerate(x):
+        graph = Graph(n_rows=len(rows))
+        own_pins = take(dict(pins), slice(member, member + 1)) if len(x) > 1 else pins
+        program = _record(graph, signature, _as_argument(rows, signature.columns), own_pins)
+        if program is None or (traces and program is not traces[0].program):
+            return None
+        traces.append(Traced(program, graph.inputs, pointwise=False))
+    inputs = [np.concatenate(parts) for parts in zip(*(trace.inputs for trace in traces))]
+    return traces[0]._replace(inputs=inputs)
+
+
+def _record(graph: Graph, signature: Signature, x: Any, pins: _Pins) -> Program | None:
+    fixed = {j: graph.add_input("fixed", np.reshape(pin, (-1, 1))) for j, pin in pins.items()}
+    free = [graph.add("param", j) for j in range(signature.n_params - len(pins))]
+    try:
+        output = graph.position_of(signature.call(x, free, fixed))
+        return compiled(tuple(graph.nodes), output, len(free))
+    except (Untraceable, Exception):  # a real bug shows again when the model is called on numbers
+        return None
+
+
+class _NamedColumns(np.ndarray[Any, Any]):
+    """A DataFrame's values, for models that say `x["dose"]` and those that say `x[:, 0]`."""
+
+    names: tuple[str, ...] = ()
+
+    def __getitem__(self, key: Any) -> Any:
+        return np.asarray(self)[(..., self.names.index(key)) if isinstance(key, str) else key]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.names:
+            raise AttributeError(name)
+        return self[name]
+
+
+def _as_argument(x: Array, names: tuple[str, ...] | None) -> Array:
+    """A copy, since a model may write to its x."""
+    if names is None or x.ndim == 1:
+        return x.copy()
+    table = x.copy().view(_NamedColumns)
+    table.names = names
+    return table
+
+
+def call_on_rows(function: Callable[[Any], Any], x: Array, names: tuple[str, ...] | None) -> Array:
+    """One prediction for each row of x, point by point if the function takes only numbers."""
+    try:
+        values = function(_as_argument(x, names))
+    except (TypeError, ValueError) as error:
+        if not any(sign in str(error) for sign in _WANTS_SCALARS):
+            raise
+        values = [function(point) for point in x.tolist()]
+    return as_predictions(values, len(x))
+
+
+_WANTS_SCALARS = ("converted to Python scalars", "truth value of an array", "must be real number")
+
+
+def as_predictions(values: Any, n: int) -> Array:
+    """Check what a model or curve returned, so that nothing broadcasts to n × n."""
+    predictions = np.ma.filled(values, np.nan) if hasattr(values, "filled") else np.asarray(values)
+    if predictions.dtype.kind == "c":
+        raise FitError("The model returned complex numbers; return their real part or modulus.")
+    if predictions.dtype.kind != "f":
+        if values is None:
+            raise FitError("The model returned None. Does it end with a return statement?")
+        predictions = predictions.astype(float)
+    if predictions.shape == (n,):
+        return predictions
+    if predictions.shape not in ((), (n, 1)):
+        raise FitError(
+            f"The model must return one prediction a row, in shape ({n},), "
+            f"but it returned shape {predictions.shape}."
+        )
+    return np.broadcast_to(predictions.reshape(-1), (n,))
+
+
+def deviation(evaluator: Evaluator, params: Array, root: Array, n: int) -> Array:
+    """The standard deviation of the predictions, if `root @ root.T` is that of the parameters."""
+    _, *slopes = evaluator.evaluate(params, range(params.shape[1]))
+    slopes = [np.where(np.isfinite(slope), slope, 0.0) for slope in slopes]
+    total = np.zeros((len(params), n))
+    for direction in np.moveaxis(root, 2, 0):
+        moves = (
+            slope * np.reshape(share, (-1, 1))
+            for slope, share in zip(slopes, entries_of(direction))
+        )
+        total = np.hypot(total, sum(moves))
+    return total

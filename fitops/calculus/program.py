@@ -1,0 +1,108 @@
+"""A traced formula, with its derivatives and what its structure shows."""
+
+import operator
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from fitops.calculus.derivatives import KINKS, differentiate
+from fitops.calculus.tracing import Graph, Node
+
+# On scalars, Python's operators are far quicker than the ufuncs that they stand for.
+_OPERATORS = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.divide: operator.truediv,
+    np.negative: operator.neg,
+}
+_NONLINEAR = 2
+
+
+class Program:
+    """Evaluates any nodes of one formula. It holds no data, so fits and threads can share it."""
+
+    def __init__(self, nodes: tuple[Node, ...], output: int, n_params: int) -> None:
+        graph = Graph()
+        for node in nodes:
+            graph.add(*node)
+        self.output = output
+        self.slopes = tuple(differentiate(graph, output, j) for j in range(n_params))
+        self.nodes, self.rowwise = graph.nodes, graph.rowwise
+        self.depends = _dependencies(graph.nodes)
+        self.linear = self._linear_parameters(n_params)
+        self.functions = {getattr(node[0], "__name__", "") for node in nodes}
+        self.smooth = not self.functions & KINKS
+        self._plans: dict[tuple[int, ...], Any] = {}
+
+    def run(self, wanted: tuple[int, ...], params: Any, inputs: Sequence[Any]) -> list[Any]:
+        """The values of the `wanted` nodes, each in whatever shape broadcasting gives it."""
+        if wanted not in self._plans:
+            self._plans[wanted] = self._plan(wanted)
+        constants, leaves, steps = self._plans[wanted]
+        values = constants.copy()
+        for position, is_param, index in leaves:
+            values[position] = params[index] if is_param else inputs[index]
+        for position, function, args, spent in steps:
+            values[position] = function(*[values[arg] for arg in args])
+            for arg in spent:  # freed at once, its memory is still in the cache when next used
+                values[arg] = None
+        return [values[position] for position in wanted]
+
+    def _plan(self, wanted: tuple[int, ...]) -> tuple[list[Any], list[Any], list[Any]]:
+        constants: list[Any] = [None] * len(self.nodes)
+        leaves, steps, needed = [], [], set(wanted)
+        for position in reversed(range(len(self.nodes))):
+            function, *args = self.nodes[position]
+            if position not in needed:
+                continue
+            if function == "const":
+                constants[position] = np.float64(args[0])
+            elif isinstance(function, str):
+                leaves.append((position, function == "param", args[0]))
+            else:
+                steps.append((position, _OPERATORS.get(function, function), args, {*args} - needed))
+                needed.update(args)
+        return constants, leaves, steps[::-1]
+
+    def _linear_parameters(self, n_params: int) -> tuple[int, ...]:
+        """Parameters in which the formula is linear, all at once, whatever the others are."""
+        chosen: tuple[int, ...] = ()
+        for j in range(n_params):
+            if self._degree({*chosen, j}) < _NONLINEAR:
+                chosen += (j,)
+        return chosen
+
+    def _degree(self, parameters: set[int]) -> int:
+        degrees: list[int] = []
+        for function, *args in self.nodes[: self.output + 1]:
+            if isinstance(function, str):
+                degrees.append(int(function == "param" and args[0] in parameters))
+                continue
+            given = [degrees[arg] for arg in args]
+            passes_through = (
+                function in (np.add, np.subtract, np.negative, np.positive)
+                or (function is np.divide and not given[1])
+                or (function is np.where and not given[0])
+            )
+            if function is np.multiply:
+                degrees.append(sum(given))
+            else:
+                degrees.append(max(given) * (1 if passes_through else _NONLINEAR))
+        return degrees[-1]
+
+
+def _dependencies(nodes: list[Node]) -> list[frozenset[int]]:
+    depends: list[frozenset[int]] = []
+    for function, *args in nodes:
+        if isinstance(function, str):
+            depends.append(frozenset(args if function == "param" else ()))
+        else:
+            depends.append(frozenset().union(*(depends[arg] for arg in args)))
+    return depends
+
+
+# The key is the trace itself, constants included, so a changed global gives a new program.
+compiled = lru_cache(maxsize=256)(Program)

@@ -1,0 +1,174 @@
+"""Run a formula on symbols, to record it as a graph of NumPy ufuncs.
+
+A symbol allows only operations that treat each row alone. So a trace that finishes is a proof
+that the formula is pointwise: safe on a whole batch at once, or on any block of rows.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from fitops.arrays import Array
+
+# (ufunc, argument nodes...), or a leaf: ("param", j), ("rows", i), ("fixed", i) or ("const", value).
+# "rows" and "fixed" both read input i, which has a number for each row or for each member.
+Node: TypeAlias = tuple[Any, ...]
+
+
+class Untraceable(BaseException):
+    """Not an Exception, so that a model's own try/except cannot hide it."""
+
+
+class Graph:
+    """Nodes in the order of evaluation. Equal subexpressions are stored once."""
+
+    def __init__(self, n_rows: int | None = None) -> None:
+        self.nodes: list[Node] = []
+        self.rowwise: list[bool] = []
+        self.inputs: list[Array] = []
+        self._n_rows = n_rows  # if given, arrays of this length become inputs
+        self._positions: dict[Node, int] = {}
+
+    def add(self, *node: Any) -> "Symbol":
+        position = self._positions.get(node)
+        if position is None:
+            position = self._positions[node] = len(self.nodes)
+            leaf = isinstance(node[0], str)
+            self.nodes.append(node)
+            self.rowwise.append(
+                node[0] == "rows" if leaf else any(self.rowwise[i] for i in node[1:])
+            )
+        return Symbol(self, position)
+
+    def add_input(self, kind: str, values: Array) -> "Symbol":
+        self.inputs.append(values)
+        return self.add(kind, len(self.inputs) - 1)
+
+    def apply(self, function: Any, *operands: Any) -> "Symbol":
+        positions = [self.position_of(operand) for operand in operands]
+        if function is np.power and self.nodes[positions[1]] in _SMALL_POWERS:
+            return _SMALL_POWERS[self.nodes[positions[1]]](Symbol(self, positions[0]))
+        return self.add(function, *positions)
+
+    def position_of(self, value: Any) -> int:
+        if isinstance(value, Symbol):
+            if value.graph is not self:
+                raise Untraceable
+            return value.position
+        if type(value) in (int, float):
+            return self.add("const", float(value)).position
+        array = np.asarray(value)
+        if array.dtype.kind not in "biuf":
+            raise Untraceable
+        if array.shape == (self._n_rows,):
+            copy = array.astype(bool if array.dtype == bool else float)
+            return self.add_input("rows", copy[None]).position
+        if array.ndim:
+            raise Untraceable
+        if self._n_rows is None:
+            return self.add("const", float(array)).position
+        return self.add_input("fixed", np.full((1, 1), float(array))).position  # such as x.mean()
+
+
+_SMALL_POWERS: dict[Node, Callable[[Any], "Symbol"]] = {
+    ("const", 0.5): np.sqrt,
+    ("const", 1.0): lambda base: base,
+    ("const", 2.0): np.square,
+    ("const", 3.0): lambda base: np.square(base) * base,
+    ("const", 4.0): lambda base: np.square(np.square(base)),
+}
+
+
+def _forward(function: Any) -> Any:
+    return lambda self, *other: self.graph.apply(function, self, *other)
+
+
+def _arithmetic(function: Any) -> tuple[Any, Any, Any]:
+    def in_place(self: "Symbol", other: Any) -> "Symbol":
+        result = self.graph.apply(function, self, other)
+        if not self.graph.rowwise[self.position]:
+            return result
+        self.position = result.position  # an array changes under all its names; a number does not
+        return self
+
+    return _forward(function), lambda self, other: self.graph.apply(function, other, self), in_place
+
+
+class _Strict:
+    """Refuses whatever would look at actual values, or at more than one row."""
+
+    __slots__ = ()
+
+    def _refuse(self, *args: Any, **keywords: Any) -> NoReturn:
+        raise Untraceable
+
+    __array__ = __bool__ = __float__ = __int__ = __index__ = __len__ = __getattr__ = _refuse
+
+
+class Symbol(_Strict):
+    """Stands for a parameter, a column of x, or anything computed from them."""
+
+    __slots__ = ("graph", "position")
+
+    def __init__(self, graph: Graph, position: int) -> None:
+        self.graph = graph
+        self.position = position
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if method != "__call__" or keywords or ufunc.nout != 1 or ufunc.signature:
+            raise Untraceable
+        return self.graph.apply(ufunc, *inputs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        if keywords:
+            raise Untraceable
+        if function is np.where and len(args) == 3:
+            return self.graph.apply(np.where, *args)
+        if function is np.clip:
+            value, low, high = args
+            value = value if low is None else np.maximum(value, low)
+            return value if high is None else np.minimum(value, high)
+        if function in (np.ones_like, np.zeros_like):
+            return self.graph.add("const", float(function is np.ones_like))
+        raise Untraceable
+
+    __add__, __radd__, __iadd__ = _arithmetic(np.add)
+    __sub__, __rsub__, __isub__ = _arithmetic(np.subtract)
+    __mul__, __rmul__, __imul__ = _arithmetic(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic(np.divide)
+    __pow__, __rpow__, __ipow__ = _arithmetic(np.power)
+    __mod__, __rmod__, __imod__ = _arithmetic(np.remainder)
+    __and__, __rand__, __iand__ = _arithmetic(np.logical_and)
+    __or__, __ror__, __ior__ = _arithmetic(np.logical_or)
+    __neg__, __pos__, __abs__ = map(_forward, (np.negative, np.positive, np.absolute))
+    __lt__, __le__, __gt__ = map(_forward, (np.less, np.less_equal, np.greater))
+    __ge__, __invert__ = map(_forward, (np.greater_equal, np.logical_not))
+    __eq__ = _forward(np.equal)
+    __ne__ = _forward(np.not_equal)
+
+
+class SymbolTable(_Strict):
+    """Stands for x with several columns: `x[:, 0]`, `a, b = x.T`, `x["dose"]` or `x.dose`."""
+
+    def __init__(self, columns: list[Symbol], names: tuple[str, ...] | None) -> None:
+        self.T = columns
+        self._names = names or ()
+
+    def __getitem__(self, key: Any) -> Symbol:
+        if isinstance(key, str) and key in self._names:
+            return self.T[self._names.index(key)]
+        match key:
+            case (rows, int(column)) if rows is ... or (
+                type(rows) is slice and rows == slice(None)
+            ):
+                return self.T[column]
+        raise Untraceable
+
+    def __getattr__(self, name: str) -> Any:  # type: ignore[override]
+        if hasattr(np.ndarray, name):
+            raise Untraceable
+        return self[name]
+
+    def __iter__(self) -> Iterator[Any]:
+        raise Untraceable

@@ -1,0 +1,1 @@
+"""What comes in: the input gate, and the batches that it produces."""

@@ -1,0 +1,227 @@
+"""The gate for many curves at once: an array of them, or a ragged list."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fitops.arrays import Array
+from fitops.data.batch import Batch, Source
+from fitops.data.gate import (
+    Screened,
+    given_weighting,
+    read_rows,
+    read_x,
+    require_equal_indexes,
+    require_same_index,
+    screen,
+)
+from fitops.data.numbers import as_floats, materialized
+from fitops.errors import FitError, Status
+
+
+def is_ragged(x: Any, y: Any) -> bool:
+    """Whether the curves are separate objects that cannot simply be stacked."""
+    listed = isinstance(y, list | tuple) or (
+        isinstance(y, np.ndarray) and y.dtype == object and y.ndim == 1
+    )
+    if not listed or not all(
+        hasattr(curve, "__len__") and not isinstance(curve, str) for curve in y
+    ):
+        return False
+    labelled = any(hasattr(curve, "iloc") for curve in y) or (
+        isinstance(x, list | tuple) and any(hasattr(own, "columns") for own in x[:1])
+    )
+    return len(set(map(len, y))) > 1 or labelled or (len(y) > 0 and isinstance(y, np.ndarray))
+
+
+def read_ragged(
+    x: Any, y: Any, args: tuple[Any, ...], options: Mapping[str, Any]
+) -> tuple[Screened, Array]:
+    """All the curves end to end in one table, and their lengths."""
+    count = len(y)
+    xs = _for_each(
+        x,
+        count,
+        "x",
+        common=len(set(map(len, y))) == 1
+        and len(x) == len(y[0])
+        and not (isinstance(x, list | tuple) and np.ndim(x[0])),
+    )
+    weighting = {
+        name: _for_each(
+            value,
+            count,
+            name,
+            common=not hasattr(value, "__len__")
+            or (len(value) != count or np.ndim(value[0]) == 0 and set(map(len, y)) == {count}),
+        )
+        for name, value in given_weighting(options).items()
+    }
+    curves = []
+    for i in range(count):
+        try:
+            curves.append(
+                read_rows(
+                    xs[i],
+                    y[i],
+                    args,
+                    {**options, **{name: own[i] for name, own in weighting.items()}},
+                    0,
+                )
+            )
+        except FitError as error:
+            raise FitError(f"In curve {i}: {error}", error.status) from None
+        curves[-1].batch.require_numbers()
+    if len({curve.batch.columns for curve in curves if curve.batch.n}) > 1:
+        raise FitError("Every curve must have the same columns in x.")
+    return _end_to_end(curves), np.array([curve.batch.n for curve in curves])
+
+
+def _for_each(values: Any, count: int, name: str, common: bool) -> list[Any]:
+    if common:
+        return [values] * count
+    if len(values) != count:
+        raise FitError(
+            f"y holds {count} curves of different lengths, so {name} must be a list of {count} too."
+        )
+    return list(values)
+
+
+def _end_to_end(curves: list[Screened]) -> Screened:
+    present = [curve for curve in curves if curve.batch.n] or curves[:1]
+    batches = [curve.batch for curve in present]
+
+    def joined(arrays: Any) -> Any:
+        return None if arrays[0] is None else np.concatenate(arrays, axis=1)
+
+    def flags(field: str) -> Array | None:
+        own = [getattr(curve, field) for curve in present]
+        if all(rows is None for rows in own):
+            return None
+        return np.hstack(
+            [np.zeros(b.y.shape, bool) if rows is None else rows for b, rows in zip(batches, own)]
+        )
+
+    x, y, weights, yerr = map(joined, zip(*(batch[:4] for batch in batches)))
+    first = batches[0]
+    table = first._replace(
+        x=x, y=y, weights=weights, yerr=yerr, source=first.source._replace(original=None),
+        rows=np.hstack([np.arange(batch.n) for batch in batches])[None], shape=(len(curves),),
+    )  # fmt: skip
+    return Screened(
+        table,
+        flags("omitted"),
+        flags("invalid"),
+        next(filter(None, (c.complaint for c in present)), ""),
+    )
+
+
+def read_stacked(
+    x: Any, y: Any, axis: int, args: tuple[Any, ...], options: Mapping[str, Any]
+) -> Screened:
+    """Curves along one axis of y, as a batch whose `shape` is that of the other axes."""
+    ys, y_mask = as_floats(y, "y")
+    if ys.ndim < 2:
+        raise FitError(
+            f"each needs several curves, but y has shape {ys.shape}. For one, call the fitter itself."
+        )
+    if not -ys.ndim <= axis < ys.ndim:
+        raise FitError(f"axis={axis} is out of range, since y has shape {ys.shape}.")
+    if not ys.size:
+        raise FitError(f"y is empty: its shape is {ys.shape}.", Status.TOO_FEW_POINTS)
+    layout = _Layout(ys.shape, axis % ys.ndim)
+    weighting = given_weighting(options)
+    _require_aligned(y, layout.axis, x=x, **weighting)
+    xs, x_mask, source = _read_curves_x(materialized(x, "x"), layout)
+    masks, arrays = [x_mask, None if y_mask is None else layout.flat(y_mask)], {}
+    for name, values in weighting.items():
+        array, mask = as_floats(values, name)
+        arrays[name] = layout.spread(array, name)
+        masks.append(None if mask is None else layout.spread(mask, name))
+    batch = Batch(
+        xs, layout.flat(ys), arrays.get("weights"), arrays.get("yerr"), source, args,
+        shape=layout.outline, members=np.arange(ys.size // layout.n),
+    )  # fmt: skip
+    return screen(batch, [mask for mask in masks if mask is not None], options)
+
+
+class _Layout:
+    def __init__(self, shape: tuple[int, ...], axis: int) -> None:
+        self.shape, self.axis, self.n = shape, axis, shape[axis]
+        self.outline = (*shape[:axis], *shape[axis + 1 :])
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return len(shape) == len(self.shape) and all(
+            own in (1, full) for own, full in zip(shape, self.shape)
+        )
+
+    def flat(self, array: Array) -> Array:
+        """From y's axes, and any more after them, to (members or 1, n, ...)."""
+        count = len(self.shape)
+        moved = np.moveaxis(array, self.axis, count - 1)
+        members = (
+            self.outline if np.prod(moved.shape[: count - 1]) > 1 else moved.shape[: count - 1]
+        )
+        return np.broadcast_to(moved, (*members, self.n, *array.shape[count:])).reshape(
+            -1, self.n, *array.shape[count:]
+        )
+
+    def spread(self, array: Array, name: str) -> Array:
+        """Weights or errors: one number, one a point, one a curve, or in y's own axes."""
+        if array.shape in ((), (self.n,)):
+            return np.broadcast_to(array, (1, self.n))
+        if array.shape == self.outline:
+            array = np.expand_dims(array, self.axis)
+        if not self.fits(array.shape):
+            raise FitError(
+                f"{name} has shape {array.shape}, which does not match y's, {self.shape}."
+            )
+        return self.flat(array)
+
+
+def _read_curves_x(x: Any, layout: _Layout) -> tuple[Array, Array | None, Source]:
+    try:
+        shape = np.shape(x)
+    except ValueError:
+        raise FitError(
+            "x has rows of different lengths, but all the curves in y have one length."
+        ) from None
+    count = len(layout.shape)
+    if layout.fits(shape[:count]) and shape[layout.axis] == layout.n and len(shape) <= count + 1:
+        xs, mask = as_floats(x, "x")
+        xs, mask = (
+            layout.flat(xs),
+            None if mask is None else np.atleast_3d(layout.flat(mask)).any(axis=2),
+        )
+        one_column = xs.shape[2:] == (1,)
+        return xs[:, :, 0] if one_column else xs, mask, Source(one_column=one_column)
+    if shape[:1] != (layout.n,) or len(shape) > 2:
+        turned = [i for i, length in enumerate(layout.shape) if shape[:1] == (length,)]
+        cure = (
+            f"Pass axis={turned[0]} if the curves run along that axis."
+            if turned
+            else "Give one x for each point."
+        )
+        raise FitError(
+            f"x has shape {shape}, but y, of shape {layout.shape}, has curves of length {layout.n}. {cure}"
+        )
+    xs, mask, source = read_x(x)
+    return xs[None], None if mask is None else mask[None], source
+
+
+def _require_aligned(y: Any, axis: int, **others: Any) -> None:
+    """Labelled y must agree with labelled x and weights, on every axis that they share."""
+    require_same_index(
+        **{name: value for name, value in others.items() if getattr(value, "ndim", 0) == 1}
+    )
+    if not hasattr(y, "iloc"):
+        return
+    for name, value in others.items():
+        if hasattr(value, "iloc"):
+            own = y.axes[axis]
+            # A table's columns are often names, which say nothing of how its points pair with x.
+            if value.shape == y.shape or axis == 0 or own.isin(value.index).all():
+                require_equal_indexes(
+                    [("y", y.index if value.shape == y.shape else own), (name, value.index)]
+                )

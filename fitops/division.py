@@ -1,0 +1,56 @@
+"""`domino`, APL's ⌹: matrix division by least squares."""
+
+from typing import Any
+
+import numpy as np
+
+from fitops.data.gate import read, require_same_index
+from fitops.data.numbers import as_floats
+from fitops.errors import FitError, Status
+from fitops.fitting.least_squares import linear_fit
+
+
+def domino(b: Any, a: Any = None) -> Any:
+    """`b⌹a`: the x that best solves `a @ x = b`. With one argument, `⌹b`: its (left) inverse.
+
+    A vector `a` is one column, so a vector over a vector is a number. A singular `a` is an error.
+
+    >>> domino([2, 4, 6], [1, 2, 3])
+    2.0
+    >>> domino([[2, 0], [0, 4]]).round(9) + 0
+    array([[0.5 , 0.  ],
+           [0.  , 0.25]])
+    """
+    require_same_index(b=b, a=a)
+    divisor = _finite(b if a is None else a, "a")
+    matrix = divisor.reshape(len(divisor) if divisor.ndim else 1, -1)
+    dividend = np.eye(len(matrix)).reshape(divisor.shape[:1] * 2) if a is None else _finite(b, "b")
+    targets = dividend.reshape(len(dividend) if dividend.ndim else 1, -1)
+    if len(targets) != len(matrix):
+        raise FitError(
+            f"b and a must have the same number of rows, but their shapes are {dividend.shape} and {divisor.shape}."
+        )
+    batch = read(matrix, targets[:, 0], options={"intercept": 0})._replace(y=targets.T)
+    with np.errstate(all="ignore"):
+        solution = linear_fit.fit(batch)
+    if not np.all(solution.usable):
+        raise FitError(
+            "a is singular: its columns are zero or depend on each other, or it has too few rows.",
+            Status.UNDETERMINED,
+        )
+    _, *slopes = solution.params.values()
+    quotient = np.array(np.broadcast_arrays(*slopes, np.empty(batch.size))[:-1])
+    shape = divisor.shape[1:] + dividend.shape[1:]
+    return quotient.reshape(shape) if shape else quotient.item()
+
+
+def _finite(values: Any, name: str) -> Any:
+    array = as_floats(values, name)[0]
+    if array.ndim > 2 or not array.size:
+        raise FitError(
+            f"{name} must be a number, a vector or a matrix, but it has shape {array.shape}."
+        )
+    if not np.isfinite(array).all():
+        row = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0][0]
+        raise FitError(f"{name} is missing or infinite in row {row}. Remove that row.")
+    return array

@@ -1,0 +1,105 @@
+"""How a fit can end, and how that is reported."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from enum import StrEnum
+from types import FrameType
+
+
+class Status(StrEnum):
+    """How a fit ended. Each member equals its own name in lower case.
+
+    >>> Status.NO_SIGNAL == "no_signal"
+    True
+    """
+
+    OK = "ok"
+    AT_BOUND = "at_bound"
+    NO_SIGNAL = "no_signal"
+    TOO_FEW_POINTS = "too_few_points"
+    UNDETERMINED = "undetermined"
+    NOT_CONVERGED = "not_converged"
+    INVALID_DATA = "invalid_data"
+
+
+# Batches hold a status as its position in this order. Past NO_SIGNAL a member has no numbers.
+STATUSES = tuple(Status)
+OK, AT_BOUND, NO_SIGNAL, TOO_FEW_POINTS, UNDETERMINED, NOT_CONVERGED, INVALID_DATA = range(7)
+
+# What a user's function raises when the numbers defeat it, as opposed to a bug in it.
+NUMERICAL_FAILURES = (ArithmeticError, RuntimeError, ValueError)
+
+
+class FitError(ValueError):
+    """The data cannot give a fit. The message names the cause, and `status` its kind."""
+
+    def __init__(self, message: str, status: Status = Status.INVALID_DATA) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class FitWarning(UserWarning):
+    """A fit found no signal, or some members of a batch failed."""
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line, however deep the operators are nested."""
+    package = os.path.dirname(__file__) + os.sep
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FitWarning, stacklevel=level)
+
+
+def listed(names: Iterable[object]) -> str:
+    """Join as prose does: "a, b and c"."""
+    *head, last = [str(name) for name in names] or ["nothing"]
+    return f"{', '.join(head)} and {last}" if head else last
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or all of them."""
+    from difflib import get_close_matches
+
+    choices = list(known)
+    nearest = get_close_matches(name, choices, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"The choices are {listed(choices)}."
+
+
+_PEER_KEYWORDS = {
+    "sigma": "Use yerr= for absolute 1σ errors, or weights= for relative ones.",
+    "w": "Use weights=, which multiply squared residuals: polyfit's w, squared.",
+    "p0": "Use start=, or give no starting values at all.",
+    "bounds": "Give bounds when you build the fitter: least_squares(model, bounds=...).",
+}
+
+
+def unknown_keyword(name: str, known: Iterable[str], owner: object) -> TypeError:
+    hint = _PEER_KEYWORDS.get(name) or suggestion(name, [*known, "nan_policy", "progress"])
+    return TypeError(f"{owner} takes no keyword {name!r}. {hint}")
+
+
+def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+
+
+def require_count(name: str, value: object, least: int, most: float = float("inf")) -> int:
+    """Return `value` as an int, if it is a whole number in range."""
+    index = getattr(value, "__index__", None)
+    if index is None or isinstance(value, bool) or not least <= index() <= most:
+        reach = f"of at least {least}" if most == float("inf") else f"from {least} to {most:,}"
+        raise ValueError(f"{name} must be a whole number {reach}, not {value!r}.")
+    return int(index())
+
+
+def require_callable(name: str, value: object) -> None:
+    if not callable(value):
+        raise TypeError(f"{name} must be a function, not {type(value).__name__}.")

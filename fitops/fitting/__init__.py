@@ -1,0 +1,1 @@
+"""`least_squares`: joins a model to a solver."""

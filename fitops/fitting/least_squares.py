@@ -1,0 +1,226 @@
+"""`least_squares`, the one verb: it picks the solver that suits the model."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fitops.arrays import Array
+from fitops.calculus.evaluators import Evaluator, bind, trace_pointwise
+from fitops.data.batch import Batch
+from fitops.errors import TOO_FEW_POINTS, FitError, suggestion
+from fitops.expression import documented, show_call
+from fitops.fitting.curves import NonlinearCurves
+from fitops.fitting.design import declared_design, is_linear, traced_design
+from fitops.fitting.linear import LinearFit, too_few
+from fitops.fitting.nonlinear import NonlinearFit, quiet_trials
+from fitops.fitting.options import by_name, read_limits, read_pins, read_starts, require_within
+from fitops.fitting.shared import fit_together
+from fitops.models import Model, line
+from fitops.models import model as as_model
+from fitops.models.formula import Formula
+from fitops.models.linear import Line
+from fitops.protocol import Fitter
+from fitops.results.solution import Solution, Sums, log_weight_of
+from fitops.solvers.summary import Summary, summarize
+
+MAX_PARAMETERS = 500
+_PROBED_COLUMNS = 32
+
+
+def least_squares(
+    model: Callable[..., Any],
+    start: Any = None,
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+) -> Fitter:
+    """The fitting function for a model, or for a plain `f(x, a, b, ...)`.
+
+    It needs no starting values; `start` may give some or all, by name or in order. `bounds` maps
+    names to `(low, high)`. A model that is linear in its parameters is solved directly.
+
+    >>> fit = least_squares(lambda t, size, half_life: size * 0.5 ** (t / half_life))
+    >>> fit([0, 10, 20, 30], [80, 40, 20, 10])
+    Fit(size=80, half_life=10)
+    """
+    fitter = LeastSquares(as_model(model), start, bounds)
+    if not any(isinstance(part, Line) for part in fitter.model.addends):  # its names depend on x
+        names = fitter.model.names(None)
+        read_limits(bounds, names)
+        by_name(start if hasattr(start, "keys") else None, names, "start")
+    return fitter
+
+
+class _Stream(NamedTuple):
+    setup: LinearFit
+    summary: Summary
+    log_weight: float
+
+    def merge(self, other: "_Stream") -> "_Stream":
+        return _Stream(
+            self.setup, self.summary.merge(other.summary), self.log_weight + other.log_weight
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class LeastSquares(Fitter):
+    model: Model
+    start: Any = None
+    bounds: Mapping[str, Any] | None = None
+
+    def __repr__(self) -> str:
+        shown = self.model.function if type(self.model) is Formula else self.model
+        options = {
+            key: value for key in ("start", "bounds") if (value := getattr(self, key)) is not None
+        }
+        return show_call("least_squares", shown, **options)
+
+    def __hash__(self) -> int:
+        return hash(self.model)
+
+    def predicts_with(self, fitted_fn: Any) -> bool:
+        return bool(fitted_fn == self.model or fitted_fn is getattr(self.model, "function", None))
+
+    @property
+    def iterative(self) -> bool:
+        return not self._is_linear_formula()
+
+    def fit(self, batch: Batch) -> Solution:
+        setup, evaluator = self._set_up(batch)
+        free = len(setup.names) - len(setup.pins)
+        if batch.n < max(free, 1):
+            return self._too_few(batch, setup.names, free)
+        if isinstance(setup, LinearFit):
+            return setup.fit(batch)
+        return setup.fit(batch, *self._starts(batch, setup), evaluator)
+
+    def _set_up(
+        self, batch: Batch, direct: bool = True
+    ) -> tuple[LinearFit | NonlinearFit, Evaluator | None]:
+        """The linear or the nonlinear way; and the model bound to x, if that was needed to tell."""
+        batch.require_numbers()
+        columns = batch.columns
+        names = self.model.names(columns)
+        if len(names) > MAX_PARAMETERS:
+            raise FitError(
+                f"A fit can have at most {MAX_PARAMETERS} parameters; this has {len(names)}."
+            )
+        pins = read_pins(batch, names, self) if batch.options or batch.args else {}
+        design, evaluator = declared_design(self.model, columns), None
+        if design is None and batch.n:
+            evaluator = bind(self.model.signature(columns), batch.x)
+            design = traced_design(self.model, columns, evaluator)
+        if design and direct and not self.bounds:
+            if batch.options or self.start is not None:
+                for start in (self.start, batch.options.get("start")):
+                    by_name(start if hasattr(start, "keys") else None, names, "start")
+            return LinearFit(self.model, names, design, pins), None
+        limits = read_limits(self.bounds, names)
+        require_within(pins, names, limits, "pin")
+        if pins and batch.n:
+            evaluator = bind(self.model.signature(columns), batch.x, pins)
+        return NonlinearFit(self.model, names, pins, limits, design is not None), evaluator
+
+    def _starts(self, batch: Batch, setup: NonlinearFit) -> tuple[Array, bool]:
+        defaults = self.model.starts(batch.columns)
+        return read_starts(batch, setup.names, setup.free, setup.limits, self.start, defaults)
+
+    def _too_few(self, batch: Batch, names: tuple[str, ...], free: int) -> Solution:
+        blank = [np.nan] * len(names)
+        curves = NonlinearCurves(
+            self.model, batch.columns, blank, np.full((1, len(names), 1), np.nan)
+        )
+        solution = Solution(
+            batch.size, dict(zip(names, blank)), curves, Sums(batch.n, free, batch.weighting)
+        )
+        return solution.marked(np.True_, TOO_FEW_POINTS, lambda _: too_few(batch.n, free))
+
+    # Summaries
+
+    @property
+    def unstreamable(self) -> str | None:
+        if self.bounds:
+            return "a fit with bounds needs many passes over the rows"
+        if not self._is_linear_formula():
+            return f"{self.model} is not linear in its parameters, or looks at more than one row at a time"
+        return None
+
+    def _is_linear_formula(self) -> bool:
+        """Judged without data, by tracing on x of each width in turn."""
+        if declared_design(self.model, None):
+            return True
+        for width in (0, *range(2, _PROBED_COLUMNS)):
+            columns = tuple(f"slope_{j}" for j in range(width)) or None
+            with suppress(FitError):
+                signature = self.model.signature(columns)
+                if traced := trace_pointwise(
+                    signature, np.zeros((1, 1, width) if width else (1, 1))
+                ):
+                    return is_linear(traced, signature.n_params)
+        return False
+
+    def summarize(self, batch: Batch) -> _Stream:
+        setup = self._set_up(batch)[0]
+        assert isinstance(setup, LinearFit)
+        return _Stream(setup, summarize(setup.design.basis, batch), np.sum(log_weight_of(batch)))
+
+    def finish(self, summary: _Stream, batch: Batch) -> Solution:
+        solution = summary.setup.finish(summary.summary, batch)
+        return solution._replace(sums=solution.sums._replace(log_weight=summary.log_weight))
+
+    def fit_windows(self, table: Batch, starts: Array, stops: Array) -> Solution | None:
+        if self.unstreamable or not (stops > starts).any():
+            return None
+        setup = self._set_up(table)[0]
+        assert isinstance(setup, LinearFit)
+        solution = setup.fit_windows(table, starts, stops)
+        logs = (
+            np.zeros(table.n + 1)
+            if table.weights is None
+            else np.r_[0, np.log(table.weights[0]).cumsum()]
+        )
+        return solution._replace(
+            sums=solution.sums._replace(
+                log_weight=0.0 if table.weights is None else logs[stops] - logs[starts]
+            )
+        )
+
+    # Shared parameters
+
+    def fit_shared(self, batches: list[Batch], shared: tuple[str, ...]) -> list[Solution]:
+        prepared: list[Any] = [self._set_up(batch, direct=False) for batch in batches]
+        setups = [setup for setup, _ in prepared]
+        free = [setups[0].names[j] for j in setups[0].free]
+        for name in shared:
+            if name not in free:
+                raise ValueError(
+                    f"shared names {name!r}, which is no free parameter. {suggestion(name, free)}"
+                )
+        own = len(free) - len(shared)
+        solutions = [self._too_few(batch, setups[0].names, own) for batch in batches]
+        usable = [i for i, batch in enumerate(batches) if batch.n >= max(own, 1)]
+        if usable:
+            starts = [self._starts(batches[i], setups[i])[0] for i in usable]
+            places = [free.index(name) for name in shared]
+            with quiet_trials(prepared[usable[0]][1]):
+                fitted = fit_together(
+                    [setups[i] for i in usable],
+                    [batches[i] for i in usable],
+                    starts,
+                    places,
+                    self.fit,
+                )
+            for i, solution in zip(usable, fitted):
+                solutions[i] = solution
+        return solutions
+
+
+linear_fit: Fitter = documented(
+    least_squares(line),
+    """`least_squares(line)`: fit `intercept + slope * x`, with one column in x or many.
+
+    >>> linear_fit([1, 2, 3], [3, 5, 7])
+    Fit(intercept=1, slope=2)
+    """,
+)

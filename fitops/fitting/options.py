@@ -1,0 +1,111 @@
+"""Pins, starting values and bounds: from what users type to numbers by position."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fitops.arrays import Array, Entry, side_by_side
+from fitops.data.batch import Batch
+from fitops.errors import FitError, counted, listed, suggestion, unknown_keyword
+
+Limits = tuple[tuple[float, ...], tuple[float, ...]]
+
+
+def read_pins(batch: Batch, names: tuple[str, ...], owner: object) -> dict[int, Entry]:
+    if batch.args:
+        raise TypeError(f"{owner} takes its options by keyword, such as {names[0]}=0 or weights=w.")
+    pins = {}
+    for name, value in batch.options.items():
+        if name == "start":
+            continue
+        if name not in names:
+            raise unknown_keyword(name, [*names, "weights", "yerr", "start"], owner)
+        if value is not None:
+            pins[names.index(name)] = pin = batch.per_member(value, name)
+            if np.ndim(pin) == 0 and not np.isfinite(pin):
+                raise FitError(f"{name} cannot be pinned at {pin}. Give a finite number.")
+    return pins
+
+
+def by_name(
+    given: Any, names: tuple[str, ...], what: str, free: tuple[str, ...] = ()
+) -> dict[str, Any]:
+    """Values given by name, or in the order of the parameters (or of the `free` ones)."""
+    if given is None:
+        return {}
+    given = getattr(given, "params", given)
+    if hasattr(given, "keys"):
+        for name in given.keys():  # noqa: SIM118  (a Record iterates over its values)
+            if name not in names:
+                raise ValueError(
+                    f"{what} names {name!r}, which is no parameter. {suggestion(str(name), names)}"
+                )
+        return dict(given)
+    values = list(given) if np.iterable(given) else [given]
+    if len(values) not in (len(names), len(free) or len(names)):
+        raise ValueError(
+            f"{what} has {counted(len(values), 'value')}, but the model has "
+            f"{counted(len(names), 'parameter')}: {listed(names)}. To give only some, use a dict."
+        )
+    return dict(zip(names if len(values) == len(names) else free, values))
+
+
+def read_limits(bounds: Mapping[str, Any] | None, names: tuple[str, ...]) -> Limits:
+    if bounds is not None and not hasattr(bounds, "keys"):
+        raise TypeError(f"Give bounds by name, such as bounds={{{names[-1]!r}: (0, np.inf)}}.")
+    given = by_name(bounds, names, "bounds")
+    lower, upper = zip(*(_pair(name, given.get(name, (None, None))) for name in names))
+    return lower, upper
+
+
+def _pair(name: str, bound: Any) -> tuple[float, float]:
+    try:
+        low, high = bound
+        low, high = -np.inf if low is None else float(low), np.inf if high is None else float(high)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"The bounds of {name} must be a pair (low, high), not {bound!r}."
+        ) from None
+    if not low < high:
+        raise ValueError(
+            f"The bounds of {name} must have low < high, not {bound!r}. To fix it, pin it: {name}=..."
+        )
+    return low, high
+
+
+def require_within(
+    values: Mapping[int, Entry], names: tuple[str, ...], limits: Limits, what: str
+) -> None:
+    for j, value in values.items():
+        low, high = limits[0][j], limits[1][j]
+        if (low, high) != (-np.inf, np.inf) and np.any((value < low) | (value > high)):
+            raise FitError(
+                f"The {what} of {names[j]} lies outside its bounds, ({low:g}, {high:g})."
+            )
+
+
+def read_starts(
+    batch: Batch,
+    names: tuple[str, ...],
+    free: list[int],
+    limits: Limits,
+    built: Any,
+    defaults: Mapping[str, float],
+) -> tuple[Array, bool]:
+    """(members, free parameters) with NaN where none is given; and whether they are warm."""
+    own = tuple(names[j] for j in free)
+    given = by_name(built, names, "start", own) | by_name(
+        batch.options.get("start"), names, "start", own
+    )
+    explicit = {
+        j: batch.per_member(given[names[j]], f"The start of {names[j]}")
+        for j in free
+        if names[j] in given
+    }
+    require_within(explicit, names, limits, "start")
+    warm = batch.warm or {}
+    starts = [warm.get(names[j], explicit.get(j, defaults.get(names[j], np.nan))) for j in free]
+    table = side_by_side(starts, batch.size)
+    inside = np.clip(table, *([side[j] for j in free] for side in limits))
+    return np.where(np.isfinite(table), inside, np.nan), bool(warm)

@@ -1,0 +1,120 @@
+"""One global fit, in which some parameters are common to all the curves."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fitops.arrays import Array, filled, norm, side_by_side
+from fitops.data.batch import Batch
+from fitops.errors import AT_BOUND, NO_SIGNAL, FitError, Status, listed
+from fitops.fitting.nonlinear import NonlinearFit
+from fitops.results.solution import Noise, Solution, Sums, spread_and_mass
+from fitops.solvers import nonlinear
+from fitops.solvers.marquardt import CONVERGED, STALLED, distance_left, minimize
+from fitops.solvers.polish import MAX_STEPS, Outcome
+from fitops.solvers.shared import Block, SharedProblem
+
+_PILOTS = 16  # curves fitted alone, to start the shared parameters from
+
+
+def fit_together(
+    setups: list[NonlinearFit],
+    batches: list[Batch],
+    starts: list[Array],
+    shared: list[int],
+    fit_alone: Callable[[Batch], Solution],
+) -> list[Solution]:
+    """`shared` counts among the free parameters. Each batch has rows enough for its own ones."""
+    names = [setups[0].names[setups[0].free[j]] for j in shared]
+    spreads = [filled(spread_and_mass(batch)[0], batch.size) for batch in batches]
+    first_values = _first_values(batches, starts[0][0, shared], names, fit_alone)
+    blocks = [
+        _block(setup, batch, start, shared, spread, first_values)
+        for setup, batch, start, spread in zip(setups, batches, starts, spreads)
+    ]
+    problem = SharedProblem(blocks, shared)
+    if problem.n < len(shared):
+        raise FitError(
+            f"The curves have too few points to determine {listed(names)}.", Status.TOO_FEW_POINTS
+        )
+    run = minimize(problem, first_values[None], MAX_STEPS // 3, exact=True)
+    settled = run.ending[0] == CONVERGED or (
+        run.ending[0] == STALLED and distance_left(problem, run)[0] < 1e-2
+    )
+    if not (settled and problem.determines(run.local)):
+        status = Status.NOT_CONVERGED if run.local.misfit[0] == np.inf else Status.UNDETERMINED
+        raise FitError(
+            f"The curves cannot determine the shared {listed(names)}. Give start=, or pin a parameter.",
+            status,
+        )
+    values, dof = run.params[0], problem.n - len(shared)
+    outcomes = [block.fit_own(values, block.own) for block in problem.blocks]
+    sigma = norm(np.concatenate([outcome.misfit for outcome in outcomes])) / np.sqrt(dof or np.nan)
+    noise = Noise(1.0, np.inf) if batches[0].yerr is not None else Noise(sigma, dof or np.nan)
+    solutions = []
+    for setup, batch, block, outcome, root in zip(
+        setups, batches, blocks, outcomes, problem.roots(values, run.local)
+    ):
+        suspects = problem.joined(outcome.suspects, np.zeros(len(shared))) > 0
+        whole = Outcome(
+            problem.joined(outcome.params, values), outcome.misfit, root, outcome.status, suspects
+        )
+        sums = Sums(
+            batch.n, len(setup.free), batch.weighting, outcome.misfit, *spread_and_mass(batch)
+        )
+        solutions.append(
+            setup.solution(batch, block.problem, whole, sums)
+            ._replace(noise=noise)
+            .detailed(dof=dof)
+        )
+    return solutions
+
+
+def _first_values(
+    batches: list[Batch], given: Array, names: list[str], fit_alone: Callable[[Batch], Solution]
+) -> Array:
+    """Those given; else the medians over some curves fitted alone; else a fit of all their rows."""
+    if not np.isnan(given).any():
+        return given
+    chosen = sorted(batches, key=lambda batch: -batch.n)[:_PILOTS]
+    step = max(1, sum(batch.size for batch in chosen) // _PILOTS)
+    some_curves = [batch.take(slice(None, None, step)) for batch in chosen]
+    for pilots, worst in ((some_curves, AT_BOUND), ([_pooled(some_curves)], NO_SIGNAL)):
+        solutions = [fit_alone(batch) for batch in pilots]
+        values = np.vstack(
+            [side_by_side([s.params[name] for name in names], s.size) for s in solutions]
+        )
+        statuses = np.concatenate([filled(s.status, s.size) for s in solutions])
+        if (good := statuses <= worst).any():
+            return np.where(
+                np.isnan(given), np.quantile(values[good], 0.5, axis=0, method="lower"), given
+            )
+    raise FitError(
+        f"No curve gives a start for the shared {listed(names)}. Give one with start=.",
+        Status.NOT_CONVERGED,
+    )
+
+
+def _pooled(batches: list[Batch]) -> Batch:
+    def joined(arrays: list[Array]) -> Array:
+        full = (np.broadcast_to(a, (b.size, *a.shape[1:])) for a, b in zip(arrays, batches))
+        return np.concatenate([a.reshape(-1, *a.shape[2:]) for a in full])[None]
+
+    x, y = joined([batch.x for batch in batches]), joined([batch.y for batch in batches])
+    return batches[0].take(slice(1))._replace(x=x, y=y, weights=None, yerr=None, rows=None)
+
+
+def _block(
+    setup: NonlinearFit, batch: Batch, start: Array, shared: list[int], spread: Array, values: Array
+) -> Block:
+    own = [j for j in range(start.shape[1]) if j not in shared]
+
+    def fit_own(values: Array, start: Array, warm: bool = True) -> Outcome:
+        pins = dict(zip((setup.free[j] for j in shared), values))
+        problem = setup._replace(pins={**setup.pins, **pins}).problem(batch, start)
+        return nonlinear.solve(problem, start, spread, None, warm)
+
+    first = fit_own(values, start[:, own], warm=False)
+    whole = start.copy()
+    whole[:, own], whole[:, shared] = first.params, values
+    return Block(setup.problem(batch, whole), fit_own, first.params)

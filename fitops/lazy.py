@@ -1,0 +1,166 @@
+"""Dask arrays: the work goes to the blocks, and only results come back."""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from functools import reduce as fold
+from itertools import accumulate, pairwise, product
+from typing import Any
+
+import numpy as np
+from toolz import partition_all
+
+from fitops.arrays import Array
+from fitops.data.batch import Batch
+from fitops.data.gate import given_weighting, read_rows, usable_rows
+from fitops.errors import FitError, Status
+from fitops.extras import require
+
+_FAN_IN = 8
+
+# A summary, with a batch that has the call's options and no rows; None if there were no rows.
+Piece = tuple[Any, Batch] | None
+
+
+def is_lazy(values: Any) -> bool:
+    return (
+        type(values) is not np.ndarray
+        and hasattr(values, "__dask_graph__")
+        and values.__dask_graph__() is not None
+    )
+
+
+@np.errstate(all="ignore")
+def summarize_chunk(
+    fitter: Any, x: Any, y: Any, args: tuple[Any, ...], options: Mapping[str, Any], first_row: int
+) -> Piece:
+    batch = usable_rows(read_rows(x, y, args, options, first_row))
+    if not batch.n:
+        return None
+    rows = np.arange(batch.n)[None] if batch.rows is None else batch.rows
+    summary = fitter.summarize(batch._replace(rows=rows + first_row))
+    empty = batch.take_rows(np.zeros((1, 0), int))
+    return summary, empty._replace(
+        source=empty.source._replace(original=None), options=dict(empty.options)
+    )
+
+
+@np.errstate(all="ignore")
+def merge_pieces(*pieces: Piece) -> Piece:
+    present = [piece for piece in pieces if piece]
+    for _, batch in present[1:]:
+        first = present[0][1]
+        if (batch.columns, batch.weighting) != (first.columns, first.weighting):
+            raise FitError(
+                "All chunks must have the same columns in x, in one order, and the same kind of weights."
+            )
+    return (
+        (fold(lambda a, b: a.merge(b), (summary for summary, _ in present)), present[0][1])
+        if present
+        else None
+    )
+
+
+def require_rows(piece: Piece) -> tuple[Any, Batch]:
+    if piece is None:
+        raise FitError("The data is empty, or all its rows are omitted.", Status.TOO_FEW_POINTS)
+    return piece
+
+
+def reduce(
+    fitter: Any, x: Any, y: Any, args: tuple[Any, ...], options: Mapping[str, Any]
+) -> tuple[Any, Batch]:
+    """The summary of all the rows, merged on the workers."""
+    if reason := fitter.unstreamable:
+        raise TypeError(
+            f"{fitter} cannot run on Dask arrays: {reason}. Call .compute() on them first."
+        )
+    dask = require("dask", "A fit on Dask arrays")
+    names = list(x.columns) if hasattr(x, "columns") else None
+    by_row = {name: value for name, value in given_weighting(options).items() if np.ndim(value)}
+    arrays = [_as_dask(values) for values in (x, y, *by_row.values())]
+    if len({len(array) for array in arrays}) > 1:
+        raise FitError(
+            f"x, y and any weights differ in length: their shapes are {[a.shape for a in arrays]}."
+        )
+    chunks = arrays[1 if is_lazy(y) else 0].chunks[0]
+    blocks = [array.rechunk((chunks, *array.shape[1:])).to_delayed().ravel() for array in arrays]
+    common = {name: value for name, value in options.items() if name not in by_row}
+    task = _Task(_summarize_block, fitter, names, args, common, tuple(by_row))
+    tasks = [
+        dask.delayed(task)(first, *own)
+        for first, *own in zip(accumulate(chunks, initial=0), *blocks)
+    ]
+    while len(tasks) > 1:
+        tasks = [dask.delayed(merge_pieces)(*group) for group in partition_all(_FAN_IN, tasks)]
+    return require_rows(_computed(tasks, bool(options.get("progress")))[0])
+
+
+def _summarize_block(
+    fitter: Any, names: list[Any] | None, args: tuple[Any, ...], options: dict[str, Any], keywords: tuple[str, ...],
+    first_row: int, x: Array, y: Array, *by_row: Array,
+) -> Piece:  # fmt: skip
+    table = (
+        x if names is None else require("pandas", "A Dask DataFrame").DataFrame(x, columns=names)
+    )
+    return summarize_chunk(fitter, table, y, args, options | dict(zip(keywords, by_row)), first_row)
+
+
+def map_curves(
+    fit_block: Callable[..., Any], y: Any, axis: int, beside: list[Any], progress: bool
+) -> tuple[list[tuple[Array, Any]], tuple[int, ...]]:
+    """`fit_block(members, y, *beside)` for each block of whole curves, with the members it holds.
+
+    Arrays `beside` y that have its axes are cut as it is; the others go whole to every block.
+    """
+    dask = require("dask", "each on a Dask array")
+    curves = _as_dask(y)
+    axis = np.lib.array_utils.normalize_axis_index(axis, curves.ndim)
+    if curves.numblocks[axis] > 1:
+        curves = curves.rechunk({i: -1 if i == axis else "auto" for i in range(curves.ndim)})
+    shape = (*curves.shape[:axis], *curves.shape[axis + 1 :])
+    positions = np.expand_dims(np.arange(int(np.prod(shape))).reshape(shape), axis)
+    runs = [
+        [slice(*edge) for edge in pairwise(accumulate(sizes, initial=0))] for sizes in curves.chunks
+    ]
+    places, tasks = [], []
+    for where, block in zip(product(*runs), curves.to_delayed().ravel()):
+        members = positions[where].ravel()
+        if len(members):
+            own = [_cut(values, where, curves.shape) for values in beside]
+            places.append(members)
+            tasks.append(dask.delayed(_Task(fit_block, members))(block, *own))
+    return list(zip(places, _computed(tasks, progress))), shape
+
+
+def _cut(values: Any, where: tuple[slice, ...], shape: tuple[int, ...]) -> Any:
+    if values is None or np.ndim(values) < len(shape):
+        return values
+    values = values if is_lazy(values) else np.asanyarray(values)
+    if any(own not in (1, full) for own, full in zip(values.shape, shape)):
+        return values
+    return values[tuple(run if own > 1 else slice(None) for run, own in zip(where, values.shape))]
+
+
+def _as_dask(values: Any) -> Any:
+    if hasattr(values, "to_dask_array"):
+        return values.to_dask_array(lengths=True)
+    array = require("dask.array", "A fit on Dask arrays").asanyarray(
+        values.data if is_lazy(values) and hasattr(values, "dims") else values
+    )
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+class _Task:
+    """A partial that Dask does not look inside: it would rebuild the dataclasses that it found."""
+
+    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
+        self.function, self.args = function, args
+
+    def __call__(self, *more: Any) -> Any:
+        return self.function(*self.args, *more)
+
+
+def _computed(tasks: list[Any], progress: bool) -> Any:
+    bar = require("tqdm.dask", "progress=True").TqdmCallback() if progress else nullcontext()
+    with bar:
+        return require("dask", "A fit on Dask arrays").compute(*tasks)

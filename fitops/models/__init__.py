@@ -1,0 +1,22 @@
+"""Models: fitted functions with named parameters. They add, as in `gaussian + line`."""
+
+from fitops.models.base import Model
+from fitops.models.catalogue import (
+    decay,
+    exponential,
+    gaussian,
+    hill,
+    logarithmic,
+    logistic,
+    lorentzian,
+    michaelis_menten,
+    power_law,
+    sine,
+)
+from fitops.models.formula import model
+from fitops.models.linear import basis, constant, line, polynomial
+
+__all__ = [
+    "Model", "basis", "constant", "decay", "exponential", "gaussian", "hill", "line", "logarithmic",
+    "logistic", "lorentzian", "michaelis_menten", "model", "polynomial", "power_law", "sine",
+]  # fmt: skip

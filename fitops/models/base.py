@@ -1,0 +1,201 @@
+"""What a model is: a fitted function with named parameters. Models add."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fitops.arrays import Array
+from fitops.calculus.evaluators import Signature, call_on_rows
+from fitops.data.numbers import as_floats, materialized
+from fitops.errors import FitError, counted, listed
+from fitops.expression import Expression
+from fitops.models.equations import written_out
+
+Columns: TypeAlias = tuple[str, ...] | None  # the names of x's columns; None for a single one
+# Given parameters (members, p), which members may have them: pins and bounds must hold.
+Allowed: TypeAlias = Callable[[Array], Array]
+
+
+class Model(Expression):
+    """A fitted function `(params, x) -> predictions` whose parameters have names."""
+
+    def names(self, columns: Columns) -> tuple[str, ...]:
+        """The parameters, which may depend on the columns of x."""
+        raise NotImplementedError
+
+    def formula(self, columns: Columns) -> Callable[..., Any]:
+        """The model in SciPy's form, `f(x, *params)`."""
+        raise NotImplementedError
+
+    def signature(self, columns: Columns) -> Signature:
+        return Signature(self.formula(columns), len(self.names(columns)), columns)
+
+    def starts(self, columns: Columns) -> dict[str, float]:
+        return {}
+
+    def canonical(self, params: Array, columns: Columns, allowed: Allowed) -> Array:
+        """Parameters (members, p) for the same curves, in the form that this model reports."""
+        return params
+
+    def terms(self, columns: Columns) -> dict[str, tuple["Model", slice]]:
+        """Each term by its name, with the places of its parameters."""
+        return {self.title: (self, slice(None))}
+
+    def expression(self, params: Sequence[float], columns: Columns, digits: int) -> str:
+        """The right-hand side of the equation."""
+        written = written_out(self.signature(columns), params, digits)
+        given = (f"{name}={value:.{digits}g}" for name, value in zip(self.names(columns), params))
+        return written or f"{self.title}(x, {', '.join(given)})"
+
+    @property
+    def title(self) -> str:
+        return repr(self).partition("(")[0]
+
+    @property
+    def guess(self) -> Callable[[Array, Array], dict[str, Array]] | None:
+        """A quick `(x, y) -> params` over a batch whose rows are in order of x, if it has one."""
+        return None
+
+    @property
+    def order_by(self) -> str | None:
+        """The parameter by which repeats of this model in a sum are sorted."""
+        return None
+
+    def __call__(self, params: Any, x: Any) -> Any:
+        """Predict at x, from parameters in order, by name, or in a `Fit`."""
+        params, x = getattr(params, "params", params), materialized(x, "x")
+        columns = tuple(map(str, x.columns)) if hasattr(x, "columns") else None
+        xs = as_floats(x, "x")[0]
+        outline = xs.shape[:1]
+        if xs.ndim < 2 or xs.shape[1:] == (1,):
+            xs, columns = xs.reshape(-1), None
+        elif columns is None:
+            columns = tuple(f"slope_{j}" for j in range(xs.shape[1]))
+        values, formula = self._ordered(params, columns), self.formula(columns)
+        predicted = call_on_rows(lambda rows: formula(rows, *values), xs, columns)
+        return np.array(predicted, float).reshape(outline)[()]
+
+    def _ordered(self, params: Any, columns: Columns) -> Array:
+        names = self.names(columns)
+        if hasattr(params, "keys"):
+            by_name = set(params.keys()) == set(names)
+            if not by_name and isinstance(params, Mapping) and set(params) & set(names):
+                raise FitError(f"{self} has the parameters {listed(names)}, not {listed(params)}.")
+            params = [params[name] for name in (names if by_name else params.keys())]
+        values = as_floats(params, "params")[0].reshape(-1)
+        if len(values) != len(names):
+            raise FitError(
+                f"{self} has {counted(len(names), 'parameter')} ({listed(names)}), "
+                f"but was given {len(values)}."
+            )
+        return values
+
+    def __add__(self, other: "Model") -> "Model":
+        if not isinstance(other, Model):
+            raise TypeError(f"Only models add to {self}. Wrap a function f(x, a, b) as model(f).")
+        return Sum((*self.addends, *other.addends))
+
+    @property
+    def addends(self) -> tuple["Model", ...]:
+        return (self,)
+
+
+@dataclass(frozen=True, repr=False)
+class Sum(Model):
+    parts: tuple[Model, ...]
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.parts))
+
+    @property
+    def addends(self) -> tuple[Model, ...]:
+        return self.parts
+
+    def names(self, columns: Columns) -> tuple[str, ...]:
+        return _numbered([name for part in self.parts for name in part.names(columns)])
+
+    def terms(self, columns: Columns) -> dict[str, tuple[Model, slice]]:
+        edges = accumulate((len(part.names(columns)) for part in self.parts), initial=0)
+        places = (slice(*edge) for edge in pairwise(edges))
+        return dict(zip(_numbered([part.title for part in self.parts]), zip(self.parts, places)))
+
+    def formula(self, columns: Columns) -> Callable[..., Any]:
+        terms = [(part.formula(columns), places) for part, places in self.terms(columns).values()]
+
+        def total(x: Any, *params: Any) -> Any:
+            # `+x` is a copy, since one term may write to its x.
+            own = (lambda: +x) if columns is None or isinstance(x, np.ndarray) else (lambda: x)
+            first, *rest = (formula(own(), *params[places]) for formula, places in terms)
+            return sum(rest, first)
+
+        return total
+
+    def starts(self, columns: Columns) -> dict[str, float]:
+        names = self.names(columns)
+        return {
+            name: part.starts(columns)[own]
+            for part, places in self.terms(columns).values()
+            for name, own in zip(names[places], part.names(columns))
+            if own in part.starts(columns)
+        }
+
+    def canonical(self, params: Array, columns: Columns, allowed: Allowed) -> Array:
+        terms = list(self.terms(columns).values())
+        for part, places in terms:
+
+            def with_own(own: Array, whole: Array = params, places: slice = places) -> Array:
+                return np.hstack([whole[:, : places.start], own, whole[:, places.stop :]])
+
+            params = with_own(
+                part.canonical(params[:, places], columns, lambda own: allowed(with_own(own)))
+            )
+        for i, (part, places) in enumerate(terms):
+            for twin, later in terms[i + 1 :]:
+                if twin == part and part.order_by:
+                    params = _in_order(
+                        params, places, later, part.names(columns).index(part.order_by), allowed
+                    )
+        return params
+
+    def expression(self, params: Sequence[float], columns: Columns, digits: int) -> str:
+        terms = self.terms(columns).values()
+        return signed_sum(
+            part.expression(params[places], columns, digits) for part, places in terms
+        )
+
+
+def _in_order(params: Array, first: slice, second: slice, key: int, allowed: Allowed) -> Array:
+    swapped = params.copy()
+    swapped[:, first], swapped[:, second] = params[:, second], params[:, first]
+    wanted = params[:, first.start + key] > params[:, second.start + key]
+    return np.where((wanted & allowed(swapped))[:, None], swapped, params)
+
+
+def _numbered(names: list[str]) -> tuple[str, ...]:
+    """Repeated names get _1, _2, ...; a number that another name has taken is passed over."""
+    totals, taken, numbered = Counter(names), set(names), []
+    for name in names:
+        if totals[name] > 1:
+            name = next(
+                new for i in range(1, 2 * len(names) + 1) if (new := f"{name}_{i}") not in taken
+            )
+            taken.add(name)
+        numbered.append(name)
+    return tuple(numbered)
+
+
+def signed_sum(terms: Iterable[str]) -> str:
+    first, *rest = terms
+    return first + "".join(f" - {term[1:]}" if term[0] == "-" else f" + {term}" for term in rest)
+
+
+def require_one_column(model: Model, columns: Columns) -> None:
+    if columns:
+        raise FitError(
+            f"{model} needs one column of x, but x has {len(columns)}. "
+            "For several, use line, basis or a function of your own."
+        )

@@ -1,0 +1,287 @@
+"""`robust`: refit until outliers stop pulling (APL's power operator, to a fixed point)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from fitops.arrays import EPSILON, Array, across, filled, norm, take
+from fitops.data.batch import Batch
+from fitops.errors import NOT_CONVERGED, require_choice
+from fitops.lifting import predicting
+from fitops.operators.nesting import refinable
+from fitops.protocol import Fitter, Operator
+from fitops.results.assembly import Part, assemble
+from fitops.results.curves import predictions
+from fitops.results.solution import Noise, Solution, Sums
+
+MAX_REFITS = 500
+_SETTLED = 1e-9  # the greatest change in a residual, relative to their scale
+_FAR = 50.0  # residuals are clipped here even when weighted, so a huge one costs no digits
+_HUBER, _BISQUARE = 1.345, 4.685  # each keeps 95% efficiency on normal noise
+
+
+class Loss(NamedTuple):
+    rho: Callable[[Array], Array]
+    psi: Callable[[Array], Array]  # the derivative of rho
+    slope: Callable[[Array], Array]  # and of psi
+
+
+def _inside(u: Array) -> Array:
+    return 1 - np.minimum(np.abs(u) / _BISQUARE, 1) ** 2  # type: ignore[no-any-return]
+
+
+def _huber_psi(u: Array) -> Array:
+    return np.clip(u, -_HUBER, _HUBER)
+
+
+LOSSES = {
+    "huber": Loss(
+        lambda u: _huber_psi(u) * (u - _huber_psi(u) / 2),
+        _huber_psi,
+        lambda u: 1.0 * (np.abs(u) <= _HUBER),
+    ),
+    "bisquare": Loss(
+        lambda u: _BISQUARE**2 / 6 * (1 - _inside(u) ** 3),
+        lambda u: u * _inside(u) ** 2,
+        lambda u: _inside(u) * (5 * _inside(u) - 4),
+    ),
+}
+
+
+def robust(fitting_fn: Callable[..., Any], loss: Literal["huber", "bisquare"] = "huber") -> Fitter:
+    """Resist outliers in y. "huber" limits their pull; "bisquare" ignores the far ones altogether.
+
+    >>> from fitops import linear_fit
+    >>> round(robust(linear_fit)(range(8), [0, 1, 2, 3, 99, 5, 6, 7]).slope, 6)
+    1.0
+    """
+    require_choice("loss", loss, LOSSES)
+    return Robust(predicting(refinable(fitting_fn, "robust", ("report", "choose")), "robust"), loss)
+
+
+def scale_of(batch: Batch, residuals: Array) -> Array:
+    """median|r| / 0.6745 for each member, but no less than rounding: most points may be exact."""
+    middle = (batch.n - 1) // 2
+    sizes = np.abs(residuals)
+    sizes.partition(middle, axis=1)
+    upper = sizes[:, middle + 1 :].min(axis=1) if batch.n % 2 == 0 else sizes[:, middle]
+    return np.maximum((sizes[:, middle] + upper) / 2 / 0.6745, _rounding(batch))  # type: ignore[no-any-return]
+
+
+def _rounding(batch: Batch) -> Array:
+    some_rows = np.abs(batch.weighted(batch.y)[:, :: 1 + batch.n // 64])
+    return 16 * EPSILON * np.sort(some_rows, axis=1)[:, 3 * some_rows.shape[1] // 4] + 1e-300  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, repr=False)
+class Robust(Operator):
+    spelling, stage = "robust", "refine"
+    loss: str = "huber"
+
+    def fit(self, batch: Batch) -> Solution:
+        return self.inner.at_core(lambda core: _Reweighting(core, LOSSES[self.loss])).fit(batch)
+
+    def fit_shared(self, batches: list[Batch], shared: tuple[str, ...]) -> list[Solution]:
+        return self.inner.at_core(lambda core: _Reweighting(core, LOSSES[self.loss])).fit_shared(
+            batches, shared
+        )
+
+
+class _Round(NamedTuple):
+    """The present fit of some members."""
+
+    batch: Batch
+    solution: Solution
+    predicted: Array
+    residuals: Array
+    scale: Array
+
+    @classmethod
+    def of(cls, batch: Batch, solution: Solution) -> "_Round":
+        predicted = predictions(solution.curves, batch)
+        residuals = batch.weighted(batch.y - predicted)
+        return cls(batch, solution, predicted, residuals, scale_of(batch, residuals))
+
+    def take(self, members: Array) -> "_Round":
+        solution = take(self.solution, members)._replace(size=len(members))
+        return _Round(self.batch.take(members), solution, *(array[members] for array in self[2:]))
+
+    def observing(self, u: Array) -> Batch:
+        """The batch, with y moved to lie `u` scales from the curve."""
+        roots, offsets = self.batch.root_weights(), u * self.scale[:, None]
+        y = self.predicted + (offsets if roots is None else offsets / roots)
+        return self.batch._replace(y=y, warm=self.solution.params)
+
+    def has_settled(self, earlier: "_Round", tolerance: float) -> Array:
+        moved = np.abs(self.batch.weighted(self.predicted - earlier.predicted)).max(axis=1)
+        return moved <= tolerance * self.scale + 4 * _rounding(self.batch)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, repr=False)
+class _Reweighting(Operator):
+    loss: Loss
+
+    def fit(self, batch: Batch) -> Solution:
+        first = self.inner.fit(_despiked(batch) if self.inner.iterative else batch)
+        if not np.any(first.usable):
+            return first
+        parts: list[Part] = []
+        members, present = np.arange(batch.size), _Round.of(batch, first)
+        settled = np.zeros(batch.size, bool)
+        for refit in range(MAX_REFITS + 1):
+            failed = ~filled(present.solution.usable & np.isfinite(present.scale), len(members))
+            settled = (settled | (refit == MAX_REFITS)) & ~failed
+            for flags, finish in ((failed, _as_failed), (settled, self._finished)):
+                if flags.any():
+                    chosen = np.flatnonzero(flags)
+                    solution = finish(present if flags.all() else present.take(chosen))
+                    parts.append(
+                        (members[chosen], _unsettled(solution) if refit == MAX_REFITS else solution)
+                    )
+            going = np.flatnonzero(~(failed | settled))
+            if not len(going):
+                break
+            earlier = present if len(going) == len(members) else present.take(going)
+            members, present = (
+                members[going],
+                _Round.of(earlier.batch, self.inner.fit(self._reweighted(earlier))),
+            )
+            settled = present.has_settled(earlier, self._tolerance(refit))
+        return assemble(parts, batch.size)
+
+    def _tolerance(self, refit: int) -> float:
+        """A fitter that iterates has its own noise, which the refits can never get below."""
+        return _SETTLED * (100 if self.inner.iterative else 1) * 10 ** (refit // 100)
+
+    def _reweighted(self, present: _Round) -> Batch:
+        """Data whose ordinary fit is a step toward the robust one."""
+        u = present.residuals / present.scale[:, None]
+        if not self.inner.takes_weights:
+            return present.observing(self.loss.psi(u))
+        near = np.clip(u, -_FAR, _FAR) + 1e-200
+        weights = np.maximum(self.loss.psi(near) / near, 1e-12)
+        batch = present.observing(near)
+        if batch.yerr is not None:
+            return batch._replace(yerr=batch.yerr / np.sqrt(weights))
+        return batch._replace(weights=weights if batch.weights is None else weights * batch.weights)
+
+    def _cleaned(self, present: _Round) -> Batch:
+        """At the fixed point, this data gives the same fit with the user's own weights."""
+        return present.observing(self.loss.psi(present.residuals / present.scale[:, None]))
+
+    def _finished(self, present: _Round) -> Solution:
+        solution = self.inner.fit(self._cleaned(present))
+        u = present.residuals / present.scale[:, None]
+        sigma = present.scale * self._inflation(u, solution.sums.free)
+        return _with_noise(solution, sigma, solution.dof)
+
+    def _inflation(self, u: Array, free: Any) -> Any:
+        """Huber's (1981) residual deviation for an M-estimate, in units of the scale."""
+        n, slopes = u.shape[-1], self.loss.slope(u)
+        mean = slopes.mean(axis=-1)
+        variance = ((slopes - across(mean)) ** 2).sum(axis=-1) / np.float64(n - 1)
+        return (
+            norm(self.loss.psi(u))
+            / np.sqrt(np.where(n > free, n - free, np.nan))
+            * (1 + free * variance / (n * mean**2))
+            / mean
+        )
+
+    def fit_shared(self, batches: list[Batch], shared: tuple[str, ...]) -> list[Solution]:
+        """As `fit`, but all curves go round together, and have one scale."""
+        rounds = self._joint_round(batches, [_despiked(batch) for batch in batches], shared)
+        for refit in range(MAX_REFITS):
+            earlier, rounds = (
+                rounds,
+                self._joint_round(
+                    batches, [self._or_data(r, self._reweighted) for r in rounds], shared
+                ),
+            )
+            moving = (
+                r.solution.usable & ~r.has_settled(e, 100 * self._tolerance(refit))
+                for r, e in zip(rounds, earlier)
+                if r.batch.n
+            )
+            if not any(map(np.any, moving)):
+                break
+        solutions = self.inner.fit_shared([self._or_data(r, self._cleaned) for r in rounds], shared)
+        u, scale = _pooled(rounds)
+        dof = max(np.max(s.details.get("dof", 0)) for s in solutions)
+        solutions = [
+            _with_noise(s, scale * self._inflation(u / scale, len(u) - dof), dof) for s in solutions
+        ]
+        return (
+            solutions
+            if refit < MAX_REFITS - 1
+            else [_unsettled(solution) for solution in solutions]
+        )
+
+    def _joint_round(
+        self, batches: list[Batch], fed: list[Batch], shared: tuple[str, ...]
+    ) -> list[_Round]:
+        solutions = self.inner.fit_shared(fed, shared)
+        rounds = [
+            _Round.of(b, s) if b.n else _Round(b, s, b.y, b.y, np.zeros(b.size))
+            for b, s in zip(batches, solutions)
+        ]
+        scale = _pooled(rounds)[1]
+        return [
+            r._replace(scale=np.maximum(scale, _rounding(r.batch))) if r.batch.n else r
+            for r in rounds
+        ]
+
+    @staticmethod
+    def _or_data(present: _Round, change: Callable[[_Round], Batch]) -> Batch:
+        """A curve that has no fit keeps its own data."""
+        return (
+            change(present)
+            if present.batch.n and np.isfinite(present.predicted).all()
+            else present.batch
+        )
+
+
+def _pooled(rounds: list[_Round]) -> tuple[Array, float]:
+    residuals = np.concatenate([r.residuals.ravel() for r in rounds])
+    residuals = residuals[np.isfinite(residuals)]
+    return residuals, float(np.median(np.abs(residuals))) / 0.6745 + 1e-300 if len(
+        residuals
+    ) else np.nan
+
+
+def _with_noise(solution: Solution, sigma: Any, dof: Any) -> Solution:
+    """Its sums are dropped, to be taken again on the user's own data."""
+    sums = Sums(*solution.sums[:3])
+    return solution._replace(sums=sums, noise=Noise(sigma, np.where(dof > 0, dof, np.nan)[()]))
+
+
+def _as_failed(present: _Round) -> Solution:
+    solution = present.solution.marked(
+        np.True_, NOT_CONVERGED, lambda _: "The curve is not finite."
+    )
+    return _with_noise(solution, np.nan, 0)
+
+
+def _unsettled(solution: Solution) -> Solution:
+    return solution.marked(
+        np.True_, NOT_CONVERGED, lambda _: f"The robust fit did not settle in {MAX_REFITS} refits."
+    )
+
+
+def _despiked(batch: Batch) -> Batch:
+    """y with its spikes replaced by a running median, since a peak could lock on to one for good."""
+    if batch.x.ndim > 2 or batch.n < 10:
+        return batch
+    order = np.broadcast_to(np.argsort(batch.x, axis=1, kind="stable"), batch.y.shape)
+    y = np.take_along_axis(batch.y, order, axis=1)
+    smooth = np.median(np.lib.stride_tricks.sliding_window_view(y, 5, axis=1), axis=2)
+    # At each end, Tukey's rule: the median of the point, its neighbour and their trend.
+    smooth = np.hstack([smooth[:, :1], smooth[:, :1], smooth, smooth[:, -1:], smooth[:, -1:]])
+    for end, inward in ((1, 1), (0, 1), (-2, -1), (-1, -1)):
+        near, far = smooth[:, end + inward], smooth[:, end + 2 * inward]
+        smooth[:, end] = np.median([y[:, end], near, 3 * near - 2 * far], axis=0)
+    typical = np.median(np.abs(np.diff(y)), axis=1, keepdims=True)
+    cleaned = np.empty(y.shape)
+    np.put_along_axis(cleaned, order, np.where(np.abs(y - smooth) > 4 * typical, smooth, y), axis=1)
+    return batch._replace(y=cleaned)

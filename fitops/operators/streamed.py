@@ -1,0 +1,69 @@
+"""`streamed`: one fit from chunks, in one pass and constant memory (APL's reduce)."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fitops.data.gate import given_weighting
+from fitops.data.numbers import materialized
+from fitops.errors import FitError
+from fitops.extras import tracked
+from fitops.lazy import Piece, merge_pieces, require_rows, summarize_chunk
+from fitops.lifting import lift
+from fitops.protocol import Fitter, Spreader
+from fitops.results.fit import Fit
+
+
+def streamed(fitting_fn: Callable[..., Any]) -> "Streamed":
+    """Fit data that does not fit in memory, with a model that is linear in its parameters.
+
+    >>> from fitops import linear_r2
+    >>> streamed(linear_r2)([([0, 1], [1, 3]), ([], []), ([2], [5])])
+    Fit(intercept=1, slope=2, r2=1)
+    """
+    inner = lift(fitting_fn, "streamed")
+    if reason := inner.unstreamable:
+        raise TypeError(f"{inner} cannot stream: {reason}.")
+    return Streamed(inner)
+
+
+@dataclass(frozen=True, repr=False)
+class Streamed(Spreader):
+    spelling = "streamed"
+    inner: Fitter
+
+    def __call__(self, chunks: Iterable[Any], *args: Any, **options: Any) -> Fit:
+        """Each chunk is `(x, y)`, or `(x, y, {"weights": w})`, or the same with `yerr`."""
+        options = {**self.inner.gate_defaults, **options}
+        if any(map(np.ndim, given_weighting(options).values())):
+            raise FitError('Weights by row go with their chunk: (x, y, {"weights": w}).')
+        # As in a binary counter, only summaries of like size merge, so rounding grows as log n.
+        levels: list[Piece] = []
+        rows = 0
+        for count, chunk in enumerate(
+            tracked(chunks, bool(options.get("progress")), None, lambda _: 1, "chunk"), 1
+        ):
+            x, y, own = _unpacked(chunk)
+            levels.append(summarize_chunk(self.inner, x, y, args, {**options, **own}, rows))
+            rows += len(y)
+            for _ in range((count & -count).bit_length() - 1):
+                levels[-2:] = [merge_pieces(*levels[-2:])]
+        with np.errstate(all="ignore"):
+            return self.inner.single(
+                self.inner.finish(*require_rows(merge_pieces(*levels))), options
+            )
+
+
+def _unpacked(chunk: Any) -> tuple[Any, Any, Mapping[str, Any]]:
+    x, y, own = (
+        (*chunk, {})[:3]
+        if isinstance(chunk, tuple | list) and len(chunk) in (2, 3)
+        else (None, None, None)
+    )
+    if not isinstance(own, Mapping) or not own.keys() <= {"weights", "yerr"}:
+        raise FitError(
+            'Each chunk must be (x, y) or (x, y, {"weights": w}), as from ((c.x, c.y) for c in reader).'
+        )
+    return x, materialized(y, "y"), own

@@ -1,0 +1,1 @@
+"""What comes out: solutions as arrays, and the `Fit` that users see."""

@@ -1,0 +1,419 @@
+"""`Fit`: a solution as users see it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, wraps
+from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
+
+import numpy as np
+
+from fitops.arrays import Array, Entry, filled, norm, side_by_side
+from fitops.data.batch import Batch
+from fitops.data.numbers import as_floats
+from fitops.errors import AT_BOUND, STATUSES, FitError, Status, require_choice, suggestion
+from fitops.results import report
+from fitops.results.curves import predictions, required
+from fitops.results.inference import derived, inverted, margin_of
+from fitops.results.points import read_points, with_reading_noise
+from fitops.results.record import Record
+from fitops.results.solution import Domain, Solution
+
+T = TypeVar("T")
+quietly = np.errstate(all="ignore")  # failed members hold NaN and infinity
+
+
+class Candidate(NamedTuple):
+    """One line of `best_of`'s ranking."""
+
+    position: int
+    fitter: str
+    criterion: float
+    status: Status
+    reason: str | None
+
+
+def _unless_shadowed(getter: Callable[["Fit"], T]) -> Callable[["Fit"], T]:
+    @wraps(getter)
+    def checked(fit: "Fit") -> T:
+        if getter.__name__ in fit._solution.params:
+            raise _ambiguous(getter.__name__)
+        return getter(fit)
+
+    return checked
+
+
+def _ambiguous(name: str) -> ValueError:
+    return ValueError(
+        f"{name!r} is ambiguous: a parameter has the name of another part of the result. "
+        f"Use fit.params[{name!r}], or rename the parameter."
+    )
+
+
+class Fit:
+    """The result of a fit: its parameters, then its scores, by position or by name.
+
+    Call it to predict. It cannot be changed, and it holds no reference to the data.
+
+    >>> from fitops import linear_r2
+    >>> fit = linear_r2([1, 2, 3, 4], [3, 5, 8, 8])
+    >>> intercept, slope, score = fit
+    >>> print(f"{fit.slope:.1f} ± {fit.stderr.slope:.2f}, and {fit(10):.1f} at x = 10")
+    1.8 ± 0.42, and 19.5 at x = 10
+    """
+
+    _solution: Solution
+    _shape: tuple[int, ...] = ()
+    _by_row = False
+
+    def __init__(self, solution: Solution) -> None:
+        self.__dict__["_solution"] = solution
+
+    # Parameters and scores
+
+    @cached_property
+    def params(self) -> Record:
+        """The parameters, by position or by name."""
+        return self._by_parameter(self._solution.params.values())
+
+    @cached_property
+    def scores(self) -> Record:
+        """The scores, by position or by name."""
+        return Record({name: self._shown(value) for name, value in self._solution.scores.items()})
+
+    def __len__(self) -> int:
+        return len(self.params) + len(self.scores)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.params
+        yield from self.scores
+
+    def __getitem__(self, key: int | slice | str) -> Any:
+        return self._named(key) if isinstance(key, str) else tuple(self)[key]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "_solution":
+            raise AttributeError(name)
+        try:
+            return self._named(name)
+        except KeyError as error:
+            raise AttributeError(*error.args) from None
+
+    def _named(self, name: str) -> Any:
+        solution = self._solution
+        extras = self._extras() if solution.details else {}
+        if name in solution.scores or name in extras:
+            if name in solution.params:
+                raise _ambiguous(name)
+            return extras[name]() if name in extras else self._shown(solution.scores[name])
+        try:
+            return self.params[name]
+        except KeyError:
+            known = [*self.params.keys(), *solution.scores, *extras]
+            raise KeyError(f"This fit has no {name!r}. {suggestion(name, known)}") from None
+
+    def _extras(self) -> dict[str, Callable[[], Any]]:
+        """What only `best_of` and `bootstrap` add."""
+        details = self._solution.details
+        extras: dict[str, Callable[[], Any]] = {}
+        if "winner" in details:
+            extras["winner"] = lambda: self._counted(np.where(self._usable, details["winner"], -1))
+            extras["ranking"] = self._ranking
+        if "failed_draws" in details:
+            extras["failed_draws"] = lambda: self._counted(details["failed_draws"])
+        return extras
+
+    def _ranking(self, member: int = 0) -> Any:
+        details = self._solution.details
+        columns = (details[key][member] for key in ("criteria", "statuses", "reasons"))
+        lines = [
+            Candidate(position, name, float(value), STATUSES[status], reason)
+            for position, (name, value, status, reason) in enumerate(
+                zip(details["candidates"], *columns)
+            )
+        ]
+        return [lines[position] for position in details["order"][member]]
+
+    # How it went
+
+    @property
+    @_unless_shadowed
+    def status(self) -> Any:
+        """How the fit ended: a `Status`, which is also a string."""
+        return self._status()
+
+    @property
+    @_unless_shadowed
+    def ok(self) -> Any:
+        """Whether the status is `ok` or `at_bound`."""
+        return self._counted(self._solution.status <= AT_BOUND)
+
+    @property
+    @_unless_shadowed
+    def message(self) -> str:
+        """Why the status is not `ok`, or why R² is NaN; empty if there is nothing to say."""
+        return report.message(self._solution)
+
+    @property
+    @_unless_shadowed
+    def n_points(self) -> Any:
+        """The number of rows that were used."""
+        return self._counted(self._solution.sums.n)
+
+    @property
+    @_unless_shadowed
+    def dof(self) -> Any:
+        """The residual degrees of freedom: rows less free parameters."""
+        dof = self._solution.dof
+        return self._counted(dof if np.isnan(dof).any() else np.asarray(dof, int))
+
+    @property
+    @_unless_shadowed
+    @quietly
+    def rss(self) -> Any:
+        """The residual sum of squares, weighted if the fit is; χ² with `yerr`."""
+        if self._solution.sums.misfit is None:
+            self(0.0)  # raises, and says how to make it predict
+        return self._shown(np.square(self._solution.sums.misfit))
+
+    # Uncertainty
+
+    @cached_property
+    @_unless_shadowed
+    @quietly
+    def stderr(self) -> Record:
+        """The parameters' standard errors, by position or by name; 0 for a pinned one."""
+        return self._by_parameter(norm(required(self._root)).T)
+
+    @property
+    @_unless_shadowed
+    @quietly
+    def covariance(self) -> Array:
+        """The parameters' covariance matrix; in a batch, one on the last two axes for each."""
+        root = required(self._root)[:, [*self._own.values()]]
+        return self._tabulated(root @ root.mT, (*self._shape, root.shape[1], root.shape[1]))  # type: ignore[no-any-return]
+
+    @quietly
+    def interval(self, level: float = 0.95) -> Record:
+        """A `(low, high)` confidence interval for each parameter."""
+        required(self._root)
+        low, high = self._solution.curves.interval(self._values(), margin_of(self._solution, level))
+        lows, highs = self._by_parameter(low.T), self._by_parameter(high.T)
+        return Record(dict(zip(lows.keys(), zip(lows, highs))), self._aliases())
+
+    @quietly
+    def band(
+        self,
+        x: Any,
+        level: float = 0.95,
+        kind: Literal["confidence", "prediction"] = "confidence",
+        *,
+        weights: Any = None,
+        yerr: Any = None,
+    ) -> tuple[Any, Any]:
+        """`(low, high)` at each x: for the curve, or with `kind="prediction"` for a new reading.
+
+        After a weighted fit, a prediction band needs the new readings' `weights` or `yerr`.
+        """
+        require_choice("kind", kind, ("confidence", "prediction"))
+        points, outline = self._points(x)
+        if kind == "prediction":
+            points = with_reading_noise(
+                points, outline, self._solution.sums.weighting, weights, yerr
+            )
+        elif weights is not None or yerr is not None:
+            raise TypeError(
+                'weights and yerr describe new readings, so they need kind="prediction".'
+            )
+        low, high = self._solution.curves.band(points, margin_of(self._solution, level))
+        return self._at_points(low, points, outline), self._at_points(high, points, outline)
+
+    @quietly
+    def derive(self, fn: Callable[[Record], Any]) -> tuple[Any, Any]:
+        """`(value, stderr)` of `fn(params)`, with the parameters' covariance taken into account."""
+        own = [*self._own.values()]
+        root = required(self._root)[:, own]
+        value, stderr = derived(fn, [*self._own], self._values()[:, own], root)
+        return self._shown(value), self._shown(stderr)
+
+    @quietly
+    def inverse(self, y: Any, *, weights: Any = None, yerr: Any = None) -> tuple[Any, Any]:
+        """`(x, stderr)` at which the curve meets a new reading, the reading's noise included.
+
+        The curve must meet it exactly once within the fitted range of x.
+        """
+        required(self._root)
+        values = as_floats(y, "y")[0]
+        outline = self._shape or values.shape
+        if values.size != 1 and values.shape != outline:
+            raise FitError(f"y must be one reading, or one for each member, in shape {outline}.")
+        column = np.broadcast_to(values, outline).reshape(-1, 1)
+        readings = with_reading_noise(
+            Batch(column, column), outline, self._solution.sums.weighting, weights, yerr
+        )
+        x, stderr, crossings = inverted(self._solution, readings)
+        self._report_crossings(column[:, 0], crossings)
+        return self._tabulated(x, outline), self._tabulated(stderr, outline)
+
+    def _report_crossings(self, readings: Array, crossings: Array) -> None:
+        for reading, count in zip(readings, crossings):
+            if count != 1:
+                how = "never meets" if count == 0 else "meets, more than once,"
+                span = (
+                    f"{self._domain.low:.6g} to {self._domain.high:.6g}"
+                    if np.ndim(self._domain.low) == 0
+                    else f"{self._domain.low[0]:.6g} to {self._domain.high[0]:.6g}"
+                )
+                raise FitError(
+                    f"The curve {how} y = {reading:.6g} in the fitted range of x, {span}."
+                )
+
+    # Predictions
+
+    @quietly
+    def __call__(self, x: Any) -> Any:
+        """Predict at x."""
+        points, outline = self._points(x)
+        return self._at_points(predictions(self._solution.curves, points), points, outline)
+
+    @quietly
+    def components(self, x: Any) -> dict[str, Any]:
+        """The prediction of each term of a sum of models, by the term's name."""
+        points, outline = self._points(x)
+        terms = self._solution.curves.components(points)
+        return {name: self._at_points(values, points, outline) for name, values in terms.items()}
+
+    # Export
+
+    def to_dict(self) -> dict[str, Any]:
+        """Parameters, each one's `<name>_stderr`, scores, `n_points` and `status`, flat."""
+        return dict(self._columns())
+
+    @quietly
+    def _columns(self) -> list[tuple[str, Any]]:
+        errors = Record({}) if self._root is None else self._by_parameter(norm(self._root).T)
+        columns = [
+            *dict(self.params).items(),
+            *((f"{name}_stderr", value) for name, value in dict(errors).items()),
+            *dict(self.scores).items(),
+            ("n_points", self._counted(self._solution.sums.n)),
+            ("status", self._status() if self._shape else str(self._status())),
+        ]
+        names = [name for name, _ in columns]
+        for name in names:
+            if names.count(name) > 1:
+                raise _ambiguous(name)
+        return columns
+
+    def __repr__(self) -> str:
+        named = [*dict(self.params).items(), *dict(self.scores).items()]
+        return report.one_line(named, self._status())
+
+    def __str__(self) -> str:
+        return report.as_text(self._table())
+
+    def _repr_html_(self) -> str:
+        return report.as_html(self._table())
+
+    @quietly
+    def _table(self) -> report.Table:
+        errors = None if self._root is None else dict(self._by_parameter(norm(self._root).T))
+        return report.single_table(
+            self._solution, self._equation(), dict(self.params), errors, dict(self.scores)
+        )
+
+    @quietly
+    def _equation(self) -> str | None:
+        low, high = self._domain.low, self._domain.high
+        if not np.all(self._usable):
+            return None
+        sample = None if low is None else np.linspace(low, high, 9).reshape(-1)
+        return self._solution.curves.equation(dict(self.params), sample)
+
+    # Plumbing
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError("A Fit cannot be changed.")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError("A Fit cannot be changed.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            key: value
+            for key, value in vars(self).items()
+            if not hasattr(Fit, key) or key in ("_shape", "_by_row")
+        }
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Fit):
+            return NotImplemented
+        return (self.params, self.scores) == (other.params, other.scores)
+
+    def __hash__(self) -> int:
+        return hash(self.params)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._own, *self._solution.scores, *self._extras()]
+
+    @property
+    def _domain(self) -> Domain:
+        return self._solution.domain or Domain(None, None, False)
+
+    @cached_property
+    def _usable(self) -> Entry:
+        return self._solution.usable
+
+    @cached_property
+    def _own(self) -> dict[str, int]:
+        """The parameters to show, and their places: `best_of` shows only its winner's."""
+        places = {name: j for j, name in enumerate(self._solution.params)}
+        own = None if self._shape else self._solution.details.get("own_names", [None])[0]
+        return {name: places[name] for name in own} if own else places
+
+    @cached_property
+    @quietly
+    def _root(self) -> Array | None:
+        root = self._solution.curves.root(self._solution.error_scale().sigma)
+        return (
+            None if root is None else np.broadcast_to(root, (self._solution.size, *root.shape[1:]))
+        )
+
+    def _values(self) -> Array:
+        return side_by_side([*self._solution.params.values()], self._solution.size)
+
+    def _status(self) -> Any:
+        return STATUSES[self._counted(self._solution.status)]
+
+    def _aliases(self) -> dict[str, str]:
+        names = self._domain.names or ()
+        return {names[0]: "slope"} if len(names) == 1 else {}
+
+    def _by_parameter(self, entries: Any) -> Record:
+        values = list(entries)
+        return Record(
+            {name: self._shown(values[j]) for name, j in self._own.items()}, self._aliases()
+        )
+
+    def _shown(self, entry: Entry) -> Any:
+        """An entry as users get it: NaN where the fit failed."""
+        if not self._usable:
+            return np.nan
+        return entry.item() if isinstance(entry, np.ndarray | np.generic) else entry
+
+    def _counted(self, entry: Entry) -> Any:
+        """An entry that has a meaning even where the fit failed."""
+        return np.asarray(entry).item()
+
+    def _points(self, x: Any) -> tuple[Batch, tuple[int, ...]]:
+        return read_points(x, self._domain, self._shape, self._by_row)
+
+    def _at_points(self, values: Array, points: Batch, outline: tuple[int, ...]) -> Any:
+        return self._tabulated(np.broadcast_to(values, points.y.shape), outline)
+
+    def _tabulated(self, table: Array, outline: tuple[int, ...]) -> Any:
+        """A table with members on its first axis, NaN where they failed, in the shape `outline`."""
+        usable = filled(self._usable, len(table)).reshape(-1, *[1] * (table.ndim - 1))
+        shaped = np.where(usable, table, np.nan).reshape(outline)
+        return shaped if outline else shaped.item()
+
+
+Sequence.register(Fit)

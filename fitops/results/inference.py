@@ -1,0 +1,105 @@
+"""Quantiles, derived quantities and inverse predictions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fitops.arrays import Array, Entry, blocks, filled, take
+from fitops.calculus.evaluators import Called, Signature, bind, deviation
+from fitops.data.batch import Batch
+from fitops.errors import FitError
+from fitops.extras import require
+from fitops.results.curves import Curves, Margin, predictions, treats_rows_alone
+from fitops.results.record import Record
+from fitops.results.solution import Solution
+
+_GRID = 4097  # points at which the fitted range is searched for crossings
+_BISECTIONS = 80
+
+
+def margin_of(solution: Solution, level: float) -> Margin:
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
+    special = require("scipy.special", "An interval or a band")
+    sigma, dof = solution.error_scale()
+    distinct, which = np.unique(dof, return_inverse=True)  # quantiles are slow, and few differ
+    tail = (1 + level) / 2
+    quantiles = np.where(distinct == np.inf, special.ndtri(tail), special.stdtrit(distinct, tail))
+    return Margin(level, sigma, quantiles[which].reshape(np.shape(dof))[()])
+
+
+def derived(
+    fn: Callable[[Record], Any], names: list[str], values: Array, root: Array
+) -> tuple[Array, Array]:
+    """`fn(params)` for each member, and its standard error by the delta method."""
+
+    def as_model(_: Any, *params: Any) -> Any:
+        return fn(Record(dict(zip(names, params))))
+
+    evaluator = bind(Signature(as_model, len(names)), np.zeros((1, 1)))
+    known = ~np.isnan(values)
+    if isinstance(evaluator, Called):
+        first = values[known.sum(axis=1).argmax()]
+        if np.ndim(as_model(None, *first)):  # this call also lets a mistake in fn surface
+            raise ValueError("derive needs a function that returns one number. Call it for each.")
+    value = np.broadcast_to(evaluator.evaluate(values)[0], (len(values), 1))[:, 0]
+    # A parameter that a member lacks must not spoil a quantity that does not use it.
+    stderr = deviation(evaluator, values, np.where(known[:, :, None], root, 0.0), 1)[:, 0]
+    return value, np.where(np.isnan(value), np.nan, stderr)
+
+
+def inverted(solution: Solution, readings: Batch) -> tuple[Array, Array, Array]:
+    """For each member's one reading: x, its standard error, and how often the curve meets it."""
+    domain = solution.domain
+    if domain is None or domain.low is None:
+        raise FitError("inverse needs a fit with one numeric column of x.")
+    low, high = filled(domain.low, readings.size), filled(domain.high, readings.size)
+    results = np.empty((3, readings.size))
+    for members in blocks(readings.size, _GRID, 1 << 19):
+        curves, sigma = take([solution.curves, solution.error_scale().sigma], members)
+        results[:, members] = _invert(
+            curves, sigma, readings.take(members), low[members], high[members]
+        )
+    x, stderr, crossings = results
+    return np.where(crossings == 1, x, np.nan), np.where(crossings == 1, stderr, np.nan), crossings
+
+
+def _invert(
+    curves: Curves, sigma: Entry, readings: Batch, low: Array, high: Array
+) -> tuple[Array, ...]:
+    def excess(x: Array) -> Array:
+        return predictions(curves, readings.at(x)) - readings.y  # type: ignore[no-any-return]
+
+    grid = low[:, None] + (high - low)[:, None] * np.linspace(0, 1, _GRID)
+    if not treats_rows_alone(curves, readings.at(grid[:, ::64])):
+        raise FitError("inverse needs a model whose value at one x does not depend on the other x.")
+    left, right, crossings = _bracket(grid, excess(grid), readings.y)
+    before = excess(left)
+    gap = np.abs(excess(right) - before)
+    for _ in range(_BISECTIONS):
+        middle = left + (right - left) / 2
+        beyond = np.sign(excess(middle)) == np.sign(before)
+        left, right = np.where(beyond, middle, left), np.where(beyond, right, middle)
+    jumps = np.abs(excess(right) - excess(left)) > 1e-3 * gap  # a pole or a step is no crossing
+    span = (high - low)[:, None]
+    step = 1e-5 * np.where((low[:, None] >= 0) & (left > 0), np.minimum(span, left), span)
+    around = np.clip(left + step * [-1, 1], low[:, None], high[:, None])
+    slope = np.diff(excess(around)) / np.diff(around)
+    stderr = curves.uncertainty(readings._replace(x=left), sigma) / np.abs(slope)
+    return left[:, 0], stderr[:, 0], crossings - (jumps[:, 0] & (crossings == 1))
+
+
+def _bracket(grid: Array, excess: Array, readings: Array) -> tuple[Array, Array, Array]:
+    """The ends of the first grid step that holds a crossing, and the number of crossings."""
+    ends = excess[:, [0, -1]]
+    rounding = 1e-13 * np.maximum(np.abs(readings), np.abs(np.diff(ends)))
+    excess[:, [0, -1]] = np.where(np.abs(ends) <= rounding, 0, ends)
+    signs = np.sign(excess)
+    hits = signs == 0
+    between = signs[:, :-1] * signs[:, 1:] < 0
+    hits[:, :-1] |= between
+    first = hits.argmax(axis=1, keepdims=True)
+    after = first + (np.take_along_axis(signs, first, axis=1) != 0)
+    left, right = (np.take_along_axis(grid, index, axis=1) for index in (first, after))
+    return left, right, hits.sum(axis=1)

@@ -1,0 +1,77 @@
+"""A sequence whose items also go by name."""
+
+from collections.abc import Iterator, KeysView, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fitops.errors import suggestion
+
+
+class Record:
+    """An immutable sequence whose items also go by name.
+
+    >>> params = Record({"intercept": 1.0, "slope": 2.0})
+    >>> params[1], params["slope"], params.slope
+    (2.0, 2.0, 2.0)
+    >>> dict(params)
+    {'intercept': 1.0, 'slope': 2.0}
+    """
+
+    # Not a tuple: its `count` and `index` would hide parameters of those names.
+    __slots__ = ("_aliases", "_items")
+    _items: dict[str, Any]
+    _aliases: Mapping[str, str]
+
+    def __init__(self, items: Mapping[str, Any], aliases: Mapping[str, str] | None = None) -> None:
+        object.__setattr__(self, "_items", dict(items))
+        object.__setattr__(self, "_aliases", aliases or {})
+
+    def keys(self) -> KeysView[str]:
+        """The names, in order."""
+        return self._items.keys()
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items.values())
+
+    def __getitem__(self, key: int | slice | str) -> Any:
+        if not isinstance(key, str):
+            return tuple(self)[key]
+        name = key if key in self._items else self._aliases.get(key)
+        if name not in self._items:
+            raise KeyError(f"Nothing is named {key!r}. {suggestion(key, self._items)}")
+        return self._items[name]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in Record.__slots__ or name.startswith("__"):
+            raise AttributeError(name)
+        try:
+            return self[name]
+        except KeyError as error:
+            raise AttributeError(*error.args) from None
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError("Results cannot be changed.")
+
+    def __eq__(self, other: Any) -> bool:
+        if not isinstance(other, Record | tuple | list):
+            return NotImplemented
+        return len(self) == len(other) and all(map(np.array_equal, self, other))
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Record, (self._items, self._aliases)
+
+    def __dir__(self) -> list[str]:
+        return [*self._items, "keys"]
+
+    def __repr__(self) -> str:
+        return f"({', '.join(f'{name}={value!r}' for name, value in self._items.items())})"
+
+
+Sequence.register(Record)

@@ -1,0 +1,98 @@
+"""The columns of a linear model, measured from a local origin.
+
+The first column is always 1. Far from zero, raw columns are nearly parallel and their
+coefficients cancel, so fits are solved and evaluated about an origin inside the data.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fitops.arrays import Array, Entry
+
+
+class Basis:
+    """Columns that each have an origin of their own. The methods work on any kind of number."""
+
+    pointwise = True
+    single_column = False  # whether its one feature is x itself
+
+    def features(self, x: Array) -> list[Array]:
+        """What origins are subtracted from."""
+        raise NotImplementedError
+
+    def expand(self, offsets: list[Any]) -> list[Any]:
+        """The columns after the first, from the features less their origins."""
+        return offsets
+
+    def shift_columns(self, columns: Sequence[Any], by: Sequence[Any]) -> list[Any]:
+        """The columns as they would be if each feature were greater by `by`."""
+        return [columns[0], *(column + step * columns[0] for column, step in zip(columns[1:], by))]
+
+    def shift_coefs(self, coefs: Sequence[Any], by: Sequence[Any]) -> list[Any]:
+        """The same curve's coefficients about an origin that is greater by `by`."""
+        level = coefs[0]
+        for coef, step in zip(coefs[1:], by):
+            level = level + coef * step
+        return [level, *coefs[1:]]
+
+    def evaluate(self, coefs: Sequence[Any], offsets: list[Any]) -> Entry:
+        return self.shift_coefs(coefs, offsets)[0]
+
+
+@dataclass(frozen=True)
+class Columns(Basis):
+    """The first `count` columns of x."""
+
+    count: int
+
+    def features(self, x: Array) -> list[Array]:
+        return [x[..., j] for j in range(self.count)]
+
+
+@dataclass(frozen=True)
+class Computed(Basis):
+    """Any functions of x."""
+
+    compute: Callable[[Array], list[Array]]
+    pointwise: bool = True
+
+    def features(self, x: Array) -> list[Array]:
+        return self.compute(x)
+
+
+@dataclass(frozen=True)
+class Powers(Basis):
+    """x, x², ..., all about one origin."""
+
+    degree: int
+    single_column = True
+
+    def features(self, x: Array) -> list[Array]:
+        return [x]
+
+    def expand(self, offsets: list[Any]) -> list[Any]:
+        powers = offsets[:]
+        for _ in range(self.degree - 1):
+            powers.append(powers[-1] * offsets[0])
+        return powers
+
+    def shift_columns(self, columns: Sequence[Any], by: Sequence[Any]) -> list[Any]:
+        shifted = list(columns)
+        for done in range(self.degree):
+            for j in range(self.degree, done, -1):
+                shifted[j] = shifted[j] + by[0] * shifted[j - 1]
+        return shifted
+
+    def shift_coefs(self, coefs: Sequence[Any], by: Sequence[Any]) -> list[Any]:
+        shifted = list(coefs)
+        for done in range(self.degree):
+            for j in range(self.degree - 1, done - 1, -1):
+                shifted[j] = shifted[j] + shifted[j + 1] * by[0]
+        return shifted
+
+    def evaluate(self, coefs: Sequence[Any], offsets: list[Any]) -> Entry:
+        value = coefs[-1]
+        for coef in coefs[-2::-1]:
+            value = value * offsets[0] + coef
+        return value

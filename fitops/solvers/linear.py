@@ -1,0 +1,152 @@
+"""Solve a linear fit from its summary."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fitops.arrays import EPSILON, Array, Entry, across, hypot
+from fitops.solvers.bases import Basis
+from fitops.solvers.summary import Summary
+from fitops.solvers.triangles import (
+    Triangle,
+    back_substitute,
+    dense,
+    inner,
+    inverse_rows,
+    magnitude,
+    orthogonalize,
+)
+
+# A column is undetermined if changes this small could make it a mix of the others: the first is
+# rounding in the solver, relative to the column about its origin; the second, in the data itself.
+_SOLVER_BLUR, _DATA_BLUR = 2e-14, 2 * EPSILON
+
+
+class Frame(NamedTuple):
+    """A solved curve about its local origin, where predictions are accurate."""
+
+    basis: Basis
+    origins: list[Entry]  # of each feature, then of y
+    coefs: list[Entry]
+    inverse: list[list[Entry]]  # rows of the root of the covariance, of the unknowns solved for
+    free: tuple[int, ...] | None  # those unknowns, if raw coefficients; None: all, and local
+
+    def offsets(self, x: Array) -> list[Array]:
+        return [f - across(origin) for f, origin in zip(self.basis.features(x), self.origins)]
+
+    def predict(self, x: Array) -> Entry:
+        local = self.basis.evaluate([across(coef) for coef in self.coefs], self.offsets(x))
+        return local + across(self.origins[-1])
+
+    def root(self, local: bool) -> list[Array]:
+        """For each coefficient, local or raw, its row of the root of the unscaled covariance."""
+        width = max(1, len(self.inverse))
+        solved = dict(zip(self.free or range(width), dense(self.inverse, width, from_end=True)))
+        rows = [solved.get(j, np.zeros(width)) for j in range(len(self.coefs))]
+        if local == (self.free is None):
+            return rows
+        return self.basis.shift_coefs(rows, [across(o if local else -o) for o in self.origins])
+
+
+class Answer(NamedTuple):
+    params: list[Entry]  # raw coefficients
+    frame: Frame
+    misfit: Entry
+    determined: Entry
+    doubt: Entry  # about the greatest relative rounding error in a parameter
+
+
+def solve(summary: Summary, pins: Mapping[int, Entry]) -> Answer:
+    """`pins` hold raw coefficients at given values."""
+    if pins:
+        return _solve_pinned(summary, pins)
+    basis, triangle, origins = summary[:3]
+    coefs, inverse, reach, sizes = _unknowns(triangle)
+    params = basis.shift_coefs(coefs, [-origin for origin in origins[:-1]])
+    params[0] = params[0] + origins[-1]
+    distances = [abs(origin) for origin in origins[:-1]]
+    conditioning = inner(reach, sizes)
+    blur = _SOLVER_BLUR * conditioning + _DATA_BLUR * sizes[0] * inner(reach[1:], distances)
+    doubt = _doubt(basis.shift_coefs(reach, distances), params, coefs, sizes, conditioning)
+    frame = Frame(basis, origins, coefs, inverse, None)
+    return Answer(params, frame, triangle[-1][-1], blur < 1, doubt)
+
+
+def _solve_pinned(summary: Summary, pins: Mapping[int, Entry]) -> Answer:
+    """Pins constrain raw coefficients, so the summary's few rows are refitted in raw columns."""
+    basis, triangle, origins = summary[:3]
+    *local, target = dense(triangle, len(triangle))
+    raw = basis.shift_columns(local, [across(origin) for origin in origins])
+    rest = target + across(origins[-1] - pins.get(0, 0.0)) * local[0]
+    for j, value in pins.items():
+        rest = rest - across(value) * raw[j] if j else rest
+    free = tuple(j for j in range(len(raw)) if j not in pins)
+    reduced = orthogonalize([*(raw[j] for j in free), rest])[0]
+    solved, inverse, reach, sizes = _unknowns(reduced)
+    params = [pins[j] if j in pins else solved[free.index(j)] for j in range(len(raw))]
+    coefs = basis.shift_coefs(params, origins)
+    coefs[0] = coefs[0] - origins[-1]
+    frame = _recentred(Frame(basis, origins, coefs, inverse, free), local, target)
+    conditioning = inner(reach, sizes)
+    doubt = _doubt(reach, solved, solved, sizes, 1.0)
+    return Answer(
+        params, frame, reduced[-1][-1], _SOLVER_BLUR * conditioning < np.float64(1), doubt
+    )
+
+
+def _recentred(frame: Frame, columns: list[Array], target: Array) -> Frame:
+    """Win back, by one Newton step, the digits that local coefficients lose to raw ones."""
+    residual = target - inner([across(coef) for coef in frame.coefs], columns)
+    root = frame.root(local=True)
+    step = inner(root, [across(np.vecdot(column, residual)) for column in columns])
+    moves = [np.nan_to_num(np.vecdot(row, step), posinf=0, neginf=0) for row in root]
+    return frame._replace(coefs=[coef + move for coef, move in zip(frame.coefs, moves)])
+
+
+def _unknowns(
+    triangle: Triangle,
+) -> tuple[list[Entry], list[list[Entry]], list[Entry], list[Entry]]:
+    """The solution; R⁻¹; how far each unknown moves with the data; and each column's size."""
+    inverse = inverse_rows(triangle[:-1])
+    solved = back_substitute(triangle, triangle[-1][:-1])
+    return solved, inverse, list(map(magnitude, inverse)), list(map(magnitude, triangle))
+
+
+def _doubt(
+    reach: list[Entry],
+    params: list[Entry],
+    solved: list[Entry],
+    sizes: list[Entry],
+    conditioning: Entry,
+) -> Entry:
+    if not reach:
+        return np.float64(0)
+    rounding = (inner(list(map(abs, solved)), sizes) + sizes[-1]) * conditioning
+    return (
+        magnitude([far / param for far, param in zip(reach, params)])
+        * rounding
+        * (EPSILON / 2 / len(reach))
+    )
+
+
+def spread_of(summary: Summary) -> Entry:
+    """√TSS: what is left of y once the column of ones is taken out."""
+    return hypot(*summary.triangle[-1][1:])
+
+
+def entangled(summary: Summary, free: list[int]) -> list[int]:
+    """For a single undetermined member: which of the `free` columns depend on one another."""
+    basis, triangle, origins = summary[:3]
+    *columns, _ = dense(triangle, len(triangle))
+    raw = basis.shift_columns(columns, origins)
+    centred = len(free) == len(columns)
+    suspects = free[centred:]
+    matrix = np.array([(columns[j][1:] if centred else raw[j]) for j in suspects])
+    sizes = np.abs(matrix).sum(axis=1)
+    flat = [j for j, size in zip(suspects, sizes) if not size > 2 * _DATA_BLUR * abs(raw[j][0])]
+    if flat or not np.isfinite(sizes).all():
+        return flat or suspects
+    _, strengths, directions = np.linalg.svd(matrix.T / sizes)
+    weakest = directions[strengths <= max(strengths[-1], 1e-12)]
+    return [j for j, share in zip(suspects, np.abs(weakest).max(axis=0)) if share > 1e-5]

@@ -1,0 +1,198 @@
+"""Solve nonlinear problems: try the cheapest start first, and go on only while in doubt."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fitops.arrays import Array, put
+from fitops.errors import NOT_CONVERGED, OK, FitError, Status
+from fitops.solvers.marquardt import CONVERGED, minimize
+from fitops.solvers.natural import natural
+from fitops.solvers.polish import SIGNAL_F, Outcome, polish, signal
+from fitops.solvers.problem import Problem
+from fitops.solvers.residuals import structure
+from fitops.solvers.search import (
+    MAX_SEARCHED,
+    STRUCTURED,
+    deep_starts,
+    keep_better,
+    quick_starts,
+    sample,
+    terms_of,
+)
+
+_STRONG_F = 10.0
+_SAMPLE_ROWS = 4096
+_SEARCH_ROWS = (300, 3000)
+
+Guess = Callable[[Problem], Array]
+
+
+def solve(
+    problem: Problem, start: Array, spread: Array, guess: Guess | None, warm: bool
+) -> Outcome:
+    """`start` is NaN where none is given. A `warm` one is trusted, and nothing else is tried."""
+    best = _Best(problem, spread)
+    everyone = np.arange(problem.size)
+    complete = ~np.isnan(start[:, problem.nonlinear]).any(axis=1)
+    partial = ~complete & ~np.isnan(start[:, problem.nonlinear]).all(axis=1)
+    best.offer(everyone[complete], lambda part, members: _completed(part, start[members]))
+    if not problem.nonlinear or (warm and complete.all()):
+        return best.outcome
+    _search(best, everyone[partial], start, None)
+    sound = best.is_sound(everyone)
+    _second_opinion(best, everyone[sound])
+    _search(best, everyone[~sound], np.full(start.shape, np.nan), guess)
+    best.move_to(
+        lambda part, members: natural(
+            part, best.outcome.params[members], best.outcome.misfit[members], start[members]
+        )
+    )
+    return best.outcome
+
+
+def _completed(problem: Problem, start: Array) -> Array:
+    lacking = np.isnan(start).any(axis=1, keepdims=True)
+    return (
+        np.where(lacking, problem.projected(np.nan_to_num(start)), start)
+        if lacking.any()
+        else start
+    )
+
+
+def _search(best: "_Best", members: Array, known: Array, guess: Guess | None) -> None:
+    if not len(members):
+        return
+    problem = best.problem
+    if np.isnan(known[members][:, problem.nonlinear]).sum(axis=1).max() > MAX_SEARCHED:
+        raise FitError(
+            f"The search for starting values covers at most {MAX_SEARCHED} nonlinear parameters. "
+            "Give start= values near the answer.",
+            Status.NOT_CONVERGED,
+        )
+    if guess:
+        best.offer(members, lambda part, _: guess(part), patient=False)
+        members = members[~best.is_convincing(members)]
+    # With one simple term and enough rows to judge the residuals by, a quick look can be enough.
+    if len(problem.nonlinear) <= 2 and len(terms_of(problem)) <= 2 and problem.n >= 12:
+        best.offer(members, lambda part, chosen: quick_starts(part, known[chosen]), patient=False)
+        members = members[~(best.is_convincing(members) | best.is_noise(members))]
+    for seed, rows in enumerate(_SEARCH_ROWS):
+        best.offer(
+            members,
+            lambda part, chosen: deep_starts(part, known[chosen], best.spread[chosen], rows, seed),
+        )  # noqa: B023
+        undecided = best.outcome.status[members] != OK
+        if problem.n > rows:
+            undecided |= ~best.is_convincing(members)
+        else:
+            undecided &= best.signal(members) >= SIGNAL_F
+        members = members[undecided]
+
+
+def _second_opinion(best: "_Best", members: Array) -> None:
+    """A given start is respected, unless it leaves a clear pattern that a quick search explains."""
+    members = members[best.structure(members) > 1.5 * STRUCTURED]
+    if len(members) and len(best.problem.nonlinear) <= 2:
+        rival = _Best(best.problem.take(members), best.spread[members])
+        unknown, everyone = np.full(rival.outcome.params.shape, np.nan), np.arange(len(members))
+        rival.offer(everyone, lambda part, _: quick_starts(part, unknown), patient=False)
+        wins = rival.is_convincing(everyone) & (
+            rival.outcome.misfit < 0.9 * best.outcome.misfit[members]
+        )
+        put(best.outcome, members[wins], [field[wins] for field in rival.outcome])
+
+
+class _Best:
+    """Each member's best outcome so far."""
+
+    def __init__(self, problem: Problem, spread: Array) -> None:
+        size, count = problem.size, len(problem.lower)
+        self.problem, self.spread = problem, spread
+        self.outcome = Outcome(
+            np.full((size, count), np.nan), np.full(size, np.inf), np.full((size, count, count), np.nan),
+            np.full(size, NOT_CONVERGED), np.ones((size, count), bool),
+        )  # fmt: skip
+
+    def part(self, members: Array) -> Problem:
+        return self.problem if len(members) == self.problem.size else self.problem.take(members)
+
+    def offer(
+        self, members: Array, starts: Callable[[Problem, Array], Array], patient: bool = True
+    ) -> None:
+        if len(members):
+            part = self.part(members)
+            rival = polish(
+                part, _nearer(part, starts(part, members)), self.spread[members], patient
+            )
+            keep_better(self.outcome, members, rival, part.n - len(part.lower))
+
+    def move_to(self, equivalent: Callable[[Problem, Array], Array]) -> None:
+        members = np.flatnonzero(self.outcome.misfit < np.inf)
+        if len(members):
+            relocate(
+                self.problem,
+                self.outcome,
+                members,
+                equivalent(self.part(members), members),
+                self.spread,
+            )
+
+    def signal(self, members: Array) -> Array:
+        return signal(self.problem, self.outcome.misfit[members], self.spread[members])
+
+    def structure(self, members: Array) -> Array:
+        if not len(members):
+            return np.zeros(0)
+        part = sample(self.part(members), _SAMPLE_ROWS)
+        exact = self.outcome.misfit[members] <= 1e-9 * self.spread[members]
+        return np.where(exact, 0, structure(part.x, part.residuals(self.outcome.params[members])))
+
+    def is_sound(self, members: Array) -> Array:
+        return (self.outcome.status[members] == OK) & (self.signal(members) >= SIGNAL_F)  # type: ignore[no-any-return]
+
+    def is_convincing(self, members: Array) -> Array:
+        """A true optimum, a strong signal, and nothing left in the residuals."""
+        convincing = (self.outcome.status[members] == OK) & (self.signal(members) >= _STRONG_F)
+        convincing[convincing] = self.structure(members[convincing]) < min(
+            STRUCTURED, 0.4 * self.problem.n**0.5
+        )
+        return convincing  # type: ignore[no-any-return]
+
+    def is_noise(self, members: Array) -> Array:
+        """No hint of a signal, in data short enough for the quick search to have covered."""
+        quiet = (
+            (self.signal(members) < 0.7 * SIGNAL_F)
+            & (
+                self.outcome.misfit[members]
+                <= 1.1 * self.spread[members] + 1e3 * self.part(members).rounding()
+            )
+            & (self.problem.n <= 128)
+            if len(members)
+            else np.zeros(0, bool)
+        )
+        quiet[quiet] = self.structure(members[quiet]) < STRUCTURED / 2
+        return quiet
+
+
+def relocate(
+    problem: Problem, outcome: Outcome, members: Array, params: Array, spread: Array
+) -> None:
+    """Move members to equivalent parameters, where their errors must be worked out again."""
+    moved = (params != outcome.params[members]).any(axis=1)
+    if moved.any():
+        members = members[moved]
+        put(
+            outcome,
+            members,
+            polish(problem.take(members), params[moved], spread[members], patient=False),
+        )
+
+
+def _nearer(problem: Problem, params: Array) -> Array:
+    """On long data, take the first steps on a sample."""
+    if problem.n < 8 * _SAMPLE_ROWS or not hasattr(problem.model, "program"):
+        return params
+    small = sample(problem, _SAMPLE_ROWS)
+    run = minimize(small, params, 20)
+    return np.where((run.ending == CONVERGED)[:, None], run.params, params)

@@ -1,0 +1,58 @@
+"""What the shape of the residuals says: whether a fit has missed something, and at what period."""
+
+import numpy as np
+
+from fitops.arrays import Array, across, norm
+
+_MAX_BINS = 1 << 19
+
+
+def structure(x: Array, residuals: Array) -> Array:
+    """For each member, the correlation of neighbouring residuals, in standard errors.
+
+    Noise gives about 0 ± 1. With several columns in x, this is the worst of their orders.
+    """
+    unit = residuals / across(norm(residuals))
+    scores = []
+    for column in np.moveaxis(np.atleast_3d(x), 2, 0):
+        in_order = (column[:, 1:] >= column[:, :-1]).all()
+        ordered = (
+            unit
+            if in_order
+            else np.take_along_axis(unit, np.argsort(column, axis=1, kind="stable"), axis=1)
+        )
+        scores.append(np.einsum("ij,ij->i", ordered[:, 1:], ordered[:, :-1]))
+    return np.nan_to_num(np.max(scores, axis=0)) * residuals.shape[1] ** 0.5  # type: ignore[no-any-return]
+
+
+def grid_step(x: Array) -> float | None:
+    """The spacing of x, if it is even but for gaps and repeats."""
+    gaps = np.diff(np.unique(x))
+    if not len(gaps):
+        return None
+    multiples = gaps / gaps.min()
+    whole = np.round(multiples)
+    return (
+        float(np.ptp(x) / whole.sum())
+        if np.abs(multiples - whole).max() < 1e-3 and np.median(whole) < 4
+        else None
+    )
+
+
+def strongest_cycles(x: Array, y: Array, count: int) -> Array:
+    """The peaks of y's periodogram, strongest first, as cycles over the range of x."""
+    span = np.ptp(x)
+    if not span > 0 or not np.isfinite(y).all():
+        return np.ones(1)
+    place = (x - x.min()) / span
+    centred, level = place - place.mean(), (y - y.mean()) / (np.ptp(y) or 1.0)
+    level = level - centred * (centred * level).sum() / (centred * centred).sum()
+    step = grid_step(x)
+    # Uneven x tells frequencies apart well past the limit that its mean spacing would set.
+    bins = min(_MAX_BINS, round(span / step) if step else 8 * len(x))
+    padded = 1 << int(np.ceil(np.log2(bins * (8 if bins < 1 << 15 else 3))))
+    power = np.abs(np.fft.rfft(np.bincount(np.rint(place * bins).astype(int), level), padded))
+    power = power if step else power[: len(power) // 4]
+    peaks = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
+    best = peaks[np.argsort(-power[peaks])[:count]]
+    return best * bins / padded if len(best) else np.ones(1)

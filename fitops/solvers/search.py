@@ -1,0 +1,241 @@
+"""The start search: draw candidates, rank them, improve the best, then redraw a term at a time.
+
+It is seeded, and what it does for one member never depends on the others.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fitops.arrays import Array, blocks, norm, put, take
+from fitops.calculus.evaluators import Traced
+from fitops.errors import OK
+from fitops.solvers.candidates import Guide, draw
+from fitops.solvers.marquardt import minimize
+from fitops.solvers.polish import Outcome, polish
+from fitops.solvers.problem import TILE, Problem
+from fitops.solvers.residuals import structure
+from fitops.solvers.triangles import inner
+
+MAX_SEARCHED = 30  # nonlinear parameters
+STRUCTURED = 3.0  # residuals whose `structure` is above this are not noise
+_QUICK_DRAWS, _QUICK_ROWS = 320, 256
+_GUIDE_ROWS = 1 << 18
+
+
+class Effort(NamedTuple):
+    draws: int
+    improved: int  # candidates that get a few steps
+    finalists: int  # those that get many
+
+
+_TRACED, _CALLED = Effort(2000, 40, 6), Effort(800, 14, 4)
+
+
+def sample(problem: Problem, count: int) -> Problem:
+    """About `count` rows, spread through the data, with no stride for a period to hide in."""
+    if problem.n <= count:
+        return problem
+    jitter = np.random.default_rng(0).random(count)
+    rows = ((np.arange(count) + jitter) * (problem.n / count)).astype(int)
+    ends = np.r_[:8, problem.n - 8 : problem.n]
+    return problem.take_rows(np.union1d(rows, ends))
+
+
+def _focused(problem: Problem, count: int) -> Problem:
+    """A sample of one member in order of x, which has its most extreme rows too: a narrow peak."""
+    rows = np.arange(problem.n)
+    if problem.n > count:
+        spread = (
+            (np.arange(count) + np.random.default_rng(0).random(count)) * (problem.n / count)
+        ).astype(int)
+        extreme = np.argpartition(
+            -np.abs(problem.y[0] - np.median(problem.y[0, spread])), count // 16
+        )
+        rows = np.unique(np.r_[spread, extreme[: count // 16], :8, problem.n - 8 : problem.n])
+    return problem.take_rows(rows[_order_of(problem.x[0, rows])])
+
+
+def _order_of(x: Array) -> Array:
+    return np.argsort(x if x.ndim == 1 else x[:, 0], kind="stable")
+
+
+def _guide(problem: Problem, residuals: Array | None = None) -> Guide:
+    x, y = problem.x[0], problem.y[0] if residuals is None else residuals
+    return Guide(x, y)
+
+
+def _misfits(problem: Problem, candidates: Array) -> Array:
+    """(members, candidates) RSS, in units of each member's y. The members share x and weights."""
+    first = problem.take(slice(1))
+    y = problem.weighted(problem.y)
+    units = np.abs(y).max(axis=1, keepdims=True, initial=1e-300)
+    y = y / units
+    scores = np.empty((problem.size, len(candidates)))
+    for tile in blocks(len(candidates), problem.n, 2 * TILE):
+        shape = (tile.stop - tile.start, problem.n)
+        offset, triangle, directions = first.linear_part(candidates[tile])
+        directions = [np.broadcast_to(direction, shape) for direction in directions]
+        shares, total = [y @ direction.T for direction in directions], np.vecdot(y, y)[:, None]
+        if np.any(offset):
+            offset = np.broadcast_to(first.weighted(offset), shape)
+            shares = [share - np.vecdot(offset, d) / units for share, d in zip(shares, directions)]
+            total = total - 2 * (y @ offset.T) / units + (norm(offset) / units) ** 2
+        scores[:, tile] = total - inner(shares, shares)
+        if np.isfinite([[problem.lower[j], problem.upper[j]] for j in problem.linear]).any():
+            scores[:, tile] += (
+                problem.linear_values(triangle, [share * units for share in shares])[1] / units**2
+            )
+    return np.where(np.isfinite(scores), scores, np.inf)
+
+
+def quick_starts(problem: Problem, known: Array) -> Array:
+    """Each member's best of a few hundred candidates. Curves that share x share the candidates."""
+    unweighted = problem._replace(roots=None)
+    small = sample(unweighted, _QUICK_ROWS)
+    starts = np.empty(known.shape)
+    shared = len(problem.x) == 1 and np.isnan(known).all() and _same_for_all(problem)
+    for member in range(problem.size):
+        one = slice(member, member + 1)
+        own = small.take(one)
+        guide = _guide(sample(unweighted.take(one), _GUIDE_ROWS))
+        ordered = own.take_rows(_order_of(own.x[0]))
+        candidates, read_y = draw(
+            ordered, guide, _QUICK_DRAWS, known[member], np.random.default_rng(0)
+        )
+        if shared and not read_y:
+            for members in blocks(problem.size, _QUICK_DRAWS, 1 << 18):
+                starts[members] = candidates[
+                    _misfits(small.take(members), candidates).argmin(axis=1)
+                ]
+            break
+        starts[member] = candidates[_misfits(own, candidates).argmin()]
+    return problem.projected(starts)
+
+
+def _same_for_all(problem: Problem) -> bool:
+    model = problem.model
+    varying = model.inputs if isinstance(model, Traced) else map(np.atleast_1d, model.pins.values())
+    return all(len(values) == 1 for values in varying)
+
+
+def terms_of(problem: Problem) -> list[tuple[int, ...]]:
+    """The nonlinear parameters of each term of the model, as far as that can be told."""
+    nonlinear = problem.nonlinear
+    if not isinstance(problem.model, Traced):
+        return list(zip(nonlinear, nonlinear[1:])) or [tuple(nonlinear)]
+    program = problem.model.program
+    terms = (
+        tuple(j for j in nonlinear if j in program.depends[program.slopes[k]])
+        for k in problem.linear
+    )
+    return [term for term in dict.fromkeys(terms) if term] or [tuple(nonlinear)]
+
+
+def deep_starts(problem: Problem, known: Array, spread: Array, rows: int, seed: int) -> Array:
+    """The full search, on a sample of about `rows` rows."""
+    starts = np.empty(known.shape)
+    for member in range(problem.size):
+        whole = problem.take(slice(member, member + 1))
+        starts[member] = _DeepSearch(whole, rows, seed).run(known[member], spread[member])
+    return starts
+
+
+class _DeepSearch:
+    def __init__(self, problem: Problem, rows: int, seed: int) -> None:
+        self.whole, self.problem = sample(problem, _GUIDE_ROWS), _focused(problem, rows)
+        self.rng = np.random.default_rng(seed)
+        self.effort = _TRACED if isinstance(problem.model, Traced) else _CALLED
+        self.terms = terms_of(problem)
+
+    def run(self, known: Array, spread: float) -> Array:
+        problem = self.problem
+        candidates, _ = draw(problem, _guide(self.whole), self.effort.draws, known, self.rng)
+        found, misfits = self.funnel(candidates)
+        idle = 0
+        for _ in range(2 * len(self.terms) + 3):
+            residuals = problem.residuals(found[:1])
+            settled = structure(problem.x, residuals)[0] < STRUCTURED / 2
+            if (
+                not np.isnan(known).all()
+                or idle >= self.patience(settled)
+                or misfits[0] <= 1e3 * problem.rounding()[0]
+            ):
+                break
+            more, more_misfits = self.funnel(
+                self.mutants(found, np.nan_to_num(residuals[0]), known)
+            )
+            idle = 0 if more_misfits[0] < misfits[0] * (1 - 1e-4) else idle + 1
+            found, misfits = self.distinct(
+                np.r_[found, more], np.r_[misfits, more_misfits], self.effort.finalists
+            )
+        return self.best(found, misfits)
+
+    def patience(self, settled: bool) -> int:
+        """How many rounds in a row may bring nothing."""
+        count = len(self.problem.nonlinear)
+        return (count > 1) + (count > 3) + (not settled)
+
+    def mutants(self, found: Array, residuals: Array, known: Array) -> Array:
+        """The best points, each with a term or a parameter drawn anew; and some wholly new."""
+        emphasis = (residuals / (np.abs(residuals).max() or 1.0)) ** 2 + 1e-9
+        guide = _guide(self.whole, self.whole.residuals(found[:1])[0])._replace(emphasis=emphasis)
+        fresh, _ = draw(self.problem, guide, self.effort.draws // 2, known, self.rng)
+        count, width = fresh.shape
+        pairs = [(*a, *b) for a, b in zip(self.terms, self.terms[1:])]
+        changes = [*self.terms * 3, *pairs, *((j,) for j in self.problem.nonlinear), range(width)]
+        masks = np.array([np.isin(np.arange(width), change) for change in changes])
+        parents = found[(self.rng.random(count) ** 3 * len(found)).astype(int)]
+        return np.where(masks[self.rng.integers(len(masks), size=count)], fresh, parents)
+
+    def funnel(self, candidates: Array) -> tuple[Array, Array]:
+        scores = _misfits(self.problem, candidates)[0]
+        order = np.argsort(scores, kind="stable")
+        # The very best are often all in one basin, so half come from further down the ranking.
+        half = self.effort.improved // 2
+        further = np.geomspace(half, len(order) / 3, half).astype(int)
+        points = candidates[np.r_[order[:half], order[further]]]
+        for steps, kept in ((8, self.effort.finalists), (25, self.effort.finalists)):
+            run = minimize(self.copies(len(points)), points, steps, project=True)
+            points, misfits = self.distinct(run.params, run.local.misfit, kept)
+        return points, misfits
+
+    def copies(self, count: int) -> Problem:
+        return self.problem.take(np.zeros(count, int))
+
+    @staticmethod
+    def distinct(points: Array, misfits: Array, count: int) -> tuple[Array, Array]:
+        order = np.argsort(misfits, kind="stable")
+        ranked = misfits[order]
+        order = order[np.r_[True, ranked[1:] > ranked[:-1] * (1 + 1e-6)]][:count]
+        return points[order], misfits[order]
+
+    def best(self, found: Array, misfits: Array) -> Array:
+        close = found[misfits <= 3 * misfits[0]]
+        copies = self.copies(len(close))
+        outcomes = polish(copies, close, np.full(len(close), np.inf), patient=False)
+        winner = take(outcomes, np.zeros(1, int))
+        for i in range(1, len(close)):
+            keep_better(
+                winner,
+                np.zeros(1, int),
+                take(outcomes, slice(i, i + 1)),
+                self.problem.n - found.shape[1],
+            )
+        return winner.params[0]  # type: ignore[no-any-return]
+
+
+def keep_better(best: Outcome, members: Array, rival: Outcome, dof: int) -> Array:
+    """Put each rival in its member's place if it is the better; flag those that were.
+
+    A true optimum beats a point that is drifting off, unless that fits significantly better.
+    """
+    handicap = (1 + 4 / max(dof, 1)) ** 0.5
+
+    def merit(misfit: Array, status: Array) -> Array:
+        return misfit * np.where(status == OK, 1, handicap)
+
+    held = merit(best.misfit[members], best.status[members])
+    better = merit(rival.misfit, rival.status) < held * (1 - 1e-9)
+    put(best, members[better], [field[better] for field in rival])
+    return better  # type: ignore[no-any-return]
