@@ -1,6 +1,5 @@
 """How a fit can end, and how that is reported."""
 
-import os
 import sys
 import warnings
 from collections.abc import Iterable
@@ -46,10 +45,9 @@ class FitWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn at the user's own line, however deep the operators are nested."""
-    package = os.path.dirname(__file__) + os.sep
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame and frame.f_code.co_filename.startswith(package):
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("fitops", "numpy"):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FitWarning, stacklevel=level)
 

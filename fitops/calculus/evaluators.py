@@ -11,7 +11,7 @@ from fitops.calculus.differences import slope_along
 from fitops.calculus.program import Program, compiled
 from fitops.calculus.tracing import Graph, SymbolTable, Untraceable
 from fitops.data.batch import NOTHING, of_member
-from fitops.errors import NUMERICAL_FAILURES, FitError
+from fitops.errors import FitError
 
 _Pins: TypeAlias = Mapping[Any, Entry]  # by position among the parameters
 
@@ -61,6 +61,7 @@ class Called(NamedTuple):
     pins: dict[int, Entry]
     precision: float = EPSILON
     rows: tuple[Index, ...] = ()  # selections to make after each call
+    on_trial: bool = False  # the model is known to work, so an error means wild parameters
     pointwise: bool = False
 
     def take_rows(self, rows: Index) -> "Called":
@@ -99,9 +100,9 @@ class Called(NamedTuple):
     def _call(self, member: int, point: Array) -> Array:
         try:
             return self.call(member, point).astype(float, copy=False)
-        except FitError:
-            raise
-        except NUMERICAL_FAILURES:  # a trial outside the model's domain
+        except Exception:
+            if not self.on_trial:
+                raise
             return np.full(self.x.shape[1], np.nan)
 
     def call(self, member: int, point: Array) -> Array:

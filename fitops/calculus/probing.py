@@ -22,10 +22,8 @@ def examined(
     for point in _probe_points(model.x[0], start, lower, upper):
         try:
             values = model.call(0, point)
-        except FitError:
-            raise
-        except NUMERICAL_FAILURES as error:
-            failure = error
+        except Exception as error:
+            failure = failure or error
             continue
         answered = True
         if np.isfinite(values).all() and np.unique(values).size > min(3, len(values) - 1):
@@ -34,11 +32,14 @@ def examined(
         if len(points) == 2:
             break
     if failure and not answered:
+        if isinstance(failure, FitError) or not isinstance(failure, NUMERICAL_FAILURES):
+            raise failure
         raise FitError(
             f"The model raised {failure!r} for all the values that were tried, on "
             f"{model.x.shape[1]} rows. If it uses an array as long as x, it must be fitted on all "
             "its rows, with none omitted."
         ) from failure
+    model = model._replace(on_trial=True)
     linear: tuple[int, ...] = ()
     for j in range(len(start) if points else 0):
         if all(_is_straight(model, point, (*linear, j), lower, upper) for point in points):

@@ -112,9 +112,10 @@ def _factorize(column: Any, n: int) -> tuple[Array, Array]:
     if isinstance(column, str) or not hasattr(column, "__len__") or len(column) != n:
         raise FitError(f"by must hold one label for each of the {n} rows, such as df['site'].")
     if hasattr(column, "factorize") and not isinstance(column.dtype, np.dtype):
-        codes, distinct = column.factorize(sort=True)  # pandas' own dtypes; categories keep order
+        codes, distinct = column.factorize()  # pandas' own dtypes
         _require_present(codes < 0)
-        return codes, np.asarray(distinct)
+        order = distinct.argsort()  # categories sort in their declared order
+        return np.argsort(order)[codes], np.asarray(distinct)[order]
     if np.ma.is_masked(column):
         _require_present(np.ma.getmaskarray(column))
     # A list goes through as objects, or NumPy would turn 1, "1" and NaN all into text.

@@ -1,0 +1,53 @@
+"""By simulation, how often 95% intervals, bands and inverse predictions hold the truth."""
+
+import numpy as np
+from scipy import stats
+
+import fitops as fo
+
+X, NEW_X = np.linspace(1, 10, 20), 4.0
+CASES = {
+    "line": (fo.line, (1, 2), lambda x: 0.5 + 0 * x, None),
+    "weighted line": (fo.line, (1, 2), lambda x: 0.1 * x, "weights"),
+    "line with yerr": (fo.line, (1, 2), lambda x: 0.1 * x, "yerr"),
+    "nonlinear": (fo.models.michaelis_menten, (10, 3), lambda x: 0.1 + 0 * x, None),
+}
+
+
+def coverage(case, repeats, seed=0):
+    model, truth, noise, weighting = CASES[case]
+    rng = np.random.default_rng(seed)
+
+    def options(x):
+        return {"weights": {"weights": 7 / noise(x) ** 2}, "yerr": {"yerr": noise(x)}, None: {}}[
+            weighting
+        ]
+
+    def share(limits, value):
+        return np.mean((limits[0] <= value) & (value <= limits[1]))
+
+    fits = fo.each(fo.least_squares(model))(
+        X, rng.normal(model(truth, X), noise(X), (repeats, len(X))), **options(X)
+    )
+    readings = rng.normal(model(truth, NEW_X), noise(NEW_X), repeats)
+    found, stderr = fits.inverse(readings, **options(NEW_X))
+    half = stats.t.ppf(0.975, np.inf if weighting == "yerr" else len(X) - 2) * stderr
+    return {
+        "interval": share(fits.interval()[1], truth[1]),
+        "confidence band": share(fits.band(NEW_X), model(truth, NEW_X)),
+        "prediction band": share(fits.band(NEW_X, kind="prediction", **options(NEW_X)), readings),
+        "inverse": share((found - half, found + half), NEW_X),
+    }
+
+
+def true_degree_share(repeats, loss="huber", seed=0):
+    """How often robust polynomials of degree 0 to 4 find a quadratic under 10% gross outliers."""
+    rng, x = np.random.default_rng(seed), np.linspace(-3, 3, 60)
+    y = 1 + x + x**2 + rng.normal(0, 0.5, (repeats, 60))
+    y += (
+        rng.permuted(np.tile(np.arange(60) < 6, (repeats, 1)), axis=1)
+        * rng.choice([-1, 1], y.shape)
+        * rng.uniform(15, 50, y.shape)
+    )
+    candidates = (fo.robust(fo.least_squares(fo.polynomial(degree)), loss) for degree in range(5))
+    return np.mean(fo.each(fo.best_of(*candidates))(x, y).winner == 2)

@@ -1,0 +1,282 @@
+"""each and grouped, and the batch result."""
+
+import datetime
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy.optimize import curve_fit, least_squares
+
+import fitops as fo
+from tests.support import close, decay, exact_fit, plain_line, quiet, theil_sen, wig
+
+X = np.arange(10.0)
+RNG = np.random.default_rng(0)
+STACK = RNG.normal(size=(2, 3, 10)) + X
+
+
+def test_one_bad_curve_spoils_no_other():
+    y = np.array([1 + 2 * X + wig(10), 5 - X + wig(10, 2), 3 * X + wig(10, 3)])
+    y[1, 6:] = y[2, :3] = y[2, 4:] = np.nan
+    with pytest.warns(fo.FitWarning, match=r"1 of 3 .*1 too_few_points") as caught:
+        fits = fo.each(fo.linear_r2)(X, y, nan_policy="omit")
+    assert len(caught) == 1
+    close(
+        np.transpose(list(fits)),
+        [
+            [0.875, 2, 0.9937888198758],
+            [4.52380952381, -0.8678571428571, 0.9426974962084],
+            [np.nan] * 3,
+        ],
+    )
+    assert (fits.status.tolist(), fits.n_points.tolist()) == (
+        ["ok", "ok", "too_few_points"],
+        [10, 6, 1],
+    )
+    assert np.isnan(
+        [fits(X)[2, 0], fits.stderr.slope[2], fits.at(2).slope, fits.interval().slope[0][2]]
+    ).all()
+    assert quiet(fo.each(fo.linear_r2), X, y).status.tolist() == [
+        "ok",
+        "invalid_data",
+        "invalid_data",
+    ]
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_any_shape_and_axis(axis):
+    expected = np.apply_along_axis(lambda y: exact_fit(X, y), -1, STACK)
+    y = np.moveaxis(STACK, -1, axis)
+    for x in (X, np.moveaxis(np.broadcast_to(X, STACK.shape), -1, axis)):
+        fits = fo.each(fo.linear_r2)(x, y, axis=axis)
+        close(np.stack(list(fits), axis=-1), expected)
+    assert (fits([1, 2]).shape, fits(1).shape, fits.covariance.shape) == (
+        (2, 3, 2),
+        (2, 3),
+        (2, 3, 2, 2),
+    )
+    close(fits.at(1, -1), expected[1, 2])
+    close(fits(STACK), fits.intercept[..., None] + fits.slope[..., None] * STACK)
+
+
+def test_several_columns_of_x():
+    x = np.c_[X, wig(10)]
+    for given in (x, np.broadcast_to(x, (2, 3, 10, 2))):
+        close(fo.each(fo.linear_r2)(given, STACK).at(0, 1), exact_fit(x, STACK[0, 1]))
+
+
+def test_options_may_differ_by_curve():
+    y, offsets, yerr = (
+        decay(X, np.c_[[3, 4, 5]], 2, 1) + STACK[0] % 0.1,
+        [1.0, 1.1, 1.05],
+        np.c_[[0.1, 0.2, 0.3]],
+    )
+    fits = fo.each(fo.least_squares(decay))(
+        X, y, offset=offsets, yerr=yerr, start={"tau": [1, np.nan, 3]}
+    )
+    for i, offset in enumerate(offsets):
+        expected, covariance = curve_fit(
+            lambda t, a, tau, c=offset: decay(t, a, tau, c),
+            X,
+            y[i],
+            [3, 2],
+            yerr[i].repeat(10),
+            True,
+            ftol=1e-14,
+        )
+        close(
+            [fits.at(i).params, fits.at(i).stderr],
+            [[*expected, offset], [*np.diag(covariance) ** 0.5, 0]],
+            1e-5,
+        )
+    close(fo.each(fo.linear_fit)(X, y, intercept=offsets).slope, (y - np.c_[offsets]) @ X / (X @ X))
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "options", "cause"),
+    [
+        (X, X, {}, "several curves"),
+        (X, STACK[0].T, {}, "axis=0"),
+        (X, STACK, {"axis": 5}, "out of range"),
+        (X, STACK, {"weights": np.ones(4)}, "weights has shape"),
+        (X, STACK, {"intercept": [1, 2, 3, 4]}, "one for each curve"),
+        (X, [X, X[1:]], {}, "list of 2"),
+        ([X, X], [X, X[1:]], {}, "In curve 1"),
+        (pd.Series(X), pd.DataFrame(STACK[0].T)[::-1], {"axis": 0}, "indexes"),
+        (pd.Series(X), [pd.Series(X), pd.Series(X)[::-1]], {}, "indexes"),
+    ],
+)
+def test_refusals(x, y, options, cause):
+    with pytest.raises(fo.FitError, match=cause):
+        fo.each(fo.linear_r2)(x, y, **options)
+
+
+def test_a_plain_functions_failures():
+    def failing(error):
+        def fit(x, y):
+            if y[0] < 0:
+                raise error
+            return plain_line(x, y)
+
+        return fo.each(fo.with_r2(fit, fo.line))
+
+    with pytest.warns(fo.FitWarning, match="maxfev"):
+        assert failing(RuntimeError("maxfev"))(X, [X, X - 1]).ok.tolist() == [True, False]
+    with pytest.raises(KeyError):
+        failing(KeyError())(X, [X, X - 1])
+    with pytest.raises(RuntimeError, match="maxfev"):
+        failing(RuntimeError("maxfev"))(X, [X - 2, X - 1])
+
+
+DAY = np.datetime64("2024-01-01")
+CODES = np.array([1, 0] * 5)
+
+
+@pytest.mark.parametrize(
+    ("by", "second"),
+    [
+        (CODES, 1), (CODES * 10**15 - 7, 10**15 - 7), (CODES.astype(np.uint8), 1), (CODES > 0, True), (CODES / 2, 0.5),
+        (list("ba" * 5), "b"), (np.array(list("ba" * 5)), "b"), (pd.Series(list("ba" * 5), name="site"), "b"),
+        (pl.Series(list("ba" * 5), dtype=pl.Categorical), "b"), (pd.Categorical(list("ab" * 5), ["z", "b", "a"]), "a"),
+        (DAY + CODES, DAY + 1), (pd.Series(DAY + CODES), pd.Timestamp("2024-01-02")), (pd.Series(DAY + CODES), "2024-01-02"),
+        ((DAY + CODES).tolist(), datetime.date(2024, 1, 2)), ([CODES, list("x" * 10)], (1, "x")),
+        (list(zip("x" * 10, CODES)), ("x", 1)), (pd.DataFrame({"day": DAY + CODES, "r2": "x"}), (DAY + 1, "x")),
+    ],
+)  # fmt: skip
+def test_labels_of_every_kind(by, second):
+    fits, expected = (
+        fo.grouped(fo.linear_r2)(X, STACK[0, 0], by=by),
+        exact_fit(X[::2], STACK[0, 0, ::2]),
+    )
+    close([fits.at(second), fits.at(fits.labels[1])], [expected] * 2)
+    for table in (pd.DataFrame(fits.to_dict()), pl.DataFrame(fits.to_dict())):
+        close(table["slope"][1], expected[1])
+        assert list(table["status"]) == ["ok", "ok"]
+    assert pl.DataFrame(fits.to_dict()).schema["status"] == pl.String
+    with pytest.raises(KeyError, match="label"):
+        fits.at("nowhere")
+
+
+@pytest.mark.parametrize("by", [["a", "a", None, "b"], ["a", "a", np.nan, "b"], [1, 1, np.nan, 2], np.array([1, 1, np.nan, 2]), pd.Categorical(["a", "a", None, "b"]), pl.Series(["a", "a", None, "b"]), np.array([DAY, DAY, "NaT", DAY], "M8[D]"), np.ma.array([1, 1, 1, 2], mask=[0, 0, 1, 0])])  # fmt: skip
+def test_a_missing_label_names_its_row(by):
+    with pytest.raises(fo.FitError, match="missing in row 2"):
+        fo.grouped(fo.linear_r2)(X[:4], X[:4], by=by)
+
+
+def test_very_uneven_groups():
+    by = np.r_[np.zeros(30_000, int), np.arange(3000) // 3 + 1]
+    x, y = np.random.default_rng(1).normal(size=(2, len(by)))
+    fits = fo.grouped(fo.linear_fit)(x, y, by=by)
+    close(
+        [fits.at(0), fits.at(1000)],
+        [plain_line(x[:30_000], y[:30_000]), plain_line(x[-3:], y[-3:])],
+    )
+
+
+def test_a_batch_prints_briefly_pickles_and_is_read_only():
+    fits = fo.each(fo.linear_r2)(X, np.tile(STACK, (50, 1, 1)))
+    assert len(str(fits).splitlines()) == 13
+    assert "300 fits: 300 ok" in str(fits)
+    assert "<table>" in fits._repr_html_()
+    close(pickle.loads(pickle.dumps(fits))(X), fits(X), 0)
+    with pytest.raises(ValueError, match="read-only"):
+        fits.slope[0] = 1
+
+
+def test_dead_compounds_are_not_ok():
+    rng, doses = np.random.default_rng(5), np.geomspace(1e-9, 1e-4, 8).repeat(3)
+    ec50, slope = 10 ** rng.uniform(-7.5, -5.5, (200, 1)), rng.uniform(0.7, 2, (200, 1))
+    real = 5 + 90 / (1 + (ec50 / doses) ** slope)
+    fits = quiet(
+        fo.each(fo.least_squares(fo.models.hill)),
+        doses,
+        np.stack([real, 0 * real + 50]) + rng.normal(0, 5, (2, 200, 24)),
+    )
+    assert fits.ok[0].mean() >= 0.99
+    assert fits.ok[1].mean() <= 0.1
+
+
+def test_progress_shows_a_bar(capsys):
+    fo.each(fo.with_r2(theil_sen, fo.line))(X, STACK, progress=True)
+    assert "6/6" in capsys.readouterr().err
+
+
+def test_an_interrupt_stops_a_batch_at_once():
+    calls = []
+
+    def interrupted(x, y):
+        calls.append(1)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fo.each(interrupted)(X, STACK)
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("weighting", [None, "weights", "yerr"])
+@pytest.mark.parametrize("shared", [["tau"], ["tau", "offset"], ["amplitude", "tau", "offset"]])
+def test_shared_parameters_equal_scipy_on_the_stacked_problem(shared, weighting):
+    by = np.repeat([0, 1, 2, 3], [12, 12, 20, 7])
+    t, sigma = np.random.default_rng(2).uniform(0.5, 9, (2, len(by)))
+    sigma = sigma / 50 if weighting else np.ones(len(by))
+    y = decay(t, 3 + by / 5, 2.5, 1 + by / 20) + wig(len(by)) / 9
+    places = np.unique(
+        [
+            0 * np.arange(4) + 10 * j if name in shared else np.arange(4) + 10 * j
+            for j, name in enumerate(["amplitude", "tau", "offset"])
+        ],
+        return_inverse=True,
+    )[1].reshape(3, 4)
+    peer = least_squares(
+        lambda p: (decay(t, *p[places][:, by]) - y) / sigma,
+        np.full(places.max() + 1, 2.0),
+        "3-point",
+        xtol=1e-15,
+        ftol=1e-15,
+    )
+    dof = len(y) - len(peer.x)
+    errors = np.sqrt(
+        np.diag(np.linalg.inv(peer.jac.T @ peer.jac))
+        * (1 if weighting == "yerr" else 2 * peer.cost / dof)
+    )
+    options = {"weights": {"weights": sigma**-2}, "yerr": {"yerr": sigma}, None: {}}[weighting]
+    fits = fo.grouped(fo.with_r2(fo.least_squares(decay)), shared=shared)(t, y, by=by, **options)
+    close([list(fits.params), list(fits.stderr)], [peer.x[places], errors[places]], 1e-6)
+    assert fits.dof.tolist() == [dof] * 4
+
+
+def test_shared_with_bad_members_and_other_operators():
+    y = decay(X, np.c_[1:5], 2, 1) + np.random.default_rng(3).normal(0, 0.01, (4, 10))
+    spoiled = np.r_[y, [X * np.nan], [np.where(X < 1, 1, np.nan)]]
+    for fitter in (
+        fo.least_squares(decay),
+        fo.robust(fo.least_squares(decay)),
+        fo.transformed(fo.least_squares(decay), x=np.abs),
+    ):
+        together = fo.each(fo.with_r2(fitter), shared="tau")
+        fits = quiet(together, X, spoiled, nan_policy="omit")
+        close(
+            [*fits.tau, *fits.stderr.tau[:4]],
+            [*together(X, y).tau, np.nan, np.nan, *together(X, y).stderr.tau],
+            1e-5,
+        )
+        close(fits.tau[0], 2, 0.02)
+    y[0, 3] += 5
+    close(fo.each(fo.robust(fo.least_squares(decay)), shared="tau")(X, y).tau, [2] * 4, 0.02)
+    centred = X - X.mean()
+    close(
+        fo.each(fo.linear_fit, shared="slope")(X + 1.7e9, y).slope,
+        [y.mean(axis=0) @ centred / (centred @ centred)] * 4,
+        1e-6,
+    )
+
+
+def test_shared_refusals():
+    with pytest.raises(ValueError, match="Did you mean 'slope'"):
+        fo.each(fo.linear_fit, shared="slop")(X, STACK)
+    with pytest.raises(TypeError, match="least_squares"):
+        fo.each(theil_sen, shared="p0")(X, STACK)
+    with pytest.raises(fo.FitError, match="cannot determine the shared b"):
+        fo.each(fo.least_squares(lambda x, a, b: a * b * x, start=[1, 1]), shared="b")(X, STACK)
