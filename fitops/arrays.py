@@ -23,11 +23,11 @@ TINY, HUGE = 1e-140, 1e140
 
 
 def some(flags: Entry) -> bool:
-    return bool(flags.any() if isinstance(flags, np.ndarray) else flags)
+    return bool(np.count_nonzero(flags) if type(flags) is np.ndarray else flags)
 
 
 def every(flags: Entry) -> bool:
-    return bool(flags.all() if isinstance(flags, np.ndarray) else flags)
+    return bool(np.count_nonzero(flags) == flags.size if type(flags) is np.ndarray else flags)
 
 
 def across(entry: Entry) -> Entry:
@@ -57,7 +57,7 @@ def norm(values: Array) -> Entry:
     """Euclidean length along the last axis, right even where the squares would not fit."""
     # BLAS starts threads on long vectors, and they stall when the other cores are busy.
     long = values.shape[-1] > 10_000
-    squares = np.einsum("...i,...i->...", values, values) if long else np.vecdot(values, values)
+    squares = np.einsum("...i,...i->...", values, values) if long else dot(values, values)
     length = squares**0.5
     unsafe = (length < TINY) | (length > HUGE)
     if not some(unsafe):
@@ -69,11 +69,26 @@ def norm(values: Array) -> Entry:
     return length[()]
 
 
+def dot(left: Array, right: Array) -> Entry:
+    """Dot products along the last axis."""
+    return left.dot(right) if right.ndim == 1 == left.ndim else np.vecdot(left, right)
+
+
+def extremes(values: Array) -> list[Entry]:
+    """The least and the greatest along the last axis."""
+    if values.ndim == 1:
+        return [values.item(values.argmin()), values.item(values.argmax())]
+    return [values.min(axis=-1), values.max(axis=-1)]
+
+
 def hypot(*entries: Entry) -> Entry:
     """Euclidean length of a few entries, member by member."""
     if np.ndarray not in map(type, entries):
         return np.float64(math.hypot(*entries))
-    length = np.sqrt(sum((entry * entry for entry in entries[1:]), entries[0] * entries[0]))
+    length = entries[0] * entries[0]
+    for entry in entries[1:]:
+        length = length + entry * entry
+    np.sqrt(length, out=length)
     if not (length.min(initial=1) > TINY and length.max(initial=1) < HUGE):
         unsafe = np.nonzero((length <= TINY) | (length >= HUGE))
         picked = [np.broadcast_to(entry, length.shape)[unsafe] for entry in entries]

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
 from fitops import lazy
-from fitops.arrays import Array, some
+from fitops.arrays import Array
 from fitops.data.batch import NOTHING, Batch
 from fitops.data.gate import GATE_OPTIONS, read
-from fitops.errors import NO_SIGNAL, STATUSES, FitError, counted, warn
+from fitops.errors import NO_SIGNAL, OK, STATUSES, FitError, counted, warn
 from fitops.expression import Expression, show_call
 from fitops.results import report
 from fitops.results.fit import Fit
@@ -45,7 +46,7 @@ class Fitter(Expression):
         """
         if self.gate_defaults:
             options = {**self.gate_defaults, **options}
-        if lazy.is_lazy(x) or lazy.is_lazy(y):
+        if not type(x) is type(y) is np.ndarray and (lazy.is_lazy(x) or lazy.is_lazy(y)):
             return self.single(self.finish(*lazy.reduce(self, x, y, args, options)), options)
         return self.single(self.solve(read(x, y, args, options)), options)
 
@@ -62,14 +63,14 @@ class Fitter(Expression):
         """A batch of one as a result: its failure is an error."""
         if options:
             refuse_ambiguous(options, solution)
-        if some(solution.status):
+        if solution.status is not OK:
             status = np.asarray(solution.status).item()
             if status > NO_SIGNAL:
                 raise FitError(report.message(solution), STATUSES[status])
             if status == NO_SIGNAL:
                 warn(report.message(solution))
-        if some(failed := solution.details.get("failed_draws", 0)):
-            warn(f"The errors leave out {counted(np.sum(failed), 'bootstrap draw')} that failed.")
+        if "failed_draws" in solution.details and (failed := solution.details["failed_draws"][0]):
+            warn(f"The errors leave out {counted(failed, 'bootstrap draw')} that failed.")
         return Fit(solution)
 
     # What operators ask of a fitter
@@ -164,9 +165,9 @@ class Operator(Fitter):
     def iterative(self) -> bool:
         return self.inner.iterative
 
-    @property
+    @cached_property
     def gate_defaults(self) -> Mapping[str, Any]:
-        return self.inner.gate_defaults
+        return dict(self.inner.gate_defaults)
 
     def predicts_with(self, fitted_fn: Any) -> bool:
         return self.inner.predicts_with(fitted_fn)
@@ -223,7 +224,7 @@ class Bound(Wrapper):
 
     options: Mapping[str, Any]
 
-    @property
+    @cached_property
     def gate_defaults(self) -> Mapping[str, Any]:
         own = {name: self.options[name] for name in GATE_OPTIONS if name in self.options}
         return {**self.inner.gate_defaults, **own}

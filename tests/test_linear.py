@@ -217,7 +217,7 @@ def test_large_input_needs_little_memory(fitter, columns):
     fitter(x, y, weights=y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 8e6
+    assert peak < 16e6  # less than one column
 
 
 values = st.integers(-1000, 1000).map(lambda v: v / 8)

@@ -43,10 +43,11 @@ class Program:
             self._plans[wanted] = self._plan(wanted)
         constants, leaves, steps = self._plans[wanted]
         values = constants.copy()
+        fetch = values.__getitem__
         for position, is_param, index in leaves:
             values[position] = params[index] if is_param else inputs[index]
         for position, function, args, spent in steps:
-            values[position] = function(*[values[arg] for arg in args])
+            values[position] = function(*map(fetch, args))
             for arg in spent:  # freed at once, its memory is still in the cache when next used
                 values[arg] = None
         return [values[position] for position in wanted]
@@ -63,7 +64,8 @@ class Program:
             elif isinstance(function, str):
                 leaves.append((position, function == "param", args[0]))
             else:
-                steps.append((position, _OPERATORS.get(function, function), args, {*args} - needed))
+                spent = [arg for arg in {*args} - needed if self.rowwise[arg]]
+                steps.append((position, _OPERATORS.get(function, function), args, spent))
                 needed.update(args)
         return constants, leaves, steps[::-1]
 

@@ -48,7 +48,7 @@ class Batch(NamedTuple):
 
     @property
     def n(self) -> int:
-        return int(self.y.shape[1])
+        return self.y.shape[1]
 
     @property
     def weighting(self) -> str | None:
@@ -61,11 +61,13 @@ class Batch(NamedTuple):
             return None
         return self.source.names or tuple(f"slope_{j}" for j in range(self.x.shape[2]))
 
-    def root_weights(self) -> Array | None:
-        """What each residual is multiplied by before it is squared."""
-        if self.yerr is not None:
-            return 1 / self.yerr
-        return None if self.weights is None else np.sqrt(self.weights)
+    def root_weights(self, members: int | slice | None = None) -> Any:
+        """What each residual is multiplied by before it is squared; None if there are no weights."""
+        given = self.weights if self.yerr is None else self.yerr
+        if given is None:
+            return None
+        given = given if members is None else of_member(given, members)
+        return np.sqrt(given) if self.yerr is None else 1 / given
 
     def weighted(self, values: Array) -> Array:
         roots = self.root_weights()
@@ -147,5 +149,6 @@ class Batch(NamedTuple):
         return {name: of_member(getattr(self, name), member).copy()} if name else {}
 
 
-def of_member(array: Array, member: int) -> Any:
+def of_member(array: Array, member: int | slice) -> Any:
+    """The part of some members; if all share the array, without its member axis."""
     return array[member if len(array) > 1 else 0]

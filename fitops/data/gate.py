@@ -8,7 +8,7 @@ import numpy as np
 
 from fitops.arrays import Array
 from fitops.data.batch import NOTHING, Batch, Source
-from fitops.data.numbers import NotNumbers, as_floats, materialized
+from fitops.data.numbers import FLOAT, NotNumbers, as_floats, materialized
 from fitops.errors import FitError, Status, require_choice
 
 GATE_OPTIONS = ("weights", "yerr", "nan_policy", "progress")
@@ -26,12 +26,20 @@ class Screened(NamedTuple):
 
 def read(x: Any, y: Any, args: tuple[Any, ...] = (), options: Mapping[str, Any] = NOTHING) -> Batch:
     """One data set as a batch of one, without its omitted rows."""
+    if not options and _is_clean(x) and _is_clean(y) and len(x) == len(y) > 0:
+        return Batch(x[None], y[None], None, None, _PLAIN, args)
     batch = usable_rows(read_rows(x, y, args, options))
     if batch.y.size == 0:
         raise FitError(
             "No rows are left: all are missing, masked or of zero weight.", Status.TOO_FEW_POINTS
         )
     return batch
+
+
+def _is_clean(values: Any) -> bool:
+    """Whether this is already what the gate would make of it: the common case, in a microsecond."""
+    plain = type(values) is np.ndarray and values.dtype is FLOAT and values.ndim == 1
+    return plain and values.flags.c_contiguous and math.isfinite(values.dot(values))
 
 
 def usable_rows(screened: Screened) -> Batch:
@@ -169,7 +177,10 @@ def screen(
 
 def _is_finite(values: Array) -> bool:
     """True proves it in one pass with no temporary; False may be a mere overflow."""
-    return math.isfinite(np.vdot(values, values) if values.flags.c_contiguous else values.sum())
+    if not values.flags.c_contiguous:
+        return math.isfinite(values.sum())
+    flat = values.ravel()
+    return math.isfinite(flat.dot(flat))
 
 
 def _judge_rows(batch: Batch, masks: list[Array], omit: bool, first_row: int) -> Screened:

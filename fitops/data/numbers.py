@@ -9,7 +9,7 @@ import numpy as np
 from fitops.arrays import Array
 from fitops.errors import FitError
 
-_FLOAT = np.dtype(float)
+FLOAT = np.dtype(float)
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 _MISSING_TYPES = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
 
@@ -20,7 +20,7 @@ class NotNumbers(FitError):
 
 def as_floats(values: Any, name: str) -> tuple[Array, Array | None]:
     """The values as float64, without a copy where possible, and their mask if any is masked."""
-    if type(values) is np.ndarray and values.dtype is _FLOAT:
+    if type(values) is np.ndarray and values.dtype is FLOAT:
         return values, None
     values = materialized(values, name)
     if _has_masks(values):

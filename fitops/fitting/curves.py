@@ -18,11 +18,13 @@ from fitops.solvers.linear import Frame
 class ModelCurves(Curves):
     model: Model
     columns: Columns
-    params: list[Entry]
+
+    def parameters(self) -> list[Entry]:
+        raise NotImplementedError
 
     def _evaluate(self, model: Model, places: slice, points: Batch) -> Any:
         points.require_numbers()
-        params = side_by_side(self.params[places], points.size)
+        params = side_by_side(self.parameters()[places], points.size)
         return bind(model.signature(self.columns), points.x).evaluate(params)[0]
 
     def predict(self, points: Batch) -> Any:
@@ -55,8 +57,12 @@ class ModelCurves(Curves):
 
 @dataclass(eq=False, repr=False)
 class NonlinearCurves(ModelCurves):
+    params: list[Entry]
     unscaled_root: Array
     pointwise: bool = False
+
+    def parameters(self) -> list[Entry]:
+        return self.params
 
     def root(self, sigma: Entry) -> Array:
         scaled = self.unscaled_root * across(across(sigma))
@@ -75,6 +81,11 @@ class LinearCurves(ModelCurves):
     @property
     def pointwise(self) -> bool:  # type: ignore[override]
         return self.frame.basis.pointwise
+
+    def parameters(self) -> list[Entry]:
+        frame = self.frame
+        level, *rest = frame.basis.shift_coefs(frame.coefs, [-origin for origin in frame.origins])
+        return [level + frame.origins[-1], *rest][self.places]
 
     def predict(self, points: Batch) -> Any:
         points.require_numbers()

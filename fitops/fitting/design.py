@@ -49,7 +49,7 @@ def traced_design(model: Model, columns: Columns, evaluator: Evaluator) -> Desig
     count = len(model.names(columns))
     if not is_linear(evaluator, count):
         return None
-    basis = bases.Computed(_Features(model, columns), evaluator.pointwise)
+    basis = bases.Computed(count + 1, _Features(model, columns), evaluator.pointwise)
     return Design(basis, slice(1, count + 1), {0: 0.0, count + 1: 1.0})
 
 

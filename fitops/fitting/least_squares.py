@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,13 +88,22 @@ class LeastSquares(Fitter):
         return not self._is_linear_formula()
 
     def fit(self, batch: Batch) -> Solution:
-        setup, evaluator = self._set_up(batch)
+        usual = batch.x.ndim == 2 and not (batch.options or batch.args or batch.source.refusal)
+        setup, evaluator = (usual and self._usual_setup) or self._set_up(batch)
         free = len(setup.names) - len(setup.pins)
-        if batch.n < max(free, 1):
+        if batch.n < (free or 1):
             return self._too_few(batch, setup.names, free)
         if isinstance(setup, LinearFit):
             return setup.fit(batch)
         return setup.fit(batch, *self._starts(batch, setup), evaluator)
+
+    @cached_property
+    def _usual_setup(self) -> tuple[LinearFit, None] | None:
+        """A declared linear model, on one column and without options, is always set up alike."""
+        design = (
+            None if self.bounds or self.start is not None else declared_design(self.model, None)
+        )
+        return design and (LinearFit(self.model, self.model.names(None), design, {}), None)
 
     def _set_up(
         self, batch: Batch, direct: bool = True

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, Index, every, filled, map_arrays, some, take
+from fitops.arrays import Array, Entry, every, filled, map_arrays, some, take
 from fitops.data.batch import Batch, of_member
 from fitops.data.segments import segment_batches
-from fitops.errors import INVALID_DATA, TOO_FEW_POINTS, UNDETERMINED, counted, listed
+from fitops.errors import INVALID_DATA, OK, TOO_FEW_POINTS, UNDETERMINED, counted, listed
 from fitops.fitting.curves import LinearCurves
 from fitops.fitting.design import Design
 from fitops.models.base import Model
-from fitops.results.assembly import assemble
+from fitops.results.assembly import Part, assemble_alike
 from fitops.results.solution import Domain, Solution, Sums
 from fitops.solvers.linear import Answer, entangled, solve, spread_of
 from fitops.solvers.refinement import refined
@@ -48,37 +48,32 @@ class LinearFit(NamedTuple):
             answer = self._refined(
                 answer, batch, _worst(answer.doubt, doubtful, np.full(batch.size, batch.n))
             )
-        return self._solution(summary, answer, batch)
+        return self._solution(summary, answer, batch, batch.size)
 
     def finish(self, summary: Summary, batch: Batch) -> Solution:
-        return self._solution(summary, solve(summary, self.design.pins(self.pins)), batch)
+        return self._solution(summary, solve(summary, self.design.pins(self.pins)), batch, 1)
 
     def fit_windows(self, table: Batch, starts: Array, stops: Array) -> Solution:
-        parts: list[tuple[Index, Solution]] = []
-        occupied = np.flatnonzero(stops > starts)
-        everyone = len(occupied) == len(starts)
-        doubts = np.zeros(len(starts))
-        for block, summary in window_summaries(
-            self.design.basis, table, starts[occupied], stops[occupied]
-        ):
-            answer = solve(summary, self.design.pins(self.pins))
-            members = block if everyone else occupied[block]
-            parts.append((members, self._solution(summary, answer, None, table)))
-            doubts[members] = np.where(
-                np.isfinite(summary.triangle[-1][-1]), answer.doubt * answer.determined, -1
-            )
-        return assemble([*parts, *self._refitted(table, starts, stops, doubts)], len(starts))
+        return assemble_alike(self._window_parts(table, starts, stops), len(starts))
 
-    def _refitted(
-        self, table: Batch, starts: Array, stops: Array, doubts: Array
-    ) -> Iterator[tuple[Array, Solution]]:
-        """Fit from their own rows the windows that overflowed (-1), and those most in doubt."""
-        chosen = np.r_[
-            np.flatnonzero(doubts < 0), _worst(doubts, doubts > _LARGE_DOUBT, stops - starts)
-        ]
-        for members, batch in segment_batches(
-            table._replace(progress=False), starts, stops, chosen
-        ):
+    def _window_parts(self, table: Batch, starts: Array, stops: Array) -> Iterator[Part]:
+        """All the windows; then again, from their own rows, those that overflowed or are in doubt."""
+        occupied = None if every(stops > starts) else np.flatnonzero(stops > starts)
+        ends = (starts, stops) if occupied is None else (starts[occupied], stops[occupied])
+        suspects = [(np.zeros(0, int), np.zeros(0))]
+        for block, summary in window_summaries(self.design.basis, table, *ends):
+            answer = solve(summary, self.design.pins(self.pins))
+            members = block if occupied is None else occupied[block]
+            yield members, self._solution(summary, answer, table, len(summary.n))
+            overflowed = ~np.isfinite(summary.triangle[-1][-1])
+            if some(flags := overflowed | ((answer.doubt > _LARGE_DOUBT) & answer.determined)):
+                suspects.append(
+                    (np.r_[members][flags], np.where(overflowed, 0, answer.doubt)[flags])
+                )
+        places, doubts = map(np.concatenate, zip(*suspects))
+        worst = _worst(doubts, doubts > 0, stops[places] - starts[places])
+        again = np.r_[places[doubts == 0], places[worst]]
+        for members, batch in segment_batches(table._replace(progress=False), starts, stops, again):
             yield members, self.fit(batch)
 
     def _refined(self, answer: Answer, batch: Batch, members: Array) -> Answer:
@@ -102,35 +97,25 @@ class LinearFit(NamedTuple):
             params=params, frame=frame, misfit=merged(answer.misfit, better.misfit)
         )
 
-    def _solution(
-        self, summary: Summary, answer: Answer, batch: Batch | None, table: Batch | None = None
-    ) -> Solution:
-        data = batch or table
-        assert data is not None
-        columns, source, places = data.columns, data.source, self.design.places
+    def _solution(self, summary: Summary, answer: Answer, batch: Batch, size: int) -> Solution:
+        columns, source, places = batch.columns, batch.source, self.design.places
         params, free = answer.params[places], len(self.names) - len(self.pins)
+        spread, mass = spread_of(summary), summary.triangle[0][0]
         solution = Solution(
-            batch.size if batch else len(summary.n),
+            size,
             dict(zip(self.names, params)),
-            LinearCurves(self.model, columns, params, answer.frame, places),
-            Sums(
-                summary.n,
-                free,
-                data.weighting,
-                answer.misfit,
-                spread_of(summary),
-                summary.triangle[0][0],
-            ),
-            domain=Domain(columns, source.names, source.one_column, *summary.span),
+            LinearCurves(self.model, columns, answer.frame, places),
+            Sums(summary.n, free, batch.weighting, answer.misfit, spread, mass),
+            OK,
+            Domain(columns, source.names, source.one_column, *summary.span),
         )
-        if every(
-            answer.determined & (abs(sum(params, answer.misfit)) < np.inf) & (summary.n >= free)
-        ):
+        finite = abs(sum(params, answer.misfit)) < np.inf
+        if every(answer.determined & finite) and every(summary.n >= free):
             return solution
         return self._with_failures(solution, summary, answer, batch)
 
     def _with_failures(
-        self, solution: Solution, summary: Summary, answer: Answer, batch: Batch | None
+        self, solution: Solution, summary: Summary, answer: Answer, batch: Batch
     ) -> Solution:
         n, free = filled(summary.n, solution.size), solution.sums.free
         return (
@@ -141,7 +126,9 @@ class LinearFit(NamedTuple):
                 lambda i: self._not_finite(batch, i),
             )
             .marked(
-                ~answer.determined, UNDETERMINED, lambda i: self._undetermined(summary, i, solution)
+                np.logical_not(answer.determined),
+                UNDETERMINED,
+                lambda i: self._undetermined(summary, i, solution),
             )
             .marked(
                 ~np.isfinite(sum(solution.params.values())),

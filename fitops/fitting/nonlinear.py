@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, entries_of, filled, side_by_side
+from fitops.arrays import Array, Entry, entries_of, side_by_side, some
 from fitops.calculus.evaluators import Evaluator, Traced, bind
 from fitops.calculus.probing import examined
 from fitops.data.batch import Batch
@@ -16,6 +16,7 @@ from fitops.errors import AT_BOUND, INVALID_DATA, NO_SIGNAL, NOT_CONVERGED, OK, 
 from fitops.fitting.curves import NonlinearCurves
 from fitops.fitting.options import Limits
 from fitops.models.base import Model
+from fitops.models.formula import Formula
 from fitops.results.solution import Solution, Sums, domain_of, spread_and_mass
 from fitops.solvers import nonlinear
 from fitops.solvers.polish import SIGNAL_F, Outcome, signal
@@ -38,11 +39,9 @@ class NonlinearFit(NamedTuple):
         return [j for j in range(len(self.names)) if j not in self.pins]
 
     def problem(self, batch: Batch, start: Array, evaluator: Evaluator | None = None) -> Problem:
-        x = (
-            batch.x[:1]
-            if (batch.x[-1] == batch.x[0]).all() and (batch.x == batch.x[:1]).all()
-            else batch.x
-        )
+        x = batch.x
+        if len(x) > 1 and (x[-1] == x[0]).all() and (x == x[:1]).all():
+            x = x[:1]  # so that the members share one search
         if evaluator is None or x is not batch.x:
             evaluator = bind(self.model.signature(batch.columns), x, self.pins)
         lower, upper = (tuple(side[j] for j in self.free) for side in self.limits)
@@ -54,15 +53,15 @@ class NonlinearFit(NamedTuple):
 
     def fit(self, batch: Batch, start: Array, warm: bool, evaluator: Evaluator | None) -> Solution:
         spread, mass = spread_and_mass(batch)
-        spreads = filled(spread, batch.size)
+        spreads = np.atleast_1d(spread)
         with quiet_trials(evaluator):
             problem = self.problem(batch, start, evaluator)
             guess = self._guess if self.model.guess else None
             outcome = nonlinear.solve(problem, start, spreads, guess, warm)
-            found = np.flatnonzero(outcome.misfit < np.inf)
-            nonlinear.relocate(
-                problem, outcome, found, self._canonical(outcome.params, batch)[found], spreads
-            )
+            if type(self.model) is not Formula:  # which has no form of its own to report
+                found = np.flatnonzero(outcome.misfit < np.inf)
+                canonical = self._canonical(outcome.params, batch)[found]
+                nonlinear.relocate(problem, outcome, found, canonical, spreads)
         sums = Sums(batch.n, len(self.free), batch.weighting, outcome.misfit, spread, mass)
         return self.solution(batch, problem, outcome, sums)
 
@@ -123,9 +122,11 @@ class NonlinearFit(NamedTuple):
         def no_signal(i: int) -> str:
             return f"No signal: {self.model} fits no better than a constant (F = {max(strength[i], 0):.2g}, below {SIGNAL_F:g}), so its parameters mean little."
 
-        strength = signal(problem, outcome.misfit, filled(solution.sums.spread, problem.size))
+        strength = signal(problem, outcome.misfit, solution.sums.spread)
         quiet = (strength < SIGNAL_F) & (outcome.misfit < np.inf) & self._can_lack_signal(problem)
         on_bound = (outcome.params <= problem.lower) | (outcome.params >= problem.upper)
+        if not (some(outcome.status) or some(quiet) or some(on_bound)):
+            return solution
         bad_pin = ~np.isfinite(sum(self.pins.values(), np.float64(0)))
         failed = np.where(outcome.status == UNDETERMINED, UNDETERMINED, NOT_CONVERGED)
         return (

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from toolz import concat, unique
 
-from fitops.arrays import Array, filled, side_by_side, take
+from fitops.arrays import Array, filled, side_by_side
 from fitops.data.batch import Batch
 from fitops.errors import NO_SIGNAL, STATUSES, TOO_FEW_POINTS, FitError, require_callable
 from fitops.expression import show, show_call
@@ -108,7 +108,10 @@ class BestOf(Fitter):
         order = np.lexsort((free, values, failed), axis=1)  # a tie goes to the simpler model
         winner = order[:, 0]
         parts = [
-            (members, take(solution, members)._replace(size=len(members)))
+            (
+                members,
+                solution._replace(noise=solution.error_scale()).take(members, len(members)),
+            )
             for i, solution in enumerate(solutions)
             if len(members := np.flatnonzero(winner == i))
         ]

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import EPSILON, Array, across, filled, norm, take
+from fitops.arrays import EPSILON, Array, across, filled, norm
 from fitops.data.batch import Batch
 from fitops.errors import NOT_CONVERGED, require_choice
 from fitops.lifting import predicting
@@ -105,7 +105,7 @@ class _Round(NamedTuple):
         return cls(batch, solution, predicted, residuals, scale_of(batch, residuals))
 
     def take(self, members: Array) -> "_Round":
-        solution = take(self.solution, members)._replace(size=len(members))
+        solution = self.solution.take(members, len(members))
         return _Round(self.batch.take(members), solution, *(array[members] for array in self[2:]))
 
     def observing(self, u: Array) -> Batch:

@@ -104,7 +104,8 @@ class _Panel:
         self.order, self.starts, self.stops = (
             (None, np.array([0]), np.array([n])) if by is None else read_groups(by, n)[1:]
         )
-        self.firsts = self.starts.repeat(self.stops - self.starts)  # of each row's group
+        # The first row of each row's group.
+        self.firsts = filled(0, n) if by is None else self.starts.repeat(self.stops - self.starts)
 
     def fit(self, starts: Array, min_points: int | None, full: Array | None = None) -> BatchFit:
         segments = Segments.of(self.screened, starts, np.arange(1, len(starts) + 1), self.order)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, filled, take
+from fitops.arrays import Array, Entry, filled
 from fitops.data.batch import Batch
 from fitops.errors import require_callable
 from fitops.expression import show, show_call
@@ -73,9 +73,12 @@ class Scored(Wrapper):
                 return f"the score {name} needs every residual, and one pass keeps only sums of squares"
         return self.inner.unstreamable
 
+    def solve(self, batch: Batch) -> Solution:
+        return self.after(batch, self.inner.fit(batch))  # which leaves it complete
+
     def after(self, batch: Batch, solution: Solution) -> Solution:
         solution = solution.measured(batch)
-        scores = dict(solution.scores)
+        scores = solution.scores.copy()
         for name, score in self.scores:
             scores[name] = score_of(score, batch, solution)
         return solution._replace(scores=scores)
@@ -87,7 +90,7 @@ def score_of(score: Score, batch: Batch, solution: Solution) -> Entry:
         return evaluate(rule, solution.sums, batch, lambda: predictions(solution.curves, batch))
     values = np.full(batch.size, np.nan)
     for member in np.flatnonzero(filled(solution.usable, batch.size)):
-        scorer = score(Fit(take(solution, slice(member, member + 1))._replace(size=1)))
+        scorer = score(Fit(solution.take(slice(member, member + 1), 1)))
         weighting = _weighting_for(scorer, score, batch.given_weights(member))
         values[member] = scorer(batch.given_x(member), batch.y[member].copy(), **weighting)
     return values

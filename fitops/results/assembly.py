@@ -1,11 +1,11 @@
 """Join the solutions of separate batches into one."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from toolz import concat, unique
 
 from fitops.arrays import Array, Entry, Index, filled, take
 from fitops.data.batch import Batch
@@ -16,55 +16,67 @@ from fitops.results.solution import Solution
 Part = tuple[Index, Solution]  # which members of the whole, and their solution
 
 
-def assemble(parts: Sequence[Part], size: int, names: Sequence[str] = ()) -> Solution:
+def assemble(parts: Iterable[Part], size: int, names: Sequence[str] = ()) -> Solution:
     """Members that no part covers have too few points. A name that a part lacks is NaN there."""
-    first = parts[0][1]
-    places = [members for members, _ in parts]
-    ends = np.cumsum([solution.size for _, solution in parts])
-    position = np.full(size, -1)
-    for members, end, (_, solution) in zip(places, ends, parts):
-        position[members] = np.arange(end - solution.size, end)
-    absent = np.flatnonzero(position < 0)
-    if any(solution.noise for _, solution in parts):
-        parts = [(members, s._replace(noise=s.error_scale())) for members, s in parts]
-    bare = [s._replace(size=None, curves=None) for _, s in parts]  # type: ignore[arg-type]
-    whole: Solution = _merged(bare, [*places, absent], size)
-    if len(absent):
-        whole.status[absent] = TOO_FEW_POINTS
+    position, pieces, ends = np.full(size, -1), [], [0]
+
+    def without_curves() -> Iterator[Part]:
+        for members, part in parts:
+            position[members] = np.arange(ends[-1], ends[-1] + part.size)
+            pieces.append((part.curves, tuple(part.params)))
+            ends.append(ends[-1] + part.size)
+            yield members, part._replace(curves=None)  # type: ignore[arg-type]
+
+    whole = assemble_alike(without_curves(), size)
     params = dict.fromkeys(names, np.nan) | whole.params
-    if (
-        len(parts) == 1
-        and list(params) == list(first.params)
-        and np.array_equal(position, np.arange(size))
-    ):
-        return first
-    pieces = tuple((solution.curves, tuple(solution.params)) for _, solution in parts)
-    curves = Parts(pieces, tuple(ends.tolist()), position, tuple(params))
-    return whole._replace(size=size, params=params, curves=curves)
+    curves = Parts(tuple(pieces), tuple(ends[1:]), position, tuple(params))
+    return whole._replace(params=params, curves=curves)
 
 
-def _merged(values: list[Any], places: list[Index], size: int) -> Any:
-    """Merge one field of every part. The last of `places` is the members that no part covers."""
-    present = [value for value in values if value is not None]
-    if not present:
-        return None
-    sample = present[0]
-    if isinstance(sample, dict):
-        return {
-            key: _merged([(value or {}).get(key) for value in values], places, size)
-            for key in unique(concat(present))
-        }
-    if hasattr(sample, "_make"):
-        fields = zip(*(value or [None] * len(sample) for value in values))
-        return sample._make(_merged(list(field), places, size) for field in fields)
-    if isinstance(sample, str | tuple | bool):
-        return sample
-    dtype = np.result_type(*{np.asarray(value).dtype for value in present})
-    merged = np.empty((size, *np.shape(sample)[1:]), dtype)
-    blank = {"f": np.nan, "O": None}.get(dtype.kind, 0)
-    for members, value in zip(places, [*values, None]):
-        merged[members] = blank if value is None else value
-    return merged
+def assemble_alike(parts: Iterable[Part], size: int) -> Solution:
+    """For parts whose curves differ only in their numbers. Each is copied in as it comes."""
+    whole, absent = None, np.ones(size, bool)
+    for members, part in parts:
+        whole = _written(whole, members, part._replace(size=size), size)
+        absent[members] = False
+    assert isinstance(whole, Solution)
+    status = np.full(size, whole.status, np.int8)
+    status[absent] = TOO_FEW_POINTS
+    return whole._replace(status=status)
+
+
+def _written(whole: Any, members: Index, part: Any, size: int, optional: bool = False) -> Any:
+    """One field of the whole, made on first sight, with a part's values in their places.
+
+    An `optional` field, which other parts may lack, starts out blank.
+    """
+    if part is None:
+        return whole
+    if isinstance(part, dict):
+        known = whole or {}
+        return known | {k: _written(known.get(k), members, part[k], size, True) for k in part}
+    if isinstance(part, Curves):
+        merged = copy(part)
+        vars(merged).update(_written(whole and vars(whole), members, vars(part), size))
+        return merged
+    if isinstance(part, list) or hasattr(part, "_make"):
+        items = zip(whole or [None] * len(part), part)
+        return getattr(part, "_make", list)(_written(old, members, new, size) for old, new in items)
+    if not isinstance(part, np.ndarray | np.generic | float | int):
+        return part
+    if type(part) is int and (whole is None or (type(whole) is int and whole == part)):
+        return part  # a count that all parts share needs no array
+    if type(whole) is int:
+        whole = np.full(size, whole)
+    part = np.asarray(part)
+    if whole is None:
+        whole = np.zeros((size, *part.shape[1:]), part.dtype)
+        if optional and part.dtype.kind in "fO":
+            whole[...] = np.nan if part.dtype.kind == "f" else None
+    elif whole.dtype != part.dtype:
+        whole = whole.astype(np.result_type(whole, part), copy=False)
+    whole[members] = part
+    return whole
 
 
 @dataclass(eq=False, repr=False)

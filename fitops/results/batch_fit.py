@@ -51,7 +51,7 @@ class BatchFit(Fit):
             member = self._labels.position_of(key)
         else:
             member = self._flat_position(key if isinstance(key, tuple) else (key,))
-        return Fit(take(self._solution, slice(member, member + 1))._replace(size=1))
+        return Fit(self._solution.take(slice(member, member + 1), 1))
 
     def _flat_position(self, key: tuple[Any, ...]) -> int:
         if len(key) != len(self._shape) or not all(
@@ -75,7 +75,7 @@ class BatchFit(Fit):
         size = self._solution.size
         shown = np.arange(size) if size <= 10 else np.r_[:5, size - 5 : size]
         labels = self._labels and take(self._labels, shown)
-        few = BatchFit(take(self._solution, shown)._replace(size=len(shown)), (len(shown),), labels)
+        few = BatchFit(self._solution.take(shown, len(shown)), (len(shown),), labels)
         columns = {name: list(values) for name, values in few._columns()}
         places = zip(*(index.tolist() for index in np.unravel_index(shown, self._shape)))
         heads = few.labels if labels else [", ".join(map(str, place)) for place in places]

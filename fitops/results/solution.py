@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, across, every, filled, norm, some
+from fitops.arrays import Array, Entry, Index, across, every, extremes, filled, norm, some, take
 from fitops.data.batch import Batch
 from fitops.errors import NO_SIGNAL, NOT_CONVERGED, OK
 from fitops.results.curves import Curves, predictions
@@ -71,6 +71,9 @@ class Solution(NamedTuple):
         dof = np.where(self.dof > 0, self.dof, np.nan)[()]
         return Noise((np.nan if self.sums.misfit is None else self.sums.misfit) / dof**0.5, dof)
 
+    def take(self, members: Index, size: int) -> "Solution":
+        return take(self, members)._replace(size=size)
+
     def detailed(self, **details: Any) -> "Solution":
         return self._replace(details=self.details | details)
 
@@ -92,7 +95,7 @@ class Solution(NamedTuple):
 
     def measured(self, batch: Batch) -> "Solution":
         """With its domain and sums, taken from the data and predictions if it lacks them."""
-        solution = self if self.domain else self._replace(domain=domain_of(batch))
+        solution = self._replace(domain=domain_of(batch)) if self.domain is None else self
         if self.sums.misfit is not None:
             return solution
         if not some(self.usable):
@@ -113,9 +116,7 @@ def domain_of(batch: Batch) -> Domain:
     source, x = batch.source, batch.x
     if x.ndim == 3 or source.refusal or not batch.n:
         return Domain(batch.columns, source.names, source.one_column)
-    x = x[0] if len(x) == 1 else x
-    low, high = np.minimum.reduce(x, axis=-1), np.maximum.reduce(x, axis=-1)
-    return Domain(None, source.names, source.one_column, low, high)
+    return Domain(None, source.names, source.one_column, *extremes(x[0] if len(x) == 1 else x))
 
 
 def sums_of(batch: Batch, predicted: Array, free: Entry) -> Sums:

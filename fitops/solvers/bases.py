@@ -14,6 +14,7 @@ from fitops.arrays import Array, Entry
 class Basis:
     """Columns that each have an origin of their own. The methods work on any kind of number."""
 
+    count: int  # of columns after the first
     pointwise = True
     single_column = False  # whether its one feature is x itself
 
@@ -54,6 +55,7 @@ class Columns(Basis):
 class Computed(Basis):
     """Any functions of x."""
 
+    count: int
     compute: Callable[[Array], list[Array]]
     pointwise: bool = True
 
@@ -65,7 +67,7 @@ class Computed(Basis):
 class Powers(Basis):
     """x, x², ..., all about one origin."""
 
-    degree: int
+    count: int
     single_column = True
 
     def features(self, x: Array) -> list[Array]:
@@ -73,21 +75,21 @@ class Powers(Basis):
 
     def expand(self, offsets: list[Any]) -> list[Any]:
         powers = offsets[:]
-        for _ in range(self.degree - 1):
+        for _ in range(self.count - 1):
             powers.append(powers[-1] * offsets[0])
         return powers
 
     def shift_columns(self, columns: Sequence[Any], by: Sequence[Any]) -> list[Any]:
         shifted = list(columns)
-        for done in range(self.degree):
-            for j in range(self.degree, done, -1):
+        for done in range(self.count):
+            for j in range(self.count, done, -1):
                 shifted[j] = shifted[j] + by[0] * shifted[j - 1]
         return shifted
 
     def shift_coefs(self, coefs: Sequence[Any], by: Sequence[Any]) -> list[Any]:
         shifted = list(coefs)
-        for done in range(self.degree):
-            for j in range(self.degree - 1, done - 1, -1):
+        for done in range(self.count):
+            for j in range(self.count - 1, done - 1, -1):
                 shifted[j] = shifted[j] + shifted[j + 1] * by[0]
         return shifted
 

@@ -1,6 +1,8 @@
 """Solve a linear fit from its summary."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import add, neg
 from typing import NamedTuple
 
 import numpy as np
@@ -61,16 +63,15 @@ def solve(summary: Summary, pins: Mapping[int, Entry]) -> Answer:
     """`pins` hold raw coefficients at given values."""
     if pins:
         return _solve_pinned(summary, pins)
-    basis, triangle, origins = summary[:3]
-    coefs, inverse, reach, sizes = _unknowns(triangle)
-    params = basis.shift_coefs(coefs, [-origin for origin in origins[:-1]])
+    basis, triangle, origins, _, _ = summary
+    coefs, inverse, reach, conditioning, rounding = _unknowns(triangle)
+    params = basis.shift_coefs(coefs, list(map(neg, origins)))
     params[0] = params[0] + origins[-1]
-    distances = [abs(origin) for origin in origins[:-1]]
-    conditioning = inner(reach, sizes)
-    blur = _SOLVER_BLUR * conditioning + _DATA_BLUR * sizes[0] * inner(reach[1:], distances)
-    doubt = _doubt(basis.shift_coefs(reach, distances), params, coefs, sizes, conditioning)
+    distances = list(map(abs, origins[:-1]))
+    blur = _SOLVER_BLUR * conditioning + _DATA_BLUR * triangle[0][0] * inner(reach[1:], distances)
+    doubt = rounding * conditioning * _mean_ratio(basis.shift_coefs(reach, distances), params)
     frame = Frame(basis, origins, coefs, inverse, None)
-    return Answer(params, frame, triangle[-1][-1], blur < 1, doubt)
+    return Answer(params, frame, triangle[-1][-1], blur < 1.0, doubt)
 
 
 def _solve_pinned(summary: Summary, pins: Mapping[int, Entry]) -> Answer:
@@ -83,13 +84,12 @@ def _solve_pinned(summary: Summary, pins: Mapping[int, Entry]) -> Answer:
         rest = rest - across(value) * raw[j] if j else rest
     free = tuple(j for j in range(len(raw)) if j not in pins)
     reduced = orthogonalize([*(raw[j] for j in free), rest])[0]
-    solved, inverse, reach, sizes = _unknowns(reduced)
+    solved, inverse, reach, conditioning, rounding = _unknowns(reduced)
     params = [pins[j] if j in pins else solved[free.index(j)] for j in range(len(raw))]
     coefs = basis.shift_coefs(params, origins)
     coefs[0] = coefs[0] - origins[-1]
     frame = _recentred(Frame(basis, origins, coefs, inverse, free), local, target)
-    conditioning = inner(reach, sizes)
-    doubt = _doubt(reach, solved, solved, sizes, 1.0)
+    doubt = rounding * (_mean_ratio(reach, solved) if free else 0.0)
     return Answer(
         params, frame, reduced[-1][-1], _SOLVER_BLUR * conditioning < np.float64(1), doubt
     )
@@ -106,27 +106,21 @@ def _recentred(frame: Frame, columns: list[Array], target: Array) -> Frame:
 
 def _unknowns(
     triangle: Triangle,
-) -> tuple[list[Entry], list[list[Entry]], list[Entry], list[Entry]]:
-    """The solution; R⁻¹; how far each unknown moves with the data; and each column's size."""
+) -> tuple[list[Entry], list[list[Entry]], list[Entry], Entry, Entry]:
+    """The solution, R⁻¹, how far each unknown moves with y, the conditioning, and y's rounding."""
     inverse = inverse_rows(triangle[:-1])
     solved = back_substitute(triangle, triangle[-1][:-1])
-    return solved, inverse, list(map(magnitude, inverse)), list(map(magnitude, triangle))
+    reach, conditioning, size_of_y = [], 0.0, magnitude(triangle[-1])
+    for row, column, value in zip(inverse, triangle, solved):
+        far, size = reduce(add, map(abs, row)), reduce(add, map(abs, column))
+        reach.append(far)
+        conditioning, size_of_y = conditioning + far * size, size_of_y + abs(value) * size
+    return solved, inverse, reach, conditioning, size_of_y * (EPSILON / 2)
 
 
-def _doubt(
-    reach: list[Entry],
-    params: list[Entry],
-    solved: list[Entry],
-    sizes: list[Entry],
-    conditioning: Entry,
-) -> Entry:
-    if not reach:
-        return np.float64(0)
-    rounding = (inner(list(map(abs, solved)), sizes) + sizes[-1]) * conditioning
-    return (
-        magnitude([far / param for far, param in zip(reach, params)])
-        * rounding
-        * (EPSILON / 2 / len(reach))
+def _mean_ratio(errors: list[Entry], params: list[Entry]) -> Entry:
+    return reduce(add, [far / (abs(param) + 1e-300) for far, param in zip(errors, params)]) / len(
+        params
     )
 
 

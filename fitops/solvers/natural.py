@@ -4,6 +4,7 @@ Nothing here knows the model. Each move is tried, and kept only where the RSS st
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -21,22 +22,27 @@ def natural(problem: Problem, params: Array, misfit: Array, start: Array) -> Arr
     """Signs and the order of like terms follow `start`; where it is NaN, positive and rising."""
     mover = _Mover(problem, params.copy(), misfit)
     signs = np.where(start < 0, -1.0, 1.0)
-    unguided = np.isnan(start).all(axis=1)
-    waves = not isinstance(problem.model, Traced) or bool(problem.model.program.functions & WAVES)
-    if waves:
+    model = problem.model
+    waves = not isinstance(model, Traced) or not model.program.functions.isdisjoint(WAVES)
+    if waves and (unguided := np.isnan(start).all(axis=1)).any():
         mover.lower_frequencies(np.flatnonzero(unguided))
-    mover.flip_signs(signs)
-    if waves and unguided.any():
+        mover.flip_signs(signs)
         mover.wrap_phases(unguided)
+    else:
+        mover.flip_signs(signs)
     mover.order_terms(start)
     return mover.params
 
 
 class _Mover:
     def __init__(self, problem: Problem, params: Array, misfit: Array) -> None:
-        self.problem, self.params = problem, params
-        self.ceiling = misfit * (1 + 1e-7) + 1e3 * problem.rounding()
+        self.problem, self.params, self.misfit = problem, params, misfit
         self.terms = terms_of(problem)
+
+    @cached_property
+    def ceiling(self) -> Array:
+        """The greatest misfit that counts as unchanged."""
+        return self.misfit * (1 + 1e-7) + 1e3 * self.problem.rounding()
 
     def attempt(self, wanted: Array, moved: Array) -> None:
         """Move the `wanted` members (flags), where that is within bounds and costs nothing."""
@@ -50,6 +56,8 @@ class _Mover:
 
     def flip_signs(self, signs: Array) -> None:
         """A width enters squared; a frequency changes sign together with its phase."""
+        if not (self.params * signs < 0)[:, self.problem.nonlinear].any():
+            return
         singles = [(j,) for j in self.problem.nonlinear]
         for flipped in [*singles, *(pair for term in self.terms for pair in combinations(term, 2))]:
             wrong = self.params[:, flipped] * signs[:, flipped] < 0

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fitops.arrays import Array, put
+from fitops.arrays import Array, every, put
 from fitops.errors import NOT_CONVERGED, OK, FitError, Status
 from fitops.solvers.marquardt import CONVERGED, minimize
 from fitops.solvers.natural import natural
@@ -34,15 +34,17 @@ def solve(
     """`start` is NaN where none is given. A `warm` one is trusted, and nothing else is tried."""
     best = _Best(problem, spread)
     everyone = np.arange(problem.size)
-    complete = ~np.isnan(start[:, problem.nonlinear]).any(axis=1)
-    partial = ~complete & ~np.isnan(start[:, problem.nonlinear]).all(axis=1)
+    lacking = np.isnan(start[:, problem.nonlinear])
+    complete = ~lacking.any(axis=1)
     best.offer(everyone[complete], lambda part, members: _completed(part, start[members]))
-    if not problem.nonlinear or (warm and complete.all()):
+    if not lacking.size or (warm and every(complete)):
         return best.outcome
-    _search(best, everyone[partial], start, None)
+    if not every(complete):
+        _search(best, everyone[~complete & ~lacking.all(axis=1)], start, None)
     sound = best.is_sound(everyone)
     _second_opinion(best, everyone[sound])
-    _search(best, everyone[~sound], np.full(start.shape, np.nan), guess)
+    if not every(sound):
+        _search(best, everyone[~sound], np.full(start.shape, np.nan), guess)
     best.move_to(
         lambda part, members: natural(
             part, best.outcome.params[members], best.outcome.misfit[members], start[members]
@@ -92,8 +94,9 @@ def _search(best: "_Best", members: Array, known: Array, guess: Guess | None) ->
 
 def _second_opinion(best: "_Best", members: Array) -> None:
     """A given start is respected, unless it leaves a clear pattern that a quick search explains."""
-    members = members[best.structure(members) > 1.5 * STRUCTURED]
-    if len(members) and len(best.problem.nonlinear) <= 2:
+    if len(best.problem.nonlinear) > 2:
+        return
+    if len(members := members[best.structure(members) > 1.5 * STRUCTURED]):
         rival = _Best(best.problem.take(members), best.spread[members])
         unknown, everyone = np.full(rival.outcome.params.shape, np.nan), np.arange(len(members))
         rival.offer(everyone, lambda part, _: quick_starts(part, unknown), patient=False)
@@ -108,7 +111,7 @@ class _Best:
 
     def __init__(self, problem: Problem, spread: Array) -> None:
         size, count = problem.size, len(problem.lower)
-        self.problem, self.spread = problem, spread
+        self.problem, self.spread, self.untried = problem, spread, True
         self.outcome = Outcome(
             np.full((size, count), np.nan), np.full(size, np.inf), np.full((size, count, count), np.nan),
             np.full(size, NOT_CONVERGED), np.ones((size, count), bool),
@@ -125,7 +128,11 @@ class _Best:
             rival = polish(
                 part, _nearer(part, starts(part, members)), self.spread[members], patient
             )
-            keep_better(self.outcome, members, rival, part.n - len(part.lower))
+            if self.untried and part is self.problem:
+                self.outcome = rival
+            else:
+                keep_better(self.outcome, members, rival, part.n - len(part.lower))
+            self.untried = False
 
     def move_to(self, equivalent: Callable[[Problem, Array], Array]) -> None:
         members = np.flatnonzero(self.outcome.misfit < np.inf)

@@ -9,7 +9,7 @@ from fitops.calculus.evaluators import Traced
 from fitops.errors import NOT_CONVERGED, OK, UNDETERMINED
 from fitops.solvers.marquardt import CONVERGED, STALLED, Run, distance_left, minimize
 from fitops.solvers.problem import Linearization, Problem
-from fitops.solvers.triangles import dense, inverse_rows
+from fitops.solvers.triangles import inverse_rows
 
 MAX_STEPS = 600
 SIGNAL_F = 4.0
@@ -85,10 +85,10 @@ def judged(problem: Problem, run: Run) -> tuple[Outcome, Array]:
 
 def covariance_root(local: Linearization) -> tuple[Array, Array]:
     size, count = len(local.lengths), local.lengths.shape[1] - 1
-    rows = dense(inverse_rows(local.triangle()[:-1]), count, from_end=True)
-    scaled = (
-        np.stack(rows, axis=-2).reshape(size, count, count) if count else np.zeros((size, 0, 0))
-    )
+    rows = inverse_rows(local.triangle()[:-1])
+    zero = np.zeros(size) if size > 1 else 0.0
+    padded = np.array([[zero] * (count - len(row)) + row for row in rows])
+    scaled = padded.reshape(count, count, size).transpose(2, 0, 1)
     return scaled / local.lengths[:, :-1, None], np.abs(scaled).sum(axis=2)
 
 

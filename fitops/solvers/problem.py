@@ -4,7 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import EPSILON, HUGE, TINY, Array, Entry, Index, blocks, entries_of, norm, take
+from fitops.arrays import (
+    EPSILON,
+    HUGE,
+    TINY,
+    Array,
+    Entry,
+    Index,
+    blocks,
+    every,
+    norm,
+    take,
+)
 from fitops.calculus.evaluators import Evaluator
 from fitops.solvers.triangles import Triangle, back_substitute, cholesky, inner, orthogonalize
 
@@ -35,7 +46,8 @@ class Linearization(NamedTuple):
 
     def triangle(self) -> Triangle:
         matrix = self.gram if self.factor is None else self.factor
-        columns = [entries_of(matrix[:, : j + 1, j]) for j in range(matrix.shape[2])]
+        entries = matrix[0].T if len(matrix) == 1 else matrix.T
+        columns = [list(column[:j]) for j, column in enumerate(entries, 1)]
         return cholesky(columns) if self.factor is None else columns
 
 
@@ -94,19 +106,12 @@ class Problem(NamedTuple):
         if exact:
             factors = self._reduce(params, _factor_of_columns)
             return Linearization.of_rows(factors.reshape(self.size, -1, factors.shape[-1]))
-        gram = self._reduce(
-            params,
-            lambda columns: (
-                columns @ columns.mT
-                if columns.shape[2] < 200
-                else np.vecdot(columns[:, :, None], columns[:, None])
-            ),
-        )
+        gram = self._reduce(params, _dot_products)
         gram = gram[:, 0] if gram.shape[1] == 1 else gram.sum(axis=1)
         lengths = np.sqrt(gram.diagonal(axis1=1, axis2=2))
         gram /= lengths[:, :, None] * lengths[:, None, :]
-        if not (lengths.min() > TINY and lengths.max() < HUGE):
-            unsafe = np.flatnonzero(~((lengths > TINY) & (lengths < HUGE)).all(axis=1))
+        if not every(safe := (lengths > TINY) & (lengths < HUGE)):
+            unsafe = np.flatnonzero(~safe.all(axis=1))
             lengths[unsafe], gram[unsafe], _ = self.take(unsafe).linearize(
                 params[unsafe], exact=True
             )
@@ -184,6 +189,16 @@ class Problem(NamedTuple):
                 change, values[j] = np.clip(wanted, *limit) - values[j], np.clip(wanted, *limit)
                 excess[: j + 1] = [e + change * entry for e, entry in zip(excess, column)]
         return values, inner(excess, excess)
+
+
+def _dot_products(columns: Array) -> Array:
+    """Of (members, p + 1, rows) columns, by whichever product BLAS does fastest at that shape."""
+    if len(columns) == 1:
+        return np.vecdot(columns[:, :, None], columns[:, None])  # type: ignore[no-any-return]
+    gram = np.empty((len(columns), columns.shape[1], columns.shape[1]))
+    np.matmul(columns[:, :-1], columns.mT, out=gram[:, :-1])
+    gram[:, -1, :-1], gram[:, -1, -1] = gram[:, :-1, -1], np.vecdot(columns[:, -1], columns[:, -1])
+    return gram
 
 
 def _factor_of_columns(columns: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fitops.arrays import Array, across, norm
+from fitops.arrays import Array, across, norm, some
 
 _MAX_BINS = 1 << 19
 
@@ -12,17 +12,14 @@ def structure(x: Array, residuals: Array) -> Array:
 
     Noise gives about 0 ± 1. With several columns in x, this is the worst of their orders.
     """
-    unit = residuals / across(norm(residuals))
-    scores = []
-    for column in np.moveaxis(np.atleast_3d(x), 2, 0):
-        in_order = (column[:, 1:] >= column[:, :-1]).all()
-        ordered = (
-            unit
-            if in_order
-            else np.take_along_axis(unit, np.argsort(column, axis=1, kind="stable"), axis=1)
-        )
-        scores.append(np.einsum("ij,ij->i", ordered[:, 1:], ordered[:, :-1]))
-    return np.nan_to_num(np.max(scores, axis=0)) * residuals.shape[1] ** 0.5  # type: ignore[no-any-return]
+    unit = residuals / (across(norm(residuals)) + 1e-300)
+    worst = np.zeros(len(unit))
+    for column in [x] if x.ndim == 2 else np.moveaxis(x, 2, 0):
+        ordered = unit
+        if some(column[:, 1:] < column[:, :-1]):
+            ordered = np.take_along_axis(unit, np.argsort(column, axis=1, kind="stable"), axis=1)
+        worst = np.fmax(worst, np.vecdot(ordered[:, 1:], ordered[:, :-1]))
+    return worst * residuals.shape[1] ** 0.5  # type: ignore[no-any-return]
 
 
 def grid_step(x: Array) -> float | None:

@@ -5,13 +5,23 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fitops.arrays import HUGE, TINY, Array, Entry, across, blocks, entries_of, every, filled, take
-from fitops.data.batch import Batch
+from fitops.arrays import (
+    HUGE,
+    TINY,
+    Array,
+    Entry,
+    across,
+    blocks,
+    entries_of,
+    extremes,
+    filled,
+)
+from fitops.data.batch import Batch, of_member
 from fitops.solvers.bases import Basis
 from fitops.solvers.triangles import Triangle, cholesky, dense, orthogonalize
 
 PIECE = 8192  # rows in one dot product; on many more, BLAS starts threads that can stall
-_TILE = 1 << 15  # values of a column in one step, so that the columns stay in the cache
+_TILE = 3 << 16  # values in one step, so that they stay in the cache
 _ONES = np.ones(PIECE)
 # Dot products lose the digits that cancel out of a column. Past these ratios of lengths, before
 # and after the earlier columns are taken out, the rows are orthogonalized instead.
@@ -30,7 +40,7 @@ class Summary(NamedTuple):
 
 
 def summarize(basis: Basis, batch: Batch) -> Summary:
-    if batch.n <= PIECE or not basis.pointwise:
+    if batch.y.shape[1] <= PIECE or not basis.pointwise:
         return _summarize_short(basis, batch)
     each = [_summarize_long(basis, batch.take(slice(i, i + 1))) for i in range(batch.size)]
     return _joined(each, [1] * batch.size)._replace(n=batch.n)
@@ -52,15 +62,18 @@ def _summarize_long(basis: Basis, batch: Batch) -> Summary:
 
 
 def _summarize_short(basis: Basis, batch: Batch) -> Summary:
+    size, n = batch.y.shape
+    if size == 1:
+        columns, origins, span = _local_columns(basis, batch, 0)
+        triangle = cholesky(gram := _dot_products(columns))
+        if not kept_its_digits(gram, triangle):
+            triangle = _orthogonalized(columns)
+        return Summary(basis, triangle, origins, span, n)
     gram, origins, span = _by_tiles(_dot_products, basis, batch)
     triangle = cholesky(gram)
-    trusted = _kept_its_digits(gram, triangle)
-    if not every(trusted):
-        if batch.size == 1:
-            triangle = _by_tiles(_orthogonalized, basis, batch)[0]
-        else:
-            triangle = _redone(triangle, np.flatnonzero(~trusted), basis, batch)
-    return Summary(basis, triangle, origins, span, batch.n)
+    if len(untrusted := np.flatnonzero(~kept_its_digits(gram, triangle))):
+        triangle = _redone(triangle, untrusted, basis, batch)
+    return Summary(basis, triangle, origins, span, n)
 
 
 def _redone(triangle: Triangle, members: Array, basis: Basis, batch: Batch) -> Triangle:
@@ -71,11 +84,16 @@ def _redone(triangle: Triangle, members: Array, basis: Basis, batch: Batch) -> T
     return triangle
 
 
-def _kept_its_digits(gram: Triangle, triangle: Triangle) -> Entry:
-    trusted: Entry = np.True_
+def kept_its_digits(gram: Triangle, triangle: Triangle, strictness: float = 1.0) -> Entry:
+    trusted: Entry = True
     for products, column in zip(gram, triangle):
         length, loss = products[-1] ** 0.5, _Y_LOSS if products is gram[-1] else _COLUMN_LOSS
-        trusted = trusted & (length > TINY) & (length < HUGE) & (column[-1] * loss > length)
+        trusted = (
+            trusted
+            & (length > TINY)
+            & (length < HUGE)
+            & (column[-1] * (loss / strictness) > length)
+        )
     return trusted
 
 
@@ -83,6 +101,10 @@ _Reduction: TypeAlias = Callable[[list[Array]], Triangle]
 
 
 def _dot_products(columns: list[Array]) -> Triangle:
+    if columns[-1].ndim == 1 and len(columns[0]) < 40 * len(columns) ** 2:
+        # One call for them all; and Python's own floats make the steps that follow quicker.
+        table = np.array(columns)
+        return [row[:j] for j, row in enumerate(table.dot(table.T).tolist(), 1)]
     return [[np.vecdot(left, right) for left in columns[:j]] for j, right in enumerate(columns, 1)]
 
 
@@ -93,12 +115,9 @@ def _orthogonalized(columns: list[Array]) -> Triangle:
 def _by_tiles(
     reduce: _Reduction, basis: Basis, batch: Batch
 ) -> tuple[Triangle, list[Entry], list[Entry]]:
-    if batch.size == 1:
-        columns, origins, span = _local_columns(basis, batch)
-        return reduce(columns), origins, span
     table = None
-    for tile in blocks(batch.size, batch.n, _TILE):
-        columns, origins, span = _local_columns(basis, Batch(*take(list(batch[:4]), tile)))
+    for tile in blocks(batch.size, batch.n * (2 + basis.count), _TILE):
+        columns, origins, span = _local_columns(basis, batch, tile)
         lines = [*reduce(columns), origins, span]
         table = table or [np.empty((len(line), batch.size)) for line in lines]
         for rows, line in zip(table, lines):
@@ -108,21 +127,25 @@ def _by_tiles(
     return triangle, origins, span
 
 
-def _local_columns(basis: Basis, batch: Batch) -> tuple[list[Array], list[Entry], list[Entry]]:
+def _local_columns(
+    basis: Basis, batch: Batch, members: int | slice
+) -> tuple[list[Array], list[Entry], list[Entry]]:
     """The weighted columns about their origins. What all members share has no member axis."""
-    x, y, roots = batch.x, batch.y, batch.root_weights()
-    one_column = x.ndim == 2
-    x, y = x[0] if len(x) == 1 else x, y[0] if len(y) == 1 else y
-    span = [np.minimum.reduce(x, axis=-1), np.maximum.reduce(x, axis=-1)] if one_column else []
-    features = basis.features(x)
+    x, y = of_member(batch.x, members), batch.y[members]
+    span = extremes(x) if batch.x.ndim == 2 else []
     # The first y as origin makes constant y exactly zero, which its mean might not.
-    origins = [span[0] / 2 + span[1] / 2] if basis.single_column else [f.T[0] for f in features]
-    origins.append(y.T[0])
-    *offsets, target = [values - across(origin) for values, origin in zip([*features, y], origins)]
-    columns = [*basis.expand(offsets), target]
-    if roots is None:
-        return [_ONES[: batch.n] if batch.n <= PIECE else np.ones(batch.n), *columns], origins, span
-    roots = roots[0] if len(roots) == 1 else roots
+    if basis.single_column:
+        origins = [span[0] / 2 + span[1] / 2, y.item(0) if y.ndim == 1 else y[:, 0]]
+        columns = basis.expand([x - across(origins[0])])
+    else:
+        features = basis.features(x)
+        origins = [values.T[0] for values in (*features, y)]
+        columns = [values - across(origin) for values, origin in zip(features, origins)]
+    columns.append(y - across(origins[-1]))
+    if batch.weights is None and batch.yerr is None:
+        n = y.shape[-1]
+        return [_ONES[:n] if n <= PIECE else np.ones(n), *columns], origins, span
+    roots = batch.root_weights(members)
     return [roots, *(column * roots for column in columns)], origins, span
 
 

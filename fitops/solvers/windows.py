@@ -1,71 +1,129 @@
 """Summaries of sliding or growing windows, in time linear in the rows whatever their width.
 
-Windows are grouped by an anchor, a row that all of them hold. Running factors go outward from
-the anchor both ways, and each window joins one from each side. So nothing outside a window ever
+Windows are grouped by an anchor, a row that all of them hold. Running sums go outward from the
+anchor both ways, and each window joins one from each side. So nothing outside a window ever
 touches it, and its origin, the anchor, lies inside it.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, Index, blocks
+from fitops.arrays import Array, Index, blocks, every
 from fitops.data.batch import Batch
 from fitops.solvers.bases import Basis
-from fitops.solvers.summary import Summary
-from fitops.solvers.triangles import Triangle, rotated_together, running
+from fitops.solvers.running import rotated_together, running_factor, running_gram
+from fitops.solvers.summary import Summary, kept_its_digits
+from fitops.solvers.triangles import Triangle, cholesky
 
-_BLOCK = 12_000  # values in one step
+_BLOCK = 24_000  # values in one step
 
 
 def window_summaries(
     basis: Basis, table: Batch, starts: Array, stops: Array
 ) -> Iterator[tuple[Index, Summary]]:
     """Blocks of windows, and their summaries. No window is empty, and none moves back."""
-    x, y, roots = table.x[0], table.y[0], table.root_weights()
-    series = [*basis.features(x), y]
-    firsts = _first_windows(starts, stops, table.n)
+    x = table.x[0]
+    series, roots = [*basis.features(x), table.y[0]], table.root_weights(0)
+    firsts = _first_windows(starts, stops)
     counts = np.diff(firsts, append=len(starts))
     anchors = stops[firsts] - 1
     behind, ahead = anchors - starts[firsts] + 1, stops[firsts + counts - 1] - anchors
     for group in _similar(behind + ahead):
-        anchor = anchors[group]
-        origins = [values[anchor] for values in series]
-        sides = []
-        for step, reach in ((-1, behind), (1, ahead)):
-            rows = np.clip(anchor[:, None] + step * np.arange(reach[group].max()), 0, table.n - 1)
-            columns = _columns(basis, series, origins, roots, rows, with_anchor=step < 0)
-            along = x[rows] if x.ndim == 1 else None
-            span = (
-                []
-                if along is None
-                else [f.accumulate(along, axis=1) for f in (np.minimum, np.maximum)]
-            )
-            sides.append((running(columns), span))
-        slots = np.repeat(np.arange(len(group)), counts[group])
-        windows = (
-            np.arange(len(slots)) + (firsts[group] + counts[group] - counts[group].cumsum())[slots]
+        anchor, count = anchors[group], counts[group]
+        left, right = (
+            _Side(basis, x, series, roots, anchor, step, reach[group].max())
+            for step, reach in ((-1, behind), (1, ahead))
         )
-        for block in blocks(len(slots), 1, _BLOCK + _BLOCK // 2):
+        slots = np.repeat(np.arange(len(group)), count)
+        windows = np.arange(len(slots)) + (firsts[group] + count - count.cumsum()).repeat(count)
+        for block in blocks(len(slots), 1, _BLOCK + _BLOCK // 16):
             slot, chosen = slots[block], _as_slice(windows[block])
-            back, forth = anchor[slot] - starts[chosen], stops[chosen] - 1 - anchor[slot]
-            (left, left_span), (right, right_span) = (
-                _at(*sides[0], slot, back),
-                _at(*sides[1], slot, forth),
-            )
-            span = [f(a, b) for f, a, b in zip((np.minimum, np.maximum), left_span, right_span)]
-            own = [origin[slot] for origin in origins]
-            yield chosen, Summary(basis, rotated_together(left, right), own, span, back + forth + 1)
+            own = anchor[slot]
+            back, forth = own - starts[chosen], stops[chosen] - 1 - own
+            triangle, span = _joined(left.at(slot, back), right.at(slot, forth))
+            origins = [values[own] for values in series]
+            yield chosen, Summary(basis, triangle, origins, span, back + forth + 1)
 
 
-def _first_windows(starts: Array, stops: Array, n: int) -> Array:
+class _Side:
+    """The rows on one side of some anchors, going outward, as (anchors, reach) arrays."""
+
+    def __init__(
+        self,
+        basis: Basis,
+        x: Array,
+        series: list[Array],
+        roots: Array | None,
+        anchors: Array,
+        step: int,
+        reach: int,
+    ) -> None:
+        rows = anchors[:, None] + step * np.arange(reach)
+        *features, y = (values.take(rows, mode="clip") for values in series)
+        along = (
+            features[0]
+            if basis.single_column
+            else x.take(rows, mode="clip")
+            if x.ndim == 1
+            else None
+        )
+        self.reach = reach
+        self.span = (
+            [] if along is None else [f.accumulate(along, axis=1) for f in (np.minimum, np.maximum)]
+        )
+        columns = [*basis.expand([values - values[:, :1] for values in features]), y - y[:, :1]]
+        first = np.ones((1, reach)) if roots is None else roots.take(rows, mode="clip")
+        columns = columns if roots is None else [column * first for column in columns]
+        first[:, 0] *= step < 0  # one side has the anchor; its other columns are zero already
+        self.columns = [first, *columns]
+        self.gram = running_gram(self.columns)
+
+    @cached_property
+    def factor(self) -> Triangle:
+        return running_factor(self.columns)
+
+    def at(self, slot: Array, offset: Array) -> "_Place":
+        return _Place(self, slot * self.reach + offset, offset)
+
+
+class _Place:
+    """Where each window of a block ends, on one side."""
+
+    def __init__(self, side: _Side, flat: Array, offset: Array) -> None:
+        self.side, self.flat, self.offset = side, flat, offset
+
+    def pick(self, line: list[Array]) -> list[Array]:
+        return [a.reshape(-1)[self.flat if len(a) > 1 else self.offset] for a in line]
+
+
+def _joined(left: _Place, right: _Place) -> tuple[Triangle, list[Array]]:
+    """From dot products where they keep their digits, as in memory; else by rotations."""
+    ends = zip((np.minimum, np.maximum), left.pick(left.side.span), right.pick(right.side.span))
+    span = [choose(one, other) for choose, one, other in ends]
+    gram = [
+        list(map(np.add, left.pick(one), right.pick(other)))
+        for one, other in zip(left.side.gram, right.side.gram)
+    ]
+    triangle = cholesky(gram)
+    # A running sum rounds more than a dot product does, and the more the longer it is.
+    strictness = max(1, (left.side.reach + right.side.reach) / 500) ** 0.25
+    if not every(kept_its_digits(gram, triangle, strictness)):
+        triangle = rotated_together(
+            *(list(map(end.pick, end.side.factor)) for end in (left, right))
+        )
+    return triangle, span
+
+
+def _first_windows(starts: Array, stops: Array) -> Array:
     """The first window of each anchor: each is the first to start after the previous anchor."""
-    started = np.cumsum(np.bincount(starts, minlength=n)).data
-    ends = np.ascontiguousarray(stops).data
+    begins, ends = np.ascontiguousarray(starts).data, np.ascontiguousarray(stops).data
     firsts, window = [], 0
     while window < len(starts):
         firsts.append(window)
-        window = started[ends[window] - 1]
+        window = bisect_left(begins, ends[window], window)
     return np.array(firsts)
 
 
@@ -76,34 +134,6 @@ def _similar(widths: Array) -> Iterator[Array]:
         alike = np.flatnonzero(classes == size_class)
         for block in blocks(len(alike), int(widths[alike].max()), 2 * _BLOCK):
             yield alike[block]
-
-
-def _columns(
-    basis: Basis,
-    series: list[Array],
-    origins: list[Array],
-    roots: Array | None,
-    rows: Array,
-    with_anchor: bool,
-) -> list[Array]:
-    *offsets, target = [values[rows] - origin[:, None] for values, origin in zip(series, origins)]
-    columns = [*basis.expand(offsets), target]
-    first = np.ones((1, rows.shape[1])) if roots is None else roots[0][rows]
-    if roots is not None:
-        columns = [column * first for column in columns]
-    first[:, 0] *= with_anchor  # the other columns are zero there already
-    return [first, *columns]
-
-
-def _at(
-    triangle: Triangle, span: list[Array], slot: Array, offset: Array
-) -> tuple[Triangle, list[Entry]]:
-    flat = slot * triangle[-1][-1].shape[1] + offset
-
-    def pick(line: list[Array]) -> list[Array]:
-        return [values.take(flat if len(values) > 1 else offset) for values in line]
-
-    return [pick(column) for column in triangle], pick(span)
 
 
 def _as_slice(indexes: Array) -> Index:
