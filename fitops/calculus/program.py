@@ -17,6 +17,7 @@ _OPERATORS = {
     np.multiply: operator.mul,
     np.divide: operator.truediv,
     np.negative: operator.neg,
+    np.square: lambda value: value * value,
 }
 _NONLINEAR = 2
 

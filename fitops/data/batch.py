@@ -117,6 +117,8 @@ class Batch(NamedTuple):
 
     def per_member(self, value: Any, name: str) -> Entry:
         """An option that is one number, or under `each` one for each curve, as an entry."""
+        if type(value) in (int, float):
+            return np.float64(value)
         values = as_floats(value, name)[0]
         if values.size == 1:
             return values.reshape(())[()]

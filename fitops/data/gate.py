@@ -26,8 +26,9 @@ class Screened(NamedTuple):
 
 def read(x: Any, y: Any, args: tuple[Any, ...] = (), options: Mapping[str, Any] = NOTHING) -> Batch:
     """One data set as a batch of one, without its omitted rows."""
-    if not options and _is_clean(x) and _is_clean(y) and len(x) == len(y) > 0:
-        return Batch(x[None], y[None], None, None, _PLAIN, args)
+    ungated = not options or options.keys().isdisjoint(GATE_OPTIONS)
+    if ungated and _is_clean(x) and _is_clean(y) and len(x) == len(y) > 0:
+        return Batch(x[None], y[None], None, None, _PLAIN, args, options)
     batch = usable_rows(read_rows(x, y, args, options))
     if batch.y.size == 0:
         raise FitError(

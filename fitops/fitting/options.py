@@ -52,7 +52,9 @@ def by_name(
 
 
 def read_limits(bounds: Mapping[str, Any] | None, names: tuple[str, ...]) -> Limits:
-    if bounds is not None and not hasattr(bounds, "keys"):
+    if bounds is None:
+        return (-np.inf,) * len(names), (np.inf,) * len(names)
+    if not hasattr(bounds, "keys"):
         raise TypeError(f"Give bounds by name, such as bounds={{{names[-1]!r}: (0, np.inf)}}.")
     given = by_name(bounds, names, "bounds")
     lower, upper = zip(*(_pair(name, given.get(name, (None, None))) for name in names))
@@ -107,5 +109,6 @@ def read_starts(
     warm = batch.warm or {}
     starts = [warm.get(names[j], explicit.get(j, defaults.get(names[j], np.nan))) for j in free]
     table = side_by_side(starts, batch.size)
-    inside = np.clip(table, *([side[j] for j in free] for side in limits))
-    return np.where(np.isfinite(table), inside, np.nan), bool(warm)
+    table[np.isinf(table)] = np.nan
+    lower, upper = ([side[j] for j in free] for side in limits)
+    return np.minimum(np.maximum(table, lower), upper, order="C"), bool(warm)

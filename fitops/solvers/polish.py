@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import EPSILON, Array, norm, put, take
+from fitops.arrays import EPSILON, Array, every, norm, put, some, take
 from fitops.calculus.evaluators import Traced
 from fitops.errors import NOT_CONVERGED, OK, UNDETERMINED
 from fitops.solvers.marquardt import CONVERGED, STALLED, Run, distance_left, minimize
@@ -28,18 +28,21 @@ class Outcome(NamedTuple):
 def polish(problem: Problem, params: Array, spread: Array, patient: bool = True) -> Outcome:
     """The quick way first; members that it does not settle go on the careful way."""
     run = minimize(problem, params, _QUICK_STEPS)
-    outcome, inflation = judged(problem, run)
+    root, inflation = covariance_root(run.local)
+    if not some(run.ending) and every(inflation < _WELL_CONDITIONED):
+        return Outcome(run.params, run.local.misfit, root, np.full(len(root), OK), inflation < 0)
+    outcome = judged(problem, run)
     unsettled = np.flatnonzero(
         (run.ending != CONVERGED) | ~(inflation.max(axis=1, initial=0) < _WELL_CONDITIONED)
     )
-    long = int(np.clip(3e7 / problem.n, _CAREFUL_STEPS, MAX_STEPS))
+    long = min(MAX_STEPS, max(_CAREFUL_STEPS, 30_000_000 // problem.n))
     for steps in (_CAREFUL_STEPS, long) if patient else (_CAREFUL_STEPS,):
         unsettled = unsettled[outcome.misfit[unsettled] < np.inf]
         if not len(unsettled):
             break
         part = problem.take(unsettled)
         run = minimize(part, outcome.params[unsettled], steps, exact=True, project=True)
-        put(outcome, unsettled, judged(part, run)[0])
+        put(outcome, unsettled, judged(part, run))
         # Noise alone has no optimum to find, so more steps would be wasted on it.
         unsettled = unsettled[
             (run.ending > STALLED) & (signal(part, run.local.misfit, spread[unsettled]) >= SIGNAL_F)
@@ -56,8 +59,7 @@ def signal(problem: Problem, misfit: Array, spread: Array) -> Array:
     return np.where(spread > 0, statistic, 0.0)
 
 
-def judged(problem: Problem, run: Run) -> tuple[Outcome, Array]:
-    """The outcome, and by how much the other parameters inflate each one's error."""
+def judged(problem: Problem, run: Run) -> Outcome:
     root, inflation = covariance_root(run.local)
     exact = isinstance(problem.model, Traced)
     limit = 1e11 if exact else 1e-2 * problem.model.precision ** (-2 / 3)
@@ -80,10 +82,11 @@ def judged(problem: Problem, run: Run) -> tuple[Outcome, Array]:
         status[short] = np.where(loose.any(axis=1), UNDETERMINED, NOT_CONVERGED)
         suspects[short] = loose | ~loose.any(axis=1, keepdims=True)
     status[run.local.misfit == np.inf] = NOT_CONVERGED
-    return Outcome(run.params, run.local.misfit.copy(), root, status, suspects), inflation
+    return Outcome(run.params, run.local.misfit.copy(), root, status, suspects)
 
 
 def covariance_root(local: Linearization) -> tuple[Array, Array]:
+    """The root, and by how much the other parameters inflate each one's error."""
     size, count = len(local.lengths), local.lengths.shape[1] - 1
     rows = inverse_rows(local.triangle()[:-1])
     zero = np.zeros(size) if size > 1 else 0.0

@@ -106,8 +106,10 @@ class Problem(NamedTuple):
         if exact:
             factors = self._reduce(params, _factor_of_columns)
             return Linearization.of_rows(factors.reshape(self.size, -1, factors.shape[-1]))
-        gram = self._reduce(params, _dot_products)
-        gram = gram[:, 0] if gram.shape[1] == 1 else gram.sum(axis=1)
+        if self.y.size <= _LONGEST_DOT:
+            gram = _dot_products(self._columns(params))
+        else:
+            gram = self._reduce(params, _dot_products).sum(axis=1)
         lengths = np.sqrt(gram.diagonal(axis1=1, axis2=2))
         gram /= lengths[:, :, None] * lengths[:, None, :]
         if not every(safe := (lengths > TINY) & (lengths < HUGE)):
@@ -124,8 +126,6 @@ class Problem(NamedTuple):
 
     def _reduce(self, params: Array, reduce: Any) -> Array:
         """(members, tiles of rows, p + 1, p + 1): `reduce` of each tile's columns."""
-        if self.y.size <= _LONGEST_DOT:
-            return reduce(self._columns(params))[:, None]  # type: ignore[no-any-return]
         width = params.shape[1] + 1
         # A model that is not traced works out all its rows on every call.
         runs = list(blocks(self.n, 1, _LONGEST_DOT if hasattr(self.model, "program") else self.n))
@@ -140,8 +140,8 @@ class Problem(NamedTuple):
         count = params.shape[1]
         values, *slopes = self.model.evaluate(params, range(count))
         columns = np.empty((count + 1, *self.y.shape))
-        for column, slope in zip(columns, slopes):
-            column[...] = slope
+        for j in range(count):
+            columns[j] = slopes[j]
         np.subtract(self.y, values, out=columns[count])
         if self.roots is not None:
             columns *= self.roots
@@ -193,6 +193,8 @@ class Problem(NamedTuple):
 
 def _dot_products(columns: Array) -> Array:
     """Of (members, p + 1, rows) columns, by whichever product BLAS does fastest at that shape."""
+    if len(columns) == 1 and columns.shape[2] < 500:
+        return columns[0].dot(columns[0].T)[None]  # type: ignore[no-any-return]
     if len(columns) == 1:
         return np.vecdot(columns[:, :, None], columns[:, None])  # type: ignore[no-any-return]
     gram = np.empty((len(columns), columns.shape[1], columns.shape[1]))
