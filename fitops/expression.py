@@ -34,10 +34,12 @@ def show_call(name: str, /, *args: Any, **keywords: Any) -> str:
 class Expression:
     """Base of frozen dataclasses whose fields are the arguments of the function `spelling`."""
 
-    spelling: ClassVar[str]
+    spelling: ClassVar[str] = ""
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __repr__(self) -> str:
+        if not self.spelling:  # a user's plug-in
+            return f"{type(self).__name__}()"
         given = [(field, getattr(self, field.name)) for field in fields(self) if field.repr]
         args = [value for field, value in given if field.default is MISSING]
         keywords = {

@@ -16,7 +16,13 @@ from fitops.calculus.evaluators import as_predictions
 from fitops.data.batch import Batch, of_member
 from fitops.data.gate import GATE_OPTIONS
 from fitops.errors import (
-    NOT_CONVERGED, NUMERICAL_FAILURES, STATUSES, FitError, Status, require_callable, unknown_keyword,
+    NOT_CONVERGED,
+    NUMERICAL_FAILURES,
+    STATUSES,
+    FitError,
+    Status,
+    require_callable,
+    unknown_keyword,
 )  # fmt: skip
 from fitops.expression import show, show_call
 from fitops.models import Model, model, polynomial

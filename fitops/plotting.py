@@ -13,6 +13,8 @@ from fitops.data.gate import read
 from fitops.errors import FitError
 from fitops.expression import show
 from fitops.extras import require
+from fitops.models import Model
+from fitops.protocol import Fitter, Spreader
 from fitops.results.batch_fit import BatchFit
 from fitops.results.curves import treats_rows_alone
 from fitops.results.fit import Fit
@@ -38,16 +40,12 @@ def plot(
     batch = read(x, y, options={"nan_policy": "omit"})
     batch.require_numbers()
     if any(
-        isinstance(fit, BatchFit)
-        or not callable(fit)
-        or hasattr(fit, "spelling")
-        or hasattr(fit, "gate_defaults")
-        for fit in fits
+        isinstance(fit, BatchFit | Fitter | Spreader | Model) or not callable(fit) for fit in fits
     ):
         raise TypeError("plot draws single fits or curves, such as linear_r2(x, y) or fits.at(0).")
     if batch.columns and (band or not fits):
         raise FitError("With several columns in x, plot needs a fit, and can draw no band.")
-    ax = ax or require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+    ax = ax or require("matplotlib.pyplot", "plot").subplots(layout="tight")[1]
     panel = _residual_panel(ax) if residuals else None
     dots = {
         "linestyle": "",

@@ -54,7 +54,7 @@ def read_ragged(
             count,
             name,
             common=not hasattr(value, "__len__")
-            or (len(value) != count or np.ndim(value[0]) == 0 and set(map(len, y)) == {count}),
+            or (len(value) != count or (np.ndim(value[0]) == 0 and set(map(len, y)) == {count})),
         )
         for name, value in given_weighting(options).items()
     }

@@ -46,8 +46,8 @@ def _as_numbers(x: Any, domain: Domain) -> tuple[Array, Source]:
         x = [x[name] for name in domain.names]
     if (
         hasattr(x, "columns")
-        or np.asarray(x[:1] if isinstance(x, list) else x).dtype.kind in "OUSMm"
-        and np.ndim(x)
+        or (np.asarray(x[:1] if isinstance(x, list) else x).dtype.kind in "OUSMm"
+        and np.ndim(x))
     ):
         xs, _, source = read_x(x)
     else:
@@ -76,7 +76,7 @@ def with_reading_noise(
 ) -> Batch:
     """Attach the weights or yerr of new readings, which a weighted fit cannot guess."""
     given = given_weighting({"weights": weights, "yerr": yerr})
-    if weighting and not given or (weighting == "yerr" and "weights" in given):
+    if (weighting and not given) or (weighting == "yerr" and "weights" in given):
         raise FitError(
             f"This fit was made with {weighting}, so give the new readings' {weighting}=."
         )

@@ -83,7 +83,7 @@ def _search(best: "_Best", members: Array, known: Array, guess: Guess | None) ->
         best.offer(
             members,
             lambda part, chosen: deep_starts(part, known[chosen], best.spread[chosen], rows, seed),
-        )  # noqa: B023
+        )
         undecided = best.outcome.status[members] != OK
         if problem.n > rows:
             undecided |= ~best.is_convincing(members)

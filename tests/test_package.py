@@ -1,0 +1,121 @@
+"""What holds across the whole library: imports, help, threads, and odd input."""
+
+import inspect
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import fitops as fo
+from tests.support import close, decay, quiet, theil_sen, wig
+
+
+def test_import_loads_no_extra():
+    code = "import sys, fitops; fitops.linear_r2([1, 2, 3], [1, 2, 4]); print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert not {"scipy", "matplotlib", "dask", "tqdm", "pandas"} & set(loaded.stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("module", "use"),
+    [
+        ("scipy.special", lambda: fo.linear_r2([1, 2, 3], [1, 2, 4]).interval()),
+        ("matplotlib.pyplot", lambda: fo.plot([1, 2], [1, 2])),
+        ("tqdm.auto", lambda: fo.each(fo.linear_r2)([1, 2], [[1, 2]], progress=True)),
+    ],
+)
+def test_a_missing_extra_gives_its_install_command(module, use, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=f"pip install {module.partition('.')[0]}$"):
+        use()
+
+
+def test_every_public_name_has_help():
+    for module in (fo, fo.models):
+        for name in set(module.__all__) - {"models"}:
+            value = getattr(module, name)
+            assert len(inspect.getdoc(value)) > 25, name
+            assert not inspect.getdoc(value).startswith(f"{type(value).__name__}("), name
+
+
+def test_threads_can_share_a_fitter():
+    t = np.arange(30.0)
+    curves = [decay(t, 5, tau, 1) + wig(30) / 9 for tau in range(2, 14)]
+    for model in (decay, lambda t, a, tau, c: decay(t, a, float(tau), c), fo.polynomial(3)):
+        fitter = fo.with_r2(fo.least_squares(model))
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(fitter, [t] * 12, curves)) == [fitter(t, y) for y in curves]
+
+
+quadratic = fo.least_squares(fo.polynomial(2))
+BASES = [
+    fo.linear_fit,
+    quadratic,
+    fo.least_squares(fo.basis(np.sin, np.abs)),
+    fo.least_squares(fo.models.exponential),
+    fo.least_squares(decay, bounds={"tau": (0, None)}),
+    fo.fitter(theil_sen, fo.line),
+]
+REFINE = [
+    lambda f: f,
+    fo.robust,
+    lambda f: fo.transformed(f, x=np.arcsinh, y=(np.log, np.exp)),
+    lambda f: fo.best_of(f, quadratic),
+]
+REPORT = [
+    lambda f: f,
+    lambda f: fo.bootstrap(f, draws=8),
+    lambda f: fo.bootstrap(f, 8, resample="residuals"),
+    lambda f: fo.cross_validated(f, 2),
+]
+SPREAD = [
+    lambda f, x, y, **options: f(x, y, **options),
+    lambda f, x, y, **options: fo.each(f)(x, [y, y[::-1]], **options),
+    lambda f, x, y, **options: fo.grouped(f)(x, y, by=np.arange(len(y)) % 2, **options),
+    lambda f, x, y, **options: fo.rolling(f, 6)(x, y, **options),
+    lambda f, x, y, **options: fo.expanding(f)(x, y, **options),
+]
+
+
+@st.composite
+def odd_columns(draw):
+    n = draw(st.integers(0, 9))
+    dtypes = st.sampled_from([bool, np.int8, np.int64, np.float16, float])
+    ordinary = arrays.arrays(float, n, elements=st.integers(1, 50), fill=st.nothing())
+    scaled = st.builds(lambda a, k: a * 10.0**k, ordinary, st.integers(-200, 200))
+    column = st.one_of(ordinary, scaled, arrays.arrays(dtypes, n))
+    x = draw(st.one_of(column, column, st.builds(lambda a, b: np.c_[a, b], column, column)))
+    return (
+        x,
+        draw(column),
+        draw(st.dictionaries(st.sampled_from(["weights", "yerr"]), column, max_size=1)),
+    )
+
+
+@settings(max_examples=settings.default.max_examples * 4)
+@given(*map(st.sampled_from, (BASES, REFINE, REPORT, SPREAD, ["raise", "omit"])), odd_columns())
+def test_any_nesting_gives_numbers_or_a_clear_error(base, refine, report, spread, policy, data):
+    x, y, options = data
+    plain = base is BASES[-1]
+    x, options = x[:, 0] if plain and x.ndim == 2 else x, {} if plain else options
+    before = x.copy(), y.copy()
+    try:
+        fit = quiet(spread, fo.with_r2(report(refine(base))), x, y, nan_policy=policy, **options)
+    except ValueError as error:
+        assert isinstance(error, fo.FitError) or str(error) == "no two x differ"  # noqa: PT017
+        return
+    finally:
+        close(x, before[0], 0)
+        close(y, before[1], 0)
+    assert str(fit)
+    assert fit.to_dict()
+    for member in [fit] if np.ndim(fit.ok) == 0 else map(fit.at, fit.labels):
+        assert np.isfinite(member.params).all() or not member.ok
+        assert not member.r2 > 1
