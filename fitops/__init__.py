@@ -15,7 +15,7 @@ from fitops.data.batch import Batch
 from fitops.division import domino
 from fitops.errors import FitError, FitWarning, Status
 from fitops.fitting.least_squares import least_squares, linear_fit
-from fitops.lifting import fitter
+from fitops.lifting.lift import fitter
 from fitops.models import basis, constant, line, model, polynomial
 from fitops.operators.best_of import best_of
 from fitops.operators.bootstrap import bootstrap

@@ -7,15 +7,16 @@ scalars, many times faster than on arrays of length one.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+# NumPy's stubs type much of its arithmetic as Any; the union accepts that, and still checks uses.
+Array: TypeAlias = NDArray[Any] | Any
 Entry: TypeAlias = Any
 Index: TypeAlias = Array | slice
-T = TypeVar("T")
+
 
 EPSILON = float(np.finfo(float).eps)
 # Lengths between these can be squared and summed without overflow or underflow.
@@ -102,23 +103,20 @@ def blocks(count: int, width: int, budget: int) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
-def map_arrays(change: Callable[[Array], Any], tree: T) -> T:
+def map_arrays(change: Callable[[Array], Any], tree: Any) -> Any:
     """Change each array inside nested lists, dicts, named tuples and objects that opt in."""
-    result: Any = tree
     if isinstance(tree, np.ndarray):
-        result = change(tree)
-    elif isinstance(tree, list):
-        result = [map_arrays(change, item) for item in tree]
-    elif isinstance(tree, dict):
-        result = {key: map_arrays(change, item) for key, item in tree.items()}
-    elif hasattr(type(tree), "map_arrays"):
-        result = result.map_arrays(change)
-    elif hasattr(tree, "_make"):
-        result = result._make(map_arrays(change, item) for item in result)
-    return result  # type: ignore[no-any-return]
+        return change(tree)
+    if isinstance(tree, list):
+        return [map_arrays(change, item) for item in tree]
+    if isinstance(tree, dict):
+        return {key: map_arrays(change, item) for key, item in tree.items()}
+    if hasattr(tree, "_make"):
+        return tree._make(map_arrays(change, item) for item in tree)
+    return tree.map_arrays(change) if hasattr(type(tree), "map_arrays") else tree
 
 
-def take(tree: T, members: Index) -> T:
+def take(tree: Any, members: Index) -> Any:
     """Select members from each array in the tree. An array of length one is shared by all."""
     return map_arrays(lambda array: array if len(array) == 1 else array[members], tree)
 

@@ -91,6 +91,7 @@ class commute(_Combinator):
 class under(_Combinator):
     """`f⍢g`: prepare each argument with `g`, apply `f`, and undo `g` with its `inverse`.
 
+    >>> import numpy as np
     >>> float(under(np.mean, np.log2, np.exp2)([2, 8]))
     4.0
     """
@@ -112,6 +113,7 @@ class power(_Combinator):
 
     >>> power(lambda n: 2 * n, 10)(1)
     1024
+    >>> import numpy as np
     >>> float(power(np.cos, np.isclose)(1.0).round(3))
     0.739
     """

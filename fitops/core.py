@@ -11,7 +11,7 @@ from fitops.protocol import Fitter
 from fitops.scores import Curve, Rule, Scorer, explained_share
 
 
-@Rule(explained_share, rewards_complexity=True)
+@Rule(explained_share, rewards_complexity=True).defines
 def r2(fitted_fn: Curve) -> Scorer:
     """Score any curve: `r2(curve)(x, y, weights=None)` is 1 - RSS/TSS.
 

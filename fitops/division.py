@@ -28,7 +28,8 @@ def domino(b: Any, a: Any = None) -> Any:
     targets = dividend.reshape(len(dividend) if dividend.ndim else 1, -1)
     if len(targets) != len(matrix):
         raise FitError(
-            f"b and a must have the same number of rows, but their shapes are {dividend.shape} and {divisor.shape}."
+            "b and a must have the same number of rows, but their shapes are "
+            f"{dividend.shape} and {divisor.shape}."
         )
     batch = read(matrix, targets[:, 0], options={"intercept": 0})._replace(y=targets.T)
     with np.errstate(all="ignore"):

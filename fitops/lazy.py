@@ -51,7 +51,8 @@ def merge_pieces(*pieces: Piece) -> Piece:
         first = present[0][1]
         if (batch.columns, batch.weighting) != (first.columns, first.weighting):
             raise FitError(
-                "All chunks must have the same columns in x, in one order, and the same kind of weights."
+                "All chunks must have the same columns in x, in one order, and "
+                "the same kind of weights."
             )
     return (
         (fold(lambda a, b: a.merge(b), (summary for summary, _ in present)), present[0][1])
@@ -96,9 +97,16 @@ def reduce(
 
 
 def _summarize_block(
-    fitter: Any, names: list[Any] | None, args: tuple[Any, ...], options: dict[str, Any], keywords: tuple[str, ...],
-    first_row: int, x: Array, y: Array, *by_row: Array,
-) -> Piece:  # fmt: skip
+    fitter: Any,
+    names: list[Any] | None,
+    args: tuple[Any, ...],
+    options: dict[str, Any],
+    keywords: tuple[str, ...],
+    first_row: int,
+    x: Array,
+    y: Array,
+    *by_row: Array,
+) -> Piece:
     table = (
         x if names is None else require("pandas", "A Dask DataFrame").DataFrame(x, columns=names)
     )

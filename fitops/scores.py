@@ -29,7 +29,8 @@ class Rule(NamedTuple):
     penalty: Callable[[Entry, Entry], Entry] | None = None  # an information criterion's, of (k, n)
     rewards_complexity: bool = False
 
-    def __call__(self, score: S) -> S:
+    def defines(self, score: S) -> S:
+        """Decorate a score, so that operators can work it out by this rule."""
         score.rule = self  # type: ignore[attr-defined]
         return score
 
@@ -122,7 +123,7 @@ def _criterion(penalty: Callable[[Entry, Entry], Entry]) -> Rule:
     return Rule(value, counts_parameters=True, penalty=penalty)
 
 
-@Rule(lambda sums: sums.misfit / sums.mass)
+@Rule(lambda sums: sums.misfit / sums.mass).defines
 def rmse(fitted_fn: Curve) -> Scorer:
     """Score a curve by its root mean square error, a weighted mean if there are weights.
 
@@ -132,7 +133,7 @@ def rmse(fitted_fn: Curve) -> Scorer:
     return Scorer(rmse, fitted_fn)
 
 
-@Rule(of_residuals=_mean_absolute)
+@Rule(of_residuals=_mean_absolute).defines
 def mae(fitted_fn: Curve) -> Scorer:
     """Score a curve by its mean absolute error, a weighted mean if there are weights.
 
@@ -142,13 +143,13 @@ def mae(fitted_fn: Curve) -> Scorer:
     return Scorer(mae, fitted_fn)
 
 
-@Rule(_adjusted_share, counts_parameters=True, rewards_complexity=True)
+@Rule(_adjusted_share, counts_parameters=True, rewards_complexity=True).defines
 def adjusted_r2(fit: Fit) -> Scorer:
     """Score a `Fit` by 1 - (1 - R²)(n - 1)/(n - p), p being its free parameters."""
     return Scorer(adjusted_r2, fit)
 
 
-@_criterion(lambda k, n: 2 * k)
+@_criterion(lambda k, n: 2 * k).defines
 def aic(fit: Fit) -> Scorer:
     """Score a `Fit` by Akaike's criterion, -2 log L + 2k. Lower is better.
 
@@ -158,13 +159,13 @@ def aic(fit: Fit) -> Scorer:
     return Scorer(aic, fit)
 
 
-@_criterion(lambda k, n: np.where(n - k > 1, 2 * k * n / np.maximum(n - k - 1, 1), np.inf))
+@_criterion(lambda k, n: np.where(n - k > 1, 2 * k * n / np.maximum(n - k - 1, 1), np.inf)).defines
 def aicc(fit: Fit) -> Scorer:
     """Score a `Fit` by `aic` plus 2k(k + 1)/(n - k - 1), for small samples; +∞ if n ≤ k + 1."""
     return Scorer(aicc, fit)
 
 
-@_criterion(lambda k, n: k * np.log(n))
+@_criterion(lambda k, n: k * np.log(n)).defines
 def bic(fit: Fit) -> Scorer:
     """Score a `Fit` by the Bayesian criterion: as `aic`, with k log n in place of 2k."""
     return Scorer(bic, fit)

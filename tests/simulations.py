@@ -1,9 +1,10 @@
-"""By simulation, how often 95% intervals, bands and inverse predictions hold the truth."""
+"""Seeded simulations of how often the statistics come out right."""
 
 import numpy as np
 from scipy import stats
 
 import fitops as fo
+from tests.support import quiet
 
 X, NEW_X = np.linspace(1, 10, 20), 4.0
 CASES = {
@@ -51,3 +52,12 @@ def true_degree_share(repeats, loss="huber", seed=0):
     )
     candidates = (fo.robust(fo.least_squares(fo.polynomial(degree)), loss) for degree in range(5))
     return np.mean(fo.each(fo.best_of(*candidates))(x, y).winner == 2)
+
+
+def plate_ok_shares(repeats, seed=0):
+    """Of real 24-point dose-response curves, and of flat ones, the share whose fit is ok."""
+    rng, doses = np.random.default_rng(seed), np.geomspace(1e-9, 1e-4, 8).repeat(3)
+    ec50, slope = 10 ** rng.uniform(-7.5, -5.5, (repeats, 1)), rng.uniform(0.7, 2, (repeats, 1))
+    real = 5 + 90 / (1 + (ec50 / doses) ** slope)
+    plate = rng.normal([real, 0 * real + 50], 5)
+    return quiet(fo.each(fo.least_squares(fo.models.hill)), doses, plate).ok.mean(axis=1)

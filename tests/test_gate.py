@@ -14,14 +14,30 @@ from tests.support import close, exact_fit, wig
 
 X, Y = [1, 2, 3, 5, 8, 100], [3, 4, 9, 9, 20, 120]
 FORMS = [
-    list, tuple, iter, pd.Series, pl.Series, xr.DataArray, np.ma.array, pd.Index,
-    lambda v: np.array(v, np.int8), lambda v: np.array(v, np.uint64), lambda v: np.array(v, np.float16),
-    lambda v: np.array(v, ">f8"), lambda v: np.array(v, np.longdouble), lambda v: np.array(v, object),
-    lambda v: np.array(v)[:, None], lambda v: np.repeat(np.array(v, float), 2)[::2],
-    lambda v: list(map(Decimal, v)), lambda v: map(Fraction, v), lambda v: dict(enumerate(v)).values(),
-    lambda v: pd.Series(v, dtype="Int64"), lambda v: pd.Series(v, dtype="category"),
-    lambda v: pd.DataFrame({"a": v}), lambda v: pl.DataFrame({"a": v}),
-]  # fmt: skip
+    list,
+    tuple,
+    iter,
+    pd.Series,
+    pl.Series,
+    xr.DataArray,
+    np.ma.array,
+    pd.Index,
+    lambda v: np.array(v, np.int8),
+    lambda v: np.array(v, np.uint64),
+    lambda v: np.array(v, np.float16),
+    lambda v: np.array(v, ">f8"),
+    lambda v: np.array(v, np.longdouble),
+    lambda v: np.array(v, object),
+    lambda v: np.array(v)[:, None],
+    lambda v: np.repeat(np.array(v, float), 2)[::2],
+    lambda v: list(map(Decimal, v)),
+    lambda v: map(Fraction, v),
+    lambda v: dict(enumerate(v)).values(),
+    lambda v: pd.Series(v, dtype="Int64"),
+    lambda v: pd.Series(v, dtype="category"),
+    lambda v: pd.DataFrame({"a": v}),
+    lambda v: pl.DataFrame({"a": v}),
+]
 
 
 @pytest.mark.parametrize("form", FORMS)

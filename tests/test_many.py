@@ -10,6 +10,7 @@ import pytest
 from scipy.optimize import curve_fit, least_squares
 
 import fitops as fo
+from tests import simulations
 from tests.support import close, decay, exact_fit, plain_line, quiet, theil_sen, wig
 
 X = np.arange(10.0)
@@ -137,14 +138,25 @@ CODES = np.array([1, 0] * 5)
 @pytest.mark.parametrize(
     ("by", "second"),
     [
-        (CODES, 1), (CODES * 10**15 - 7, 10**15 - 7), (CODES.astype(np.uint8), 1), (CODES > 0, True), (CODES / 2, 0.5),
-        (list("ba" * 5), "b"), (np.array(list("ba" * 5)), "b"), (pd.Series(list("ba" * 5), name="site"), "b"),
-        (pl.Series(list("ba" * 5), dtype=pl.Categorical), "b"), (pd.Categorical(list("ab" * 5), ["z", "b", "a"]), "a"),
-        (DAY + CODES, DAY + 1), (pd.Series(DAY + CODES), pd.Timestamp("2024-01-02")), (pd.Series(DAY + CODES), "2024-01-02"),
-        ((DAY + CODES).tolist(), datetime.date(2024, 1, 2)), ([CODES, list("x" * 10)], (1, "x")),
-        (list(zip("x" * 10, CODES)), ("x", 1)), (pd.DataFrame({"day": DAY + CODES, "r2": "x"}), (DAY + 1, "x")),
+        (CODES, 1),
+        (CODES * 10**15 - 7, 10**15 - 7),
+        (CODES.astype(np.uint8), 1),
+        (CODES > 0, True),
+        (CODES / 2, 0.5),
+        (list("ba" * 5), "b"),
+        (np.array(list("ba" * 5)), "b"),
+        (pd.Series(list("ba" * 5), name="site"), "b"),
+        (pl.Series(list("ba" * 5), dtype=pl.Categorical), "b"),
+        (pd.Categorical(list("ab" * 5), ["z", "b", "a"]), "a"),
+        (DAY + CODES, DAY + 1),
+        (pd.Series(DAY + CODES), pd.Timestamp("2024-01-02")),
+        (pd.Series(DAY + CODES), "2024-01-02"),
+        ((DAY + CODES).tolist(), datetime.date(2024, 1, 2)),
+        ([CODES, list("x" * 10)], (1, "x")),
+        (list(zip("x" * 10, CODES)), ("x", 1)),
+        (pd.DataFrame({"day": DAY + CODES, "r2": "x"}), (DAY + 1, "x")),
     ],
-)  # fmt: skip
+)
 def test_labels_of_every_kind(by, second):
     fits, expected = (
         fo.grouped(fo.linear_r2)(X, STACK[0, 0], by=by),
@@ -159,7 +171,19 @@ def test_labels_of_every_kind(by, second):
         fits.at("nowhere")
 
 
-@pytest.mark.parametrize("by", [["a", "a", None, "b"], ["a", "a", np.nan, "b"], [1, 1, np.nan, 2], np.array([1, 1, np.nan, 2]), pd.Categorical(["a", "a", None, "b"]), pl.Series(["a", "a", None, "b"]), np.array([DAY, DAY, "NaT", DAY], "M8[D]"), np.ma.array([1, 1, 1, 2], mask=[0, 0, 1, 0])])  # fmt: skip
+@pytest.mark.parametrize(
+    "by",
+    [
+        ["a", "a", None, "b"],
+        ["a", "a", np.nan, "b"],
+        [1, 1, np.nan, 2],
+        np.array([1, 1, np.nan, 2]),
+        pd.Categorical(["a", "a", None, "b"]),
+        pl.Series(["a", "a", None, "b"]),
+        np.array([DAY, DAY, "NaT", DAY], "M8[D]"),
+        np.ma.array([1, 1, 1, 2], mask=[0, 0, 1, 0]),
+    ],
+)
 def test_a_missing_label_names_its_row(by):
     with pytest.raises(fo.FitError, match="missing in row 2"):
         fo.grouped(fo.linear_r2)(X[:4], X[:4], by=by)
@@ -186,16 +210,9 @@ def test_a_batch_prints_briefly_pickles_and_is_read_only():
 
 
 def test_dead_compounds_are_not_ok():
-    rng, doses = np.random.default_rng(5), np.geomspace(1e-9, 1e-4, 8).repeat(3)
-    ec50, slope = 10 ** rng.uniform(-7.5, -5.5, (200, 1)), rng.uniform(0.7, 2, (200, 1))
-    real = 5 + 90 / (1 + (ec50 / doses) ** slope)
-    fits = quiet(
-        fo.each(fo.least_squares(fo.models.hill)),
-        doses,
-        np.stack([real, 0 * real + 50]) + rng.normal(0, 5, (2, 200, 24)),
-    )
-    assert fits.ok[0].mean() >= 0.99
-    assert fits.ok[1].mean() <= 0.1
+    real, flat = simulations.plate_ok_shares(200)
+    assert real >= 0.99
+    assert flat <= 0.1
 
 
 def test_progress_shows_a_bar(capsys):

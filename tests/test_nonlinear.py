@@ -274,7 +274,51 @@ def test_a_global_that_changes_between_calls():
         close(fitter(T, falling(T ** setting["power"], 5, 0.2)), [5, 0.2])
 
 
-@pytest.mark.parametrize("ufunc", [np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.sinh, np.cosh, np.tanh, np.arcsinh, np.arctanh, np.exp, np.exp2, np.expm1, np.log, np.log2, np.log10, np.log1p, np.sqrt, np.cbrt, np.square, np.reciprocal, np.fabs, np.radians, np.power, np.hypot, np.arctan2, np.logaddexp, np.remainder, np.minimum, np.divide, special.erf, special.erfc, special.erfcx, special.ndtr, special.expit, special.gamma, special.gammaln, special.j0, special.i0])  # fmt: skip
+@pytest.mark.parametrize(
+    "ufunc",
+    [
+        np.sin,
+        np.cos,
+        np.tan,
+        np.arcsin,
+        np.arccos,
+        np.arctan,
+        np.sinh,
+        np.cosh,
+        np.tanh,
+        np.arcsinh,
+        np.arctanh,
+        np.exp,
+        np.exp2,
+        np.expm1,
+        np.log,
+        np.log2,
+        np.log10,
+        np.log1p,
+        np.sqrt,
+        np.cbrt,
+        np.square,
+        np.reciprocal,
+        np.fabs,
+        np.radians,
+        np.power,
+        np.hypot,
+        np.arctan2,
+        np.logaddexp,
+        np.remainder,
+        np.minimum,
+        np.divide,
+        special.erf,
+        special.erfc,
+        special.erfcx,
+        special.ndtr,
+        special.expit,
+        special.gamma,
+        special.gammaln,
+        special.j0,
+        special.i0,
+    ],
+)
 def test_derivative_rules(ufunc):
     def f(x, a):
         return ufunc(*(a * x, a**2 + x / 3)[: ufunc.nin])

@@ -148,10 +148,8 @@ def test_plot_draws_each_fit_with_its_equation_band_and_residuals():
     for curve, fit in zip(curves, (straight, curved, np.sqrt), strict=True):
         close(curve.get_ydata(), fit(curve.get_xdata()))
     labels = [text.get_text() for text in axes.get_legend().get_texts()]
-    assert (
-        labels[0]
-        == f"y = {straight.slope:.4g}x + {straight.intercept:.4g}\nR² = {np.corrcoef(X, Y)[0, 1] ** 2:.4f}"
-    )
+    equation = f"y = {straight.slope:.4g}x + {straight.intercept:.4g}"
+    assert labels[0] == f"{equation}\nR² = {np.corrcoef(X, Y)[0, 1] ** 2:.4f}"
     assert len(axes.collections) == 2
     close(axes.collections[0].get_paths()[0].vertices[:, 1].max(), straight.band(1, 0.9)[1])
     close(axes.figure.axes[1].lines[-1].get_ydata(), Y - np.sqrt(X))

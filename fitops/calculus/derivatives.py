@@ -72,7 +72,7 @@ _RULES |= {synonym: _RULES[name] for synonym, name in _SYNONYMS.items()}
 COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 _LOGIC = {"logical_and", "logical_or", "logical_not", "isnan", "isfinite"}
 STEPS = COMPARISONS | _LOGIC | {"sign", "floor", "ceil", "rint", "heaviside"}
-_CHOICES = {"maximum": np.greater_equal, "minimum": np.less_equal}
+_CHOICES: dict[str, Callable[..., Any]] = {"maximum": np.greater_equal, "minimum": np.less_equal}
 KINKS = STEPS | {*_CHOICES, "where", "absolute", "fabs", "remainder"}
 
 

@@ -23,7 +23,7 @@ class Signature(NamedTuple):
     n_params: int
     columns: tuple[str, ...] | None = None
 
-    def call(self, x: Any, free: Sequence[Any], pins: _Pins) -> Any:
+    def call(self, x: Any, free: Any, pins: _Pins) -> Any:
         rest = iter(free)
         return self.function(
             x, *(pins[j] if j in pins else next(rest) for j in range(self.n_params))
@@ -82,7 +82,7 @@ class Called(NamedTuple):
 
     def _each_member(self, params: Array, count: int, derive: Callable[..., Any]) -> list[Any]:
         table = np.full((1 + count, len(params), self.x.shape[1]), np.nan)
-        for member in np.flatnonzero(np.isfinite(params).any(axis=1) | (not params.size)):
+        for member in np.flatnonzero(np.isfinite(params).any(axis=1) | (not params.size)).tolist():
             point = params[member]
             call = partial(self._call_changed, member, point)
             table[0, member] = middle = self._call(member, point)

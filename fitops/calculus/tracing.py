@@ -11,8 +11,8 @@ import numpy as np
 
 from fitops.arrays import Array
 
-# (ufunc, argument nodes...), or a leaf: ("param", j), ("rows", i), ("fixed", i) or ("const", value).
-# "rows" and "fixed" both read input i, which has a number for each row or for each member.
+# (ufunc, its arguments...), or a leaf: ("param", j), ("const", value), ("rows", i) or ("fixed", i).
+# The last two read input i, which has a number for each row or for each member.
 Node: TypeAlias = tuple[Any, ...]
 
 
@@ -165,7 +165,7 @@ class SymbolTable(_Strict):
                 return self.T[column]
         raise Untraceable
 
-    def __getattr__(self, name: str) -> Any:  # type: ignore[override]
+    def __getattr__(self, name: str) -> Any:
         if hasattr(np.ndarray, name):
             raise Untraceable
         return self[name]

@@ -1,12 +1,12 @@
 """A batch: several fits' data, all with the same number of usable rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, Index, take
+from fitops.arrays import Array, Entry, Index, map_arrays, take
 from fitops.data.numbers import NotNumbers, as_floats
 from fitops.errors import FitError
 
@@ -48,7 +48,7 @@ class Batch(NamedTuple):
 
     @property
     def n(self) -> int:
-        return self.y.shape[1]
+        return int(self.y.shape[1])
 
     @property
     def weighting(self) -> str | None:
@@ -62,7 +62,7 @@ class Batch(NamedTuple):
         return self.source.names or tuple(f"slope_{j}" for j in range(self.x.shape[2]))
 
     def root_weights(self, members: int | slice | None = None) -> Any:
-        """What each residual is multiplied by before it is squared; None if there are no weights."""
+        """What each residual is multiplied by before it is squared; None without weights."""
         given = self.weights if self.yerr is None else self.yerr
         if given is None:
             return None
@@ -73,14 +73,25 @@ class Batch(NamedTuple):
         roots = self.root_weights()
         return values if roots is None else values * roots
 
+    def with_arrays(self, change: Callable[[Array], Array], **others: Any) -> "Batch":
+        """With x, y and any weights or errors all rearranged in one way."""
+        x, y, weights, yerr = map_arrays(change, [self.x, self.y, self.weights, self.yerr])
+        return self._replace(x=x, y=y, weights=weights, yerr=yerr, **others)
+
     def take(self, members: Index) -> "Batch":
         """Some of the members; an index array may repeat them."""
         x, weights, yerr, rows, positions, warm = take(
             [self.x, self.weights, self.yerr, self.rows, self.members, self.warm], members
         )
         return self._replace(
-            x=x, y=self.y[members], weights=weights, yerr=yerr, rows=rows, members=positions, warm=warm
-        )  # fmt: skip
+            x=x,
+            y=self.y[members],
+            weights=weights,
+            yerr=yerr,
+            rows=rows,
+            members=positions,
+            warm=warm,
+        )
 
     def take_rows(self, rows: Array) -> "Batch":
         """Make a member of each line of `rows`, an index array (k, n), for every present member.
@@ -90,22 +101,18 @@ class Batch(NamedTuple):
         count = len(rows)
         repeated = self.size > 1 and count > 1
 
-        def gather(array: Array | None) -> Any:
-            if array is None:
-                return None
+        def gather(array: Array) -> Array:
             picked = array.take(rows, axis=1)
             if repeated:
                 picked = np.broadcast_to(picked, (self.size, *picked.shape[1:]))
             return picked.reshape(len(picked) * count, *picked.shape[2:])
 
-        numbers = gather(self.rows)
-        if numbers is None:
+        if self.rows is None:
             numbers = np.tile(rows, (self.size, 1)) if repeated else rows
+        else:
+            numbers = gather(self.rows)
         positions, warm = take([self.members, self.warm], np.arange(self.size).repeat(count))
-        return self._replace(
-            x=gather(self.x), y=gather(self.y), weights=gather(self.weights), yerr=gather(self.yerr),
-            rows=numbers, members=positions, warm=warm,
-        )  # fmt: skip
+        return self.with_arrays(gather, rows=numbers, members=positions, warm=warm)
 
     def at(self, x: Array) -> "Batch":
         """The same members at other x, to predict there."""
@@ -123,7 +130,7 @@ class Batch(NamedTuple):
         if values.size == 1:
             return values.reshape(())[()]
         try:
-            return np.broadcast_to(values, self.shape).flat[self.members]
+            return np.broadcast_to(values, self.shape).flat[np.asarray(self.members)]
         except ValueError:
             allowed = f" or one for each curve, in shape {self.shape}" if self.shape else ""
             raise FitError(

@@ -106,9 +106,14 @@ def _end_to_end(curves: list[Screened]) -> Screened:
     x, y, weights, yerr = map(joined, zip(*(batch[:4] for batch in batches)))
     first = batches[0]
     table = first._replace(
-        x=x, y=y, weights=weights, yerr=yerr, source=first.source._replace(original=None),
-        rows=np.hstack([np.arange(batch.n) for batch in batches])[None], shape=(len(curves),),
-    )  # fmt: skip
+        x=x,
+        y=y,
+        weights=weights,
+        yerr=yerr,
+        source=first.source._replace(original=None),
+        rows=np.hstack([np.arange(batch.n) for batch in batches])[None],
+        shape=(len(curves),),
+    )
     return Screened(
         table,
         flags("omitted"),
@@ -124,7 +129,8 @@ def read_stacked(
     ys, y_mask = as_floats(y, "y")
     if ys.ndim < 2:
         raise FitError(
-            f"each needs several curves, but y has shape {ys.shape}. For one, call the fitter itself."
+            f"each needs several curves, but y has shape {ys.shape}. For one, "
+            "call the fitter itself."
         )
     if not -ys.ndim <= axis < ys.ndim:
         raise FitError(f"axis={axis} is out of range, since y has shape {ys.shape}.")
@@ -140,9 +146,15 @@ def read_stacked(
         arrays[name] = layout.spread(array, name)
         masks.append(None if mask is None else layout.spread(mask, name))
     batch = Batch(
-        xs, layout.flat(ys), arrays.get("weights"), arrays.get("yerr"), source, args,
-        shape=layout.outline, members=np.arange(ys.size // layout.n),
-    )  # fmt: skip
+        xs,
+        layout.flat(ys),
+        arrays.get("weights"),
+        arrays.get("yerr"),
+        source,
+        args,
+        shape=layout.outline,
+        members=np.arange(ys.size // layout.n),
+    )
     return screen(batch, [mask for mask in masks if mask is not None], options)
 
 
@@ -204,7 +216,8 @@ def _read_curves_x(x: Any, layout: _Layout) -> tuple[Array, Array | None, Source
             else "Give one x for each point."
         )
         raise FitError(
-            f"x has shape {shape}, but y, of shape {layout.shape}, has curves of length {layout.n}. {cure}"
+            f"x has shape {shape}, but y, of shape {layout.shape}, has curves of "
+            f"length {layout.n}. {cure}"
         )
     xs, mask, source = read_x(x)
     return xs[None], None if mask is None else mask[None], source

@@ -129,7 +129,8 @@ def read_weighting(values: Any, name: str, n: int) -> tuple[Array, Array | None]
     array, mask = as_floats(values, name)
     if array.shape not in ((), (n,), (n, 1)):
         raise FitError(
-            f"{name} must be one number or have the length of y, {n}, but its shape is {array.shape}."
+            f"{name} must be one number or have the length of y, {n}, but its "
+            f"shape is {array.shape}."
         )
     return np.broadcast_to(array.reshape(1, -1), (1, n)), None if mask is None else mask.reshape(
         1, -1

@@ -21,19 +21,22 @@ def read_span(window: Any) -> Any:
         raise ValueError("Months and years vary in length. Give window in days, or a shorter unit.")
     if isinstance(window, bool) or not isinstance(window, Real | np.timedelta64):
         raise TypeError(
-            f"window must be a number or a time delta, such as np.timedelta64(30, 'D'), not {window!r}."
+            "window must be a number or a time delta, such as "
+            f"np.timedelta64(30, 'D'), not {window!r}."
         )
-    if not window > window * 0:
+    span: Any = window
+    if not span > span * 0:
         raise ValueError(f"window must be positive and finite, not {window!r}.")
     return window
 
 
 def span_starts(on: Any, window: Any, order: Array | None, starts: Array, stops: Array) -> Array:
-    """For each row, taken in `order`, the first row of its group that is less than `window` back."""
+    """For each row, taken in `order`, its group's first row that is less than `window` back."""
     values = _read_positions(materialized(on, "on"), int(stops[-1]))
     if (values.dtype.kind in "Mm") != isinstance(window, np.timedelta64):
         raise FitError(
-            f"window is {window!r}, but on holds {values.dtype}. Dates and times need a time delta, "
+            f"window is {window!r}, but on holds {values.dtype}. Dates and "
+            "times need a time delta, "
             "such as np.timedelta64(30, 'D'); numbers need a number."
         )
     values = values if order is None else values[order]
@@ -53,7 +56,7 @@ def span_starts(on: Any, window: Any, order: Array | None, starts: Array, stops:
             for start, stop in zip(starts, stops)
         ]
     )
-    return np.minimum(firsts, np.arange(len(values)))  # type: ignore[no-any-return]
+    return np.minimum(firsts, np.arange(len(values)))
 
 
 def _read_positions(on: Any, n: int) -> Array:

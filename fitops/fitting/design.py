@@ -1,13 +1,13 @@
 """Whether a model is linear in its parameters and, if so, in what columns."""
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fitops.arrays import Array, Entry
-from fitops.calculus.evaluators import Evaluator, Signature, Traced, bind
+from fitops.calculus.evaluators import Evaluator, Traced, bind
 from fitops.models.base import Columns, Model
 from fitops.models.linear import Polynomial
 from fitops.solvers import bases
@@ -49,21 +49,15 @@ def traced_design(model: Model, columns: Columns, evaluator: Evaluator) -> Desig
     count = len(model.names(columns))
     if not is_linear(evaluator, count):
         return None
-    basis = bases.Computed(count + 1, _Features(model, columns), evaluator.pointwise)
+    basis = bases.Computed(count + 1, partial(_features, model, columns), evaluator.pointwise)
     return Design(basis, slice(1, count + 1), {0: 0.0, count + 1: 1.0})
 
 
-class _Features(NamedTuple):
-    model: Model
-    columns: Columns
-
-    def __call__(self, x: Array) -> list[Array]:
-        signature: Signature = self.model.signature(self.columns)
-        shape = x.shape if self.columns is None else x.shape[:-1]
-        members = x if len(shape) == 2 else x[None]
-        zeros, linear = np.zeros((len(members), signature.n_params)), range(signature.n_params)
-        offset, *slopes = bind(signature, members).linear_terms(zeros, linear)
-        full = members.shape[:2]
-        return [
-            np.broadcast_to(np.asarray(c, float), full).reshape(shape) for c in (*slopes, offset)
-        ]
+def _features(model: Model, columns: Columns, x: Array) -> list[Array]:
+    signature = model.signature(columns)
+    shape = x.shape if columns is None else x.shape[:-1]
+    members = x if len(shape) == 2 else x[None]
+    zeros, linear = np.zeros((len(members), signature.n_params)), range(signature.n_params)
+    offset, *slopes = bind(signature, members).linear_terms(zeros, linear)
+    full = members.shape[:2]
+    return [np.broadcast_to(np.asarray(c, float), full).reshape(shape) for c in (*slopes, offset)]

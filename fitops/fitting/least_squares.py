@@ -15,7 +15,8 @@ from fitops.errors import TOO_FEW_POINTS, FitError, suggestion
 from fitops.expression import documented, show_call
 from fitops.fitting.curves import NonlinearCurves
 from fitops.fitting.design import declared_design, is_linear, traced_design
-from fitops.fitting.linear import LinearFit, too_few
+from fitops.fitting.diagnosis import too_few
+from fitops.fitting.linear import LinearFit
 from fitops.fitting.nonlinear import NonlinearFit, quiet_trials
 from fitops.fitting.options import by_name, read_limits, read_pins, read_starts, require_within
 from fitops.fitting.shared import fit_together
@@ -153,7 +154,10 @@ class LeastSquares(Fitter):
         if self.bounds:
             return "a fit with bounds needs many passes over the rows"
         if not self._is_linear_formula():
-            return f"{self.model} is not linear in its parameters, or looks at more than one row at a time"
+            return (
+                f"{self.model} is not linear in its parameters, or looks at more "
+                "than one row at a time"
+            )
         return None
 
     def _is_linear_formula(self) -> bool:

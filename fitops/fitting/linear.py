@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, every, filled, map_arrays, some, take
-from fitops.data.batch import Batch, of_member
+from fitops.arrays import Array, Entry, every, filled, some, take
+from fitops.data.batch import Batch
 from fitops.data.segments import segment_batches
-from fitops.errors import INVALID_DATA, OK, TOO_FEW_POINTS, UNDETERMINED, counted, listed
+from fitops.errors import OK
 from fitops.fitting.curves import LinearCurves
 from fitops.fitting.design import Design
+from fitops.fitting.diagnosis import Diagnosis
 from fitops.models.base import Model
 from fitops.results.assembly import Part, assemble_alike
 from fitops.results.solution import Domain, Solution, Sums
-from fitops.solvers.linear import Answer, entangled, solve, spread_of
+from fitops.solvers.linear import Answer, solve, spread_of
 from fitops.solvers.refinement import refined
 from fitops.solvers.summary import Summary, summarize
 from fitops.solvers.windows import window_summaries
@@ -22,10 +23,6 @@ from fitops.solvers.windows import window_summaries
 # Refinement costs some thirty times the fit. So a small job is refined if it might lose its
 # twelfth digit, a larger one its tenth, and then only this many values' worth, the worst first.
 _SMALL_JOB, _SMALL_DOUBT, _LARGE_DOUBT, _REFINED_VALUES = 512, 1e-12, 1e-10, 1 << 15
-
-
-def too_few(n: int, free: int) -> str:
-    return f"{counted(n, 'point')} cannot determine {counted(free, 'free parameter')}. Add data, or pin some."
 
 
 class LinearFit(NamedTuple):
@@ -57,7 +54,7 @@ class LinearFit(NamedTuple):
         return assemble_alike(self._window_parts(table, starts, stops), len(starts))
 
     def _window_parts(self, table: Batch, starts: Array, stops: Array) -> Iterator[Part]:
-        """All the windows; then again, from their own rows, those that overflowed or are in doubt."""
+        """All the windows; then, from their own rows, those that overflowed or are in doubt."""
         occupied = None if every(stops > starts) else np.flatnonzero(stops > starts)
         ends = (starts, stops) if occupied is None else (starts[occupied], stops[occupied])
         suspects = [(np.zeros(0, int), np.zeros(0))]
@@ -112,58 +109,9 @@ class LinearFit(NamedTuple):
         finite = abs(sum(params, answer.misfit)) < np.inf
         if every(answer.determined & finite) and every(summary.n >= free):
             return solution
-        return self._with_failures(solution, summary, answer, batch)
-
-    def _with_failures(
-        self, solution: Solution, summary: Summary, answer: Answer, batch: Batch
-    ) -> Solution:
-        n, free = filled(summary.n, solution.size), solution.sums.free
-        return (
-            solution.marked(n < free, TOO_FEW_POINTS, lambda i: too_few(n[i], free))
-            .marked(
-                ~np.isfinite(summary.triangle[-1][-1]),
-                INVALID_DATA,
-                lambda i: self._not_finite(batch, i),
-            )
-            .marked(
-                np.logical_not(answer.determined),
-                UNDETERMINED,
-                lambda i: self._undetermined(summary, i, solution),
-            )
-            .marked(
-                ~np.isfinite(sum(solution.params.values())),
-                INVALID_DATA,
-                lambda i: self._not_finite(None, i),
-            )
+        return Diagnosis(self.model, self.names, self.design, self.pins, summary, batch).marked(
+            solution, answer.determined
         )
-
-    def _not_finite(self, batch: Batch | None, member: int) -> str:
-        if (
-            batch
-            and batch.n
-            and (features := self.design.basis.features(of_member(batch.x, member)))
-        ):
-            bad = ~np.isfinite(features).all(axis=0)
-            if bad.any():
-                row = batch.row_number(member, int(bad.argmax()))
-                return f"{self.model} is not finite at the x of row {row}. Remove or mask that row."
-        return f"{self.model} or a pin is not finite for this data, or overflows. Check the range of x."
-
-    def _undetermined(self, summary: Summary, member: int, solution: Solution) -> str:
-        one = map_arrays(lambda entry: of_member(entry, member), summary)
-        first = self.design.places.start
-        guilty = entangled(one, [first + j for j in range(len(self.names)) if j not in self.pins])
-        names = listed(self.names[j - first] for j in guilty)
-        if one.span and one.span[1] - one.span[0] <= 1e-14 * abs(one.span[0]):
-            return f"x is constant, so {names} cannot be determined. Vary x, or pin a parameter."
-        if one.basis.single_column:
-            return f"x has too few distinct values to determine {names}. Use a lower degree."
-        if self.design.fixed:
-            return f"The data cannot determine {names}: their terms are zero or depend on each other. Pin or remove one."
-        which = listed(j - 1 for j in guilty if j)
-        if len(guilty) == 1:
-            return f"Column {which} of x is constant, so {names} cannot be told from the intercept. Drop it."
-        return f"Columns {which} of x depend on each other (with the intercept), so {names} cannot be determined. Drop one."
 
 
 def _worst(doubts: Entry, doubtful: Entry, lengths: Array) -> Array:

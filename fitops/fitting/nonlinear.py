@@ -21,6 +21,7 @@ from fitops.results.solution import Solution, Sums, domain_of, spread_and_mass
 from fitops.solvers import nonlinear
 from fitops.solvers.polish import SIGNAL_F, Outcome, signal
 from fitops.solvers.problem import Problem
+from fitops.solvers.search import sample
 
 _WARNING_FILTERS = threading.RLock()
 
@@ -67,7 +68,7 @@ class NonlinearFit(NamedTuple):
 
     def _guess(self, problem: Problem) -> Array:
         assert self.model.guess
-        small = nonlinear.sample(problem, 2048)
+        small = sample(problem, 2048)
         order = np.argsort(small.x, axis=1, kind="stable")
         guessed = self.model.guess(
             *(np.take_along_axis(a, order, axis=1) for a in (small.x, small.y))
@@ -85,7 +86,7 @@ class NonlinearFit(NamedTuple):
 
         def allowed(other: Array) -> Array:
             inside = (other >= self.limits[0]) & (other <= self.limits[1])
-            return inside.all(axis=1) & (other[:, pinned] == params[:, pinned]).all(axis=1)  # type: ignore[no-any-return]
+            return inside.all(axis=1) & (other[:, pinned] == params[:, pinned]).all(axis=1)
 
         return self.model.canonical(params, batch.columns, allowed)[:, self.free]
 
@@ -116,11 +117,20 @@ class NonlinearFit(NamedTuple):
                     "tried. Check that it is defined at every x, or give start=."
                 )
             if outcome.status[i] == UNDETERMINED:
-                return f"The data cannot determine {named(outcome.suspects[i])}: other values fit as well. Pin or bound one, or use a simpler model."
-            return f"The fit of {named(outcome.suspects[i])} did not converge: the best values may be infinite. Give start= or bounds=, or use another model."
+                return (
+                    f"The data cannot determine {named(outcome.suspects[i])}: other values fit as "
+                    "well. Pin or bound one, or use a simpler model."
+                )
+            return (
+                f"The fit of {named(outcome.suspects[i])} did not converge: the best values may be "
+                "infinite. Give start= or bounds=, or use another model."
+            )
 
         def no_signal(i: int) -> str:
-            return f"No signal: {self.model} fits no better than a constant (F = {max(strength[i], 0):.2g}, below {SIGNAL_F:g}), so its parameters mean little."
+            return (
+                f"No signal: {self.model} fits no better than a constant (F = "
+                f"{max(strength[i], 0):.2g}, below {SIGNAL_F:g}), so its parameters mean little."
+            )
 
         strength = signal(problem, outcome.misfit, solution.sums.spread)
         quiet = (strength < SIGNAL_F) & (outcome.misfit < np.inf) & self._can_lack_signal(problem)

@@ -71,7 +71,8 @@ def _pair(name: str, bound: Any) -> tuple[float, float]:
         ) from None
     if not low < high:
         raise ValueError(
-            f"The bounds of {name} must have low < high, not {bound!r}. To fix it, pin it: {name}=..."
+            f"The bounds of {name} must have low < high, not {bound!r}. To fix "
+            f"it, pin it: {name}=..."
         )
     return low, high
 

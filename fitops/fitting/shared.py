@@ -44,7 +44,10 @@ def fit_together(
     if not (settled and problem.determines(run.local)):
         status = Status.NOT_CONVERGED if run.local.misfit[0] == np.inf else Status.UNDETERMINED
         raise FitError(
-            f"The curves cannot determine the shared {listed(names)}. Give start=, or pin a parameter.",
+            (
+                f"The curves cannot determine the shared {listed(names)}. Give "
+                "start=, or pin a parameter."
+            ),
             status,
         )
     values, dof = run.params[0], problem.n - len(shared)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fitops.arrays import Array
 from fitops.calculus.evaluators import Signature, call_on_rows
+from fitops.calculus.tracing import Symbol
 from fitops.data.numbers import as_floats, materialized
 from fitops.errors import FitError, counted, listed
 from fitops.expression import Expression
@@ -127,9 +128,7 @@ class Sum(Model):
         terms = [(part.formula(columns), places) for part, places in self.terms(columns).values()]
 
         def total(x: Any, *params: Any) -> Any:
-            # `+x` is a copy, since one term may write to its x.
-            own = (lambda: +x) if columns is None or isinstance(x, np.ndarray) else (lambda: x)
-            first, *rest = (formula(own(), *params[places]) for formula, places in terms)
+            first, *rest = (formula(own_copy(x), *params[places]) for formula, places in terms)
             return sum(rest, first)
 
         return total
@@ -186,6 +185,11 @@ def _numbered(names: list[str]) -> tuple[str, ...]:
             taken.add(name)
         numbered.append(name)
     return tuple(numbered)
+
+
+def own_copy(x: Any) -> Any:
+    """One term of a sum may write to its x, whether that is an array or a symbol."""
+    return +x if isinstance(x, np.ndarray | Symbol) else x
 
 
 def signed_sum(terms: Iterable[str]) -> str:

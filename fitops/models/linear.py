@@ -10,7 +10,7 @@ import numpy as np
 from fitops.calculus.evaluators import call_on_rows
 from fitops.errors import FitError, listed, require_callable, require_count
 from fitops.expression import documented, show_call
-from fitops.models.base import Columns, Model, require_one_column, signed_sum
+from fitops.models.base import Columns, Model, own_copy, require_one_column, signed_sum
 from fitops.models.equations import variables
 
 MAX_DEGREE = 30
@@ -111,7 +111,7 @@ def _combined(functions: Sequence[Any], columns: Columns, x: Any, *coefs: Any) -
     def column(function: Any) -> Any:
         if isinstance(x, np.ndarray):
             return call_on_rows(function, x, columns)
-        return function(x if columns else +x)  # `+x` is a copy, in case it is written to
+        return function(own_copy(x))
 
     first, *rest = (coef * column(function) for coef, function in zip(coefs, functions))
     return sum(rest, first)

@@ -11,8 +11,9 @@ from fitops.arrays import Array, filled, side_by_side
 from fitops.data.batch import Batch
 from fitops.errors import NO_SIGNAL, STATUSES, TOO_FEW_POINTS, FitError, require_callable
 from fitops.expression import show, show_call
-from fitops.lifting import lift, predicting
-from fitops.operators.robust import LOSSES, Robust, scale_of
+from fitops.lifting.lift import lift, predicting
+from fitops.operators.losses import LOSSES, scale_of
+from fitops.operators.robust import Robust
 from fitops.operators.scored import score_of
 from fitops.operators.spreading import attempt, failed_solution
 from fitops.protocol import Fitter
@@ -39,7 +40,8 @@ def best_of(*fitters: Callable[..., Any], criterion: Score = aicc) -> Fitter:
     rule = rule_of(criterion)
     if rule and rule.rewards_complexity:
         raise ValueError(
-            f"{show(criterion)} cannot choose a model: R² rewards every added parameter. Use aicc, aic or bic."
+            f"{show(criterion)} cannot choose a model: R² rewards every added "
+            "parameter. Use aicc, aic or bic."
         )
     candidates = tuple(predicting(lift(fitter, "best_of"), "best_of") for fitter in fitters)
     losses = {_loss_of(candidate) for candidate in candidates}
@@ -56,7 +58,8 @@ def best_of(*fitters: Callable[..., Any], criterion: Score = aicc) -> Fitter:
         not _same(candidate.gate_defaults, candidates[0].gate_defaults) for candidate in candidates
     ):
         raise TypeError(
-            "The candidates must see the same rows. Pass weights, yerr and nan_policy to best_of's own call."
+            "The candidates must see the same rows. Pass weights, yerr and "
+            "nan_policy to best_of's own call."
         )
     return BestOf(candidates, criterion)
 
@@ -118,9 +121,14 @@ class BestOf(Fitter):
         own_names = np.fromiter((tuple(s.params) for s in solutions), object)
         reasons = np.stack([filled(s.details.get("reason"), batch.size) for s in solutions], axis=1)
         chosen = assemble(parts, batch.size, list(unique(concat(own_names)))).detailed(
-            winner=winner, order=order, criteria=values, statuses=statuses, reasons=reasons,
-            own_names=own_names[winner], candidates=tuple(map(repr, self.candidates)),
-        )  # fmt: skip
+            winner=winner,
+            order=order,
+            criteria=values,
+            statuses=statuses,
+            reasons=reasons,
+            own_names=own_names[winner],
+            candidates=tuple(map(repr, self.candidates)),
+        )
         scores = dict.fromkeys(concat(s.scores for s in solutions), np.nan) | chosen.scores
         return self._with_failures(chosen._replace(scores=scores), failed, values)
 
@@ -132,9 +140,10 @@ class BestOf(Fitter):
         ]
 
     def _robust_criteria(self, batch: Batch, solutions: list[Solution], loss: str) -> list[Any]:
-        """Twice the robust loss, at the least scale that any candidate reached, plus the penalty."""
+        """Twice the robust loss, at the least of the candidates' scales, plus the penalty."""
         rule = rule_of(self.criterion)
-        assert rule and rule.penalty
+        assert rule
+        assert rule.penalty
         residuals = {
             i: batch.weighted(batch.y - predictions(s.curves, batch))
             for i, s in enumerate(solutions)

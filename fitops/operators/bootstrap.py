@@ -11,7 +11,7 @@ from fitops.data.batch import Batch
 from fitops.data.segments import batch_budget
 from fitops.errors import NOT_CONVERGED, FitError, require_choice, require_count
 from fitops.extras import tracked
-from fitops.lifting import lift, predicting
+from fitops.lifting.lift import lift, predicting
 from fitops.operators.cross_validated import CrossValidated
 from fitops.operators.nesting import moved_inside
 from fitops.operators.spreading import attempt, gathered
@@ -89,7 +89,8 @@ class _Resampling(Operator):
             and not treats_rows_alone(solution.curves, batch)
         ):
             raise FitError(
-                'The model looks at more than one row, so rows cannot be resampled. Use resample="residuals".'
+                "The model looks at more than one row, so rows cannot be resampled. "
+                'Use resample="residuals".'
             )
         draws, total = self.settings.draws, batch.size * self.settings.draws
         steps = tracked(
@@ -154,7 +155,10 @@ class _Resampling(Operator):
             if self.settings.resample == "rows"
             else "Use a simpler model."
         )
-        return f"{failed} of {self.settings.draws} bootstrap draws failed, too many to trust the rest. {cure}"
+        return (
+            f"{failed} of {self.settings.draws} bootstrap draws failed, too many "
+            f"to trust the rest. {cure}"
+        )
 
 
 @dataclass(eq=False, repr=False)
@@ -178,7 +182,7 @@ class ResampledCurves(Around):
         first = np.take_along_axis(self.samples, known.argmax(axis=1, keepdims=True), axis=1)
         shifted = np.where(known, self.samples - first, 0)  # exactly 0 for a pin
         centred = np.where(known, shifted - shifted.sum(axis=1, keepdims=True) / count, 0)
-        return (centred / np.sqrt(np.where(count > 1, count - 1, np.nan))).mT  # type: ignore[no-any-return]
+        return (centred / np.sqrt(np.where(count > 1, count - 1, np.nan))).mT
 
     def interval(self, values: Array, margin: Margin) -> tuple[Array, Array]:
         low, high = _percentiles(self.samples, margin.level)
@@ -196,10 +200,10 @@ class ResampledCurves(Around):
             sigma,
             lambda drawn: np.ma.masked_invalid(drawn).std(axis=1, ddof=1).filled(np.nan),
         )[0]
-        return np.hypot(deviation, reading_noise(points, sigma))  # type: ignore[no-any-return]
+        return np.hypot(deviation, reading_noise(points, sigma))
 
     def _over_draws(self, points: Batch, sigma: Entry, reduce: Callable[[Array], Any]) -> Array:
-        """`reduce` the (members, draws, n) predictions, new readings' noise included, to two planes."""
+        """`reduce` the (members, draws, n) predictions, noise included, to two planes."""
         draws = self.samples.shape[1]
         noise = np.broadcast_to(reading_noise(points, sigma), points.y.shape)
         normal = np.random.default_rng(self.seed).standard_normal((draws, 1))

@@ -11,7 +11,7 @@ from fitops.data.batch import Batch
 from fitops.data.segments import batch_budget
 from fitops.errors import NOT_CONVERGED, TOO_FEW_POINTS, FitError, counted, require_count
 from fitops.extras import tracked
-from fitops.lifting import lift, predicting
+from fitops.lifting.lift import lift, predicting
 from fitops.operators.spreading import attempt
 from fitops.protocol import Fitter, Operator
 from fitops.results.curves import predictions, treats_rows_alone
@@ -40,9 +40,12 @@ class CrossValidated(Operator):
     def fit(self, batch: Batch) -> Solution:
         solution = self.inner.solve(batch)
         solution = solution._replace(scores=solution.scores | {"cv_r2": np.nan}).marked(
-            np.bool_(batch.n < self.folds), TOO_FEW_POINTS,
-            lambda _: f"{counted(batch.n, 'point')} cannot make {self.folds} folds. Use fewer folds.",
-        )  # fmt: skip
+            np.bool_(batch.n < self.folds),
+            TOO_FEW_POINTS,
+            lambda _: (
+                f"{counted(batch.n, 'point')} cannot make {self.folds} folds. Use fewer folds."
+            ),
+        )
         if not np.any(solution.usable):
             return solution
         if not treats_rows_alone(solution.curves, batch):

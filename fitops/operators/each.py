@@ -14,7 +14,7 @@ from fitops.data.curves import is_ragged, read_ragged, read_stacked
 from fitops.data.gate import Screened, given_weighting
 from fitops.data.numbers import materialized
 from fitops.data.segments import batch_budget
-from fitops.lifting import lift
+from fitops.lifting.lift import lift
 from fitops.operators.spreading import (
     Attempt,
     Segments,
@@ -101,9 +101,17 @@ class Each(Spreader):
 
     @np.errstate(all="ignore")
     def _fit_block(
-        self, axis: int, args: tuple[Any, ...], options: Mapping[str, Any], keywords: tuple[str, ...], shape: tuple[int, ...],
-        members: Array, y: Array, x: Any, *weighting: Any,
-    ) -> Attempt:  # fmt: skip
+        self,
+        axis: int,
+        args: tuple[Any, ...],
+        options: Mapping[str, Any],
+        keywords: tuple[str, ...],
+        shape: tuple[int, ...],
+        members: Array,
+        y: Array,
+        x: Any,
+        *weighting: Any,
+    ) -> Attempt:
         screened = read_stacked(x, y, axis, args, {**options, **dict(zip(keywords, weighting))})
         screened = screened._replace(batch=screened.batch._replace(shape=shape, members=members))
         return self._fit_stacked(screened)
@@ -129,14 +137,7 @@ def _without(batch: Batch, omitted: Array) -> Batch:
     rows = np.nonzero(~omitted)[1].reshape(batch.size, -1)
     rows = rows[:1] if (rows == rows[:1]).all() else rows
 
-    def kept(array: Array | None) -> Any:
-        return (
-            None
-            if array is None
-            else np.take_along_axis(
-                array, rows.reshape(*rows.shape, *[1] * (array.ndim - 2)), axis=1
-            )
-        )
+    def kept(array: Array) -> Array:
+        return np.take_along_axis(array, rows.reshape(*rows.shape, *[1] * (array.ndim - 2)), axis=1)
 
-    x, y, weights, yerr = map(kept, batch[:4])
-    return batch._replace(x=x, y=y, weights=weights, yerr=yerr, rows=rows)
+    return batch.with_arrays(kept, rows=rows)

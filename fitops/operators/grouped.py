@@ -8,7 +8,7 @@ import numpy as np
 
 from fitops.data.gate import Screened, read_rows, require_same_index
 from fitops.data.labels import read_groups
-from fitops.lifting import lift
+from fitops.lifting.lift import lift
 from fitops.operators.spreading import Segments, read_shared, report_failures
 from fitops.protocol import Fitter, Spreader
 from fitops.results.batch_fit import BatchFit

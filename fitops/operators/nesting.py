@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fitops.lifting import lift
+from fitops.lifting.lift import lift
 from fitops.protocol import Fitter, Operator
 
 

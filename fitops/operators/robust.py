@@ -6,10 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import EPSILON, Array, across, filled, norm
+from fitops.arrays import Array, across, filled, norm
 from fitops.data.batch import Batch
 from fitops.errors import NOT_CONVERGED, require_choice
-from fitops.lifting import predicting
+from fitops.lifting.lift import predicting
+from fitops.operators.losses import LOSSES, Loss, despiked, rounding_of, scale_of
 from fitops.operators.nesting import refinable
 from fitops.protocol import Fitter, Operator
 from fitops.results.assembly import Part, assemble
@@ -19,35 +20,6 @@ from fitops.results.solution import Noise, Solution, Sums
 MAX_REFITS = 500
 _SETTLED = 1e-9  # the greatest change in a residual, relative to their scale
 _FAR = 50.0  # residuals are clipped here even when weighted, so a huge one costs no digits
-_HUBER, _BISQUARE = 1.345, 4.685  # each keeps 95% efficiency on normal noise
-
-
-class Loss(NamedTuple):
-    rho: Callable[[Array], Array]
-    psi: Callable[[Array], Array]  # the derivative of rho
-    slope: Callable[[Array], Array]  # and of psi
-
-
-def _inside(u: Array) -> Array:
-    return 1 - np.minimum(np.abs(u) / _BISQUARE, 1) ** 2  # type: ignore[no-any-return]
-
-
-def _huber_psi(u: Array) -> Array:
-    return np.clip(u, -_HUBER, _HUBER)
-
-
-LOSSES = {
-    "huber": Loss(
-        lambda u: _huber_psi(u) * (u - _huber_psi(u) / 2),
-        _huber_psi,
-        lambda u: 1.0 * (np.abs(u) <= _HUBER),
-    ),
-    "bisquare": Loss(
-        lambda u: _BISQUARE**2 / 6 * (1 - _inside(u) ** 3),
-        lambda u: u * _inside(u) ** 2,
-        lambda u: _inside(u) * (5 * _inside(u) - 4),
-    ),
-}
 
 
 def robust(fitting_fn: Callable[..., Any], loss: Literal["huber", "bisquare"] = "huber") -> Fitter:
@@ -59,20 +31,6 @@ def robust(fitting_fn: Callable[..., Any], loss: Literal["huber", "bisquare"] = 
     """
     require_choice("loss", loss, LOSSES)
     return Robust(predicting(refinable(fitting_fn, "robust", ("report", "choose")), "robust"), loss)
-
-
-def scale_of(batch: Batch, residuals: Array) -> Array:
-    """median|r| / 0.6745 for each member, but no less than rounding: most points may be exact."""
-    middle = (batch.n - 1) // 2
-    sizes = np.abs(residuals)
-    sizes.partition(middle, axis=1)
-    upper = sizes[:, middle + 1 :].min(axis=1) if batch.n % 2 == 0 else sizes[:, middle]
-    return np.maximum((sizes[:, middle] + upper) / 2 / 0.6745, _rounding(batch))  # type: ignore[no-any-return]
-
-
-def _rounding(batch: Batch) -> Array:
-    some_rows = np.abs(batch.weighted(batch.y)[:, :: 1 + batch.n // 64])
-    return 16 * EPSILON * np.sort(some_rows, axis=1)[:, 3 * some_rows.shape[1] // 4] + 1e-300  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,7 +74,7 @@ class _Round(NamedTuple):
 
     def has_settled(self, earlier: "_Round", tolerance: float) -> Array:
         moved = np.abs(self.batch.weighted(self.predicted - earlier.predicted)).max(axis=1)
-        return moved <= tolerance * self.scale + 4 * _rounding(self.batch)  # type: ignore[no-any-return]
+        return moved <= tolerance * self.scale + 4 * rounding_of(self.batch)
 
 
 @dataclass(frozen=True, repr=False)
@@ -124,7 +82,7 @@ class _Reweighting(Operator):
     loss: Loss
 
     def fit(self, batch: Batch) -> Solution:
-        first = self.inner.fit(_despiked(batch) if self.inner.iterative else batch)
+        first = self.inner.fit(despiked(batch) if self.inner.iterative else batch)
         if not np.any(first.usable):
             return first
         parts: list[Part] = []
@@ -153,7 +111,7 @@ class _Reweighting(Operator):
 
     def _tolerance(self, refit: int) -> float:
         """A fitter that iterates has its own noise, which the refits can never get below."""
-        return _SETTLED * (100 if self.inner.iterative else 1) * 10 ** (refit // 100)
+        return _SETTLED * (100 if self.inner.iterative else 1) * 10.0 ** (refit // 100)
 
     def _reweighted(self, present: _Round) -> Batch:
         """Data whose ordinary fit is a step toward the robust one."""
@@ -191,7 +149,7 @@ class _Reweighting(Operator):
 
     def fit_shared(self, batches: list[Batch], shared: tuple[str, ...]) -> list[Solution]:
         """As `fit`, but all curves go round together, and have one scale."""
-        rounds = self._joint_round(batches, [_despiked(batch) for batch in batches], shared)
+        rounds = self._joint_round(batches, [despiked(batch) for batch in batches], shared)
         for refit in range(MAX_REFITS):
             earlier, rounds = (
                 rounds,
@@ -228,7 +186,7 @@ class _Reweighting(Operator):
         ]
         scale = _pooled(rounds)[1]
         return [
-            r._replace(scale=np.maximum(scale, _rounding(r.batch))) if r.batch.n else r
+            r._replace(scale=np.maximum(scale, rounding_of(r.batch))) if r.batch.n else r
             for r in rounds
         ]
 
@@ -267,21 +225,3 @@ def _unsettled(solution: Solution) -> Solution:
     return solution.marked(
         np.True_, NOT_CONVERGED, lambda _: f"The robust fit did not settle in {MAX_REFITS} refits."
     )
-
-
-def _despiked(batch: Batch) -> Batch:
-    """y with its spikes replaced by a running median, since a peak could lock on to one for good."""
-    if batch.x.ndim > 2 or batch.n < 10:
-        return batch
-    order = np.broadcast_to(np.argsort(batch.x, axis=1, kind="stable"), batch.y.shape)
-    y = np.take_along_axis(batch.y, order, axis=1)
-    smooth = np.median(np.lib.stride_tricks.sliding_window_view(y, 5, axis=1), axis=2)
-    # At each end, Tukey's rule: the median of the point, its neighbour and their trend.
-    smooth = np.hstack([smooth[:, :1], smooth[:, :1], smooth, smooth[:, -1:], smooth[:, -1:]])
-    for end, inward in ((1, 1), (0, 1), (-2, -1), (-1, -1)):
-        near, far = smooth[:, end + inward], smooth[:, end + 2 * inward]
-        smooth[:, end] = np.median([y[:, end], near, 3 * near - 2 * far], axis=0)
-    typical = np.median(np.abs(np.diff(y)), axis=1, keepdims=True)
-    cleaned = np.empty(y.shape)
-    np.put_along_axis(cleaned, order, np.where(np.abs(y - smooth) > 4 * typical, smooth, y), axis=1)
-    return batch._replace(y=cleaned)

@@ -11,7 +11,7 @@ from fitops.data.labels import read_groups
 from fitops.data.spans import read_span, span_starts
 from fitops.errors import INVALID_DATA, TOO_FEW_POINTS, require_count
 from fitops.extras import tracked
-from fitops.lifting import lift
+from fitops.lifting.lift import lift
 from fitops.operators.grouped import read_table
 from fitops.operators.spreading import Segments, fit_batches, report_failures
 from fitops.protocol import Fitter, Spreader
@@ -22,7 +22,7 @@ from fitops.results.solution import Solution
 def rolling(
     fitting_fn: Callable[..., Any], window: Any, min_points: int | None = None
 ) -> "Rolling":
-    """Fit the window that ends at each row: `window` rows, or with `on=` that span, open on the left.
+    """Fit the window that ends at each row: `window` rows, or a span of `on=`, open on the left.
 
     Rows before a window of rows fills are NaN. With `min_points`, any window that has that many
     usable rows is fitted instead.
@@ -101,9 +101,10 @@ class _Panel:
         self.keywords = options | {"by": by, "on": on}
         self.screened = read_table(x, y, args, options, by, on)
         n = self.screened.batch.n
-        self.order, self.starts, self.stops = (
-            (None, np.array([0]), np.array([n])) if by is None else read_groups(by, n)[1:]
-        )
+        self.order: Array | None = None
+        self.starts, self.stops = np.array([0]), np.array([n])
+        if by is not None:
+            _, self.order, self.starts, self.stops = read_groups(by, n)
         # The first row of each row's group.
         self.firsts = filled(0, n) if by is None else self.starts.repeat(self.stops - self.starts)
 

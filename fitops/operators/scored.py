@@ -11,7 +11,7 @@ from fitops.arrays import Array, Entry, filled
 from fitops.data.batch import Batch
 from fitops.errors import require_callable
 from fitops.expression import show, show_call
-from fitops.lifting import lift, pair, predicting
+from fitops.lifting.lift import lift, pair, predicting
 from fitops.protocol import Fitter, Wrapper
 from fitops.results.curves import predictions
 from fitops.results.fit import Fit
@@ -70,7 +70,10 @@ class Scored(Wrapper):
     def unstreamable(self) -> str | None:
         for name, score in self.scores:
             if not ((rule := rule_of(score)) and rule.of_sums):
-                return f"the score {name} needs every residual, and one pass keeps only sums of squares"
+                return (
+                    f"the score {name} needs every residual, and one pass keeps "
+                    "only sums of squares"
+                )
         return self.inner.unstreamable
 
     def solve(self, batch: Batch) -> Solution:
@@ -89,7 +92,7 @@ def score_of(score: Score, batch: Batch, solution: Solution) -> Entry:
     if rule := rule_of(score):
         return evaluate(rule, solution.sums, batch, lambda: predictions(solution.curves, batch))
     values = np.full(batch.size, np.nan)
-    for member in np.flatnonzero(filled(solution.usable, batch.size)):
+    for member in np.flatnonzero(filled(solution.usable, batch.size)).tolist():
         scorer = score(Fit(solution.take(slice(member, member + 1), 1)))
         weighting = _weighting_for(scorer, score, batch.given_weights(member))
         values[member] = scorer(batch.given_x(member), batch.y[member].copy(), **weighting)

@@ -11,7 +11,7 @@ from fitops.data.gate import Screened
 from fitops.data.segments import segment_batches
 from fitops.errors import AT_BOUND, INVALID_DATA, STATUSES, FitError, warn
 from fitops.extras import tracked
-from fitops.lifting import PlainFailure
+from fitops.lifting.plain import PlainFailure
 from fitops.protocol import Fitter, refuse_ambiguous
 from fitops.results.assembly import assemble
 from fitops.results.curves import Curves

@@ -11,7 +11,7 @@ from fitops.data.numbers import materialized
 from fitops.errors import FitError
 from fitops.extras import tracked
 from fitops.lazy import Piece, merge_pieces, require_rows, summarize_chunk
-from fitops.lifting import lift
+from fitops.lifting.lift import lift
 from fitops.protocol import Fitter, Spreader
 from fitops.results.fit import Fit
 
@@ -57,13 +57,12 @@ class Streamed(Spreader):
 
 
 def _unpacked(chunk: Any) -> tuple[Any, Any, Mapping[str, Any]]:
-    x, y, own = (
-        (*chunk, {})[:3]
-        if isinstance(chunk, tuple | list) and len(chunk) in (2, 3)
-        else (None, None, None)
+    match chunk:
+        case (x, y):
+            return x, materialized(y, "y"), {}
+        case (x, y, Mapping() as own) if own.keys() <= {"weights", "yerr"}:
+            return x, materialized(y, "y"), own
+    raise FitError(
+        'Each chunk must be (x, y) or (x, y, {"weights": w}), as from '
+        "((chunk.x, chunk.y) for chunk in reader)."
     )
-    if not isinstance(own, Mapping) or not own.keys() <= {"weights", "yerr"}:
-        raise FitError(
-            'Each chunk must be (x, y) or (x, y, {"weights": w}), as from ((c.x, c.y) for c in reader).'
-        )
-    return x, materialized(y, "y"), own

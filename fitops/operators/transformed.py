@@ -57,26 +57,19 @@ class Transformed(Wrapper):
 
     @property
     def unstreamable(self) -> str:
-        return "its scores are in the original units, which one pass cannot reach; transform the chunks yourself"
+        return (
+            "its scores are in the original units, which one pass cannot reach; "
+            "transform the chunks yourself"
+        )
 
     def before(self, batch: Batch) -> Batch:
-        """Members with a row outside the domain are fitted as they are, then marked in `after`."""
+        """Members with a row outside the domain get stand-in values, and are marked in `after`."""
         moved, outside = self._moved(batch)
         if outside is None:
             return moved
-        bad = outside.any(axis=1)
-        if bad.all():
+        if outside.any(axis=1).all():
             raise FitError(self._complaint(batch, outside, 0))
-
-        def patched(new: Array | None, old: Array | None) -> Any:
-            return (
-                None if new is None else np.where(bad.reshape(-1, *[1] * (new.ndim - 1)), old, new)
-            )  # type: ignore[arg-type]
-
-        x = moved.x if np.isfinite(moved.x).all() else patched(moved.x, np.ones(1))
-        return moved._replace(
-            x=x, y=patched(moved.y, batch.y), yerr=patched(moved.yerr, batch.yerr)
-        )
+        return moved.with_arrays(lambda values: np.nan_to_num(values, nan=1, posinf=1, neginf=1))
 
     def after(self, batch: Batch, solution: Solution) -> Solution:
         moved, outside = self._moved(batch)
@@ -112,7 +105,8 @@ class Transformed(Wrapper):
             )
             if wrong.mean() > 0.5:
                 raise FitError(
-                    f"{show(self.y[1])} does not undo {show(self.y[0])}. Give y=(transform, its inverse)."
+                    f"{show(self.y[1])} does not undo {show(self.y[0])}. Give "
+                    "y=(transform, its inverse)."
                 )
             fine &= ~wrong
         return moved, None if fine.all() else ~fine
@@ -124,13 +118,16 @@ class Transformed(Wrapper):
         name, value, function = (
             ("x", x[0], self.x) if in_x else ("y", batch.y[member, row], self.y and self.y[0])
         )
-        return f"{name} is {value} in row {batch.row_number(member, row)}, outside the domain of {show(function)}. Remove that row, or fit a nonlinear model instead."
+        return (
+            f"{name} is {value} in row {batch.row_number(member, row)}, outside the domain of "
+            f"{show(function)}. Remove that row, or fit a nonlinear model instead."
+        )
 
 
 def _apply(function: Transform, values: Array) -> Array:
     """On all rows at once if it is a ufunc; else member by member, as the user would."""
     if isinstance(function, np.ufunc):
-        return function(values)  # type: ignore[no-any-return]
+        return function(values)
     results = []
     for rows in values:
         try:
@@ -152,7 +149,7 @@ def _slope(function: Transform, values: Array, scale: Array) -> Array:
         values == 0, scale, np.clip(scale, 1e-3 * np.abs(values), np.abs(values))
     )
     above, below = values + step, values - step
-    return np.abs((_apply(function, above) - _apply(function, below)) / (above - below))  # type: ignore[no-any-return]
+    return np.abs((_apply(function, above) - _apply(function, below)) / (above - below))
 
 
 def _transform(batch: Batch, x: Transform | None, y: tuple[Transform, Transform] | None) -> Batch:

@@ -25,7 +25,7 @@ def assemble(parts: Iterable[Part], size: int, names: Sequence[str] = ()) -> Sol
             position[members] = np.arange(ends[-1], ends[-1] + part.size)
             pieces.append((part.curves, tuple(part.params)))
             ends.append(ends[-1] + part.size)
-            yield members, part._replace(curves=None)  # type: ignore[arg-type]
+            yield members, part._replace(curves=Curves())
 
     whole = assemble_alike(without_curves(), size)
     params = dict.fromkeys(names, np.nan) | whole.params

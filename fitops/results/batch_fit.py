@@ -85,7 +85,7 @@ class BatchFit(Fit):
         return [super(BatchFit, self)._ranking(i) for i in range(self._solution.size)]
 
     def _report_crossings(self, readings: Array, crossings: Array) -> None:
-        if missed := np.count_nonzero((crossings != 1) & self._usable):
+        if missed := int(np.count_nonzero((crossings != 1) & self._usable)):
             warn(
                 f"inverse is NaN for {counted(missed, 'curve')} that met the reading never, "
                 "or more than once, in the fitted range of x."

@@ -2,23 +2,22 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, wraps
-from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, filled, norm, side_by_side
+from fitops.arrays import Array, norm
 from fitops.data.batch import Batch
 from fitops.data.numbers import as_floats
 from fitops.errors import AT_BOUND, STATUSES, FitError, Status, require_choice, suggestion
 from fitops.results import report
 from fitops.results.curves import predictions, required
 from fitops.results.inference import derived, inverted, margin_of
-from fitops.results.points import read_points, with_reading_noise
+from fitops.results.points import with_reading_noise
 from fitops.results.record import Record
-from fitops.results.solution import Domain, Solution
+from fitops.results.view import View, quietly
 
 T = TypeVar("T")
-quietly = np.errstate(all="ignore")  # failed members hold NaN and infinity
 
 
 class Candidate(NamedTuple):
@@ -48,7 +47,7 @@ def _ambiguous(name: str) -> ValueError:
     )
 
 
-class Fit:
+class Fit(View):
     """The result of a fit: its parameters, then its scores, by position or by name.
 
     Call it to predict. It cannot be changed, and it holds no reference to the data.
@@ -59,13 +58,6 @@ class Fit:
     >>> print(f"{fit.slope:.1f} ± {fit.stderr.slope:.2f}, and {fit(10):.1f} at x = 10")
     1.8 ± 0.42, and 19.5 at x = 10
     """
-
-    _solution: Solution
-    _shape: tuple[int, ...] = ()
-    _by_row = False
-
-    def __init__(self, solution: Solution) -> None:
-        self.__dict__["_solution"] = solution
 
     # Parameters and scores
 
@@ -189,7 +181,7 @@ class Fit:
     def covariance(self) -> Array:
         """The parameters' covariance matrix; in a batch, one on the last two axes for each."""
         root = required(self._root)[:, [*self._own.values()]]
-        return self._tabulated(root @ root.mT, (*self._shape, root.shape[1], root.shape[1]))  # type: ignore[no-any-return]
+        return self._tabulated(root @ root.mT, (*self._shape, root.shape[1], root.shape[1]))
 
     @quietly
     def interval(self, level: float = 0.95) -> Record:
@@ -257,11 +249,8 @@ class Fit:
         for reading, count in zip(readings, crossings):
             if count != 1:
                 how = "never meets" if count == 0 else "meets, more than once,"
-                span = (
-                    f"{self._domain.low:.6g} to {self._domain.high:.6g}"
-                    if np.ndim(self._domain.low) == 0
-                    else f"{self._domain.low[0]:.6g} to {self._domain.high[0]:.6g}"
-                )
+                low, high = np.ravel([self._domain.low, self._domain.high])
+                span = f"{low:.6g} to {high:.6g}"
                 raise FitError(
                     f"The curve {how} y = {reading:.6g} in the fitted range of x, {span}."
                 )
@@ -328,21 +317,6 @@ class Fit:
         sample = None if low is None else np.linspace(low, high, 9).reshape(-1)
         return self._solution.curves.equation(dict(self.params), sample)
 
-    # Plumbing
-
-    def __setattr__(self, name: str, value: Any) -> NoReturn:
-        raise AttributeError("A Fit cannot be changed.")
-
-    def __delattr__(self, name: str) -> NoReturn:
-        raise AttributeError("A Fit cannot be changed.")
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            key: value
-            for key, value in vars(self).items()
-            if not hasattr(Fit, key) or key in ("_shape", "_by_row")
-        }
-
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Fit):
             return NotImplemented
@@ -353,67 +327,6 @@ class Fit:
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._own, *self._solution.scores, *self._extras()]
-
-    @property
-    def _domain(self) -> Domain:
-        return self._solution.domain or Domain(None, None, False)
-
-    @cached_property
-    def _usable(self) -> Entry:
-        return self._solution.usable
-
-    @cached_property
-    def _own(self) -> dict[str, int]:
-        """The parameters to show, and their places: `best_of` shows only its winner's."""
-        places = {name: j for j, name in enumerate(self._solution.params)}
-        own = None if self._shape else self._solution.details.get("own_names", [None])[0]
-        return {name: places[name] for name in own} if own else places
-
-    @cached_property
-    @quietly
-    def _root(self) -> Array | None:
-        root = self._solution.curves.root(self._solution.error_scale().sigma)
-        return (
-            None if root is None else np.broadcast_to(root, (self._solution.size, *root.shape[1:]))
-        )
-
-    def _values(self) -> Array:
-        return side_by_side([*self._solution.params.values()], self._solution.size)
-
-    def _status(self) -> Any:
-        return STATUSES[self._counted(self._solution.status)]
-
-    def _aliases(self) -> dict[str, str]:
-        names = self._domain.names or ()
-        return {names[0]: "slope"} if len(names) == 1 else {}
-
-    def _by_parameter(self, entries: Any) -> Record:
-        values = list(entries)
-        return Record(
-            {name: self._shown(values[j]) for name, j in self._own.items()}, self._aliases()
-        )
-
-    def _shown(self, entry: Entry) -> Any:
-        """An entry as users get it: NaN where the fit failed."""
-        if not self._usable:
-            return np.nan
-        return entry.item() if isinstance(entry, np.ndarray | np.generic) else entry
-
-    def _counted(self, entry: Entry) -> Any:
-        """An entry that has a meaning even where the fit failed."""
-        return np.asarray(entry).item()
-
-    def _points(self, x: Any) -> tuple[Batch, tuple[int, ...]]:
-        return read_points(x, self._domain, self._shape, self._by_row)
-
-    def _at_points(self, values: Array, points: Batch, outline: tuple[int, ...]) -> Any:
-        return self._tabulated(np.broadcast_to(values, points.y.shape), outline)
-
-    def _tabulated(self, table: Array, outline: tuple[int, ...]) -> Any:
-        """A table with members on its first axis, NaN where they failed, in the shape `outline`."""
-        usable = filled(self._usable, len(table)).reshape(-1, *[1] * (table.ndim - 1))
-        shaped = np.where(usable, table, np.nan).reshape(outline)
-        return shaped if outline else shaped.item()
 
 
 Sequence.register(Fit)

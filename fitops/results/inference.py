@@ -69,7 +69,7 @@ def _invert(
     curves: Curves, sigma: Entry, readings: Batch, low: Array, high: Array
 ) -> tuple[Array, ...]:
     def excess(x: Array) -> Array:
-        return predictions(curves, readings.at(x)) - readings.y  # type: ignore[no-any-return]
+        return predictions(curves, readings.at(x)) - readings.y
 
     grid = low[:, None] + (high - low)[:, None] * np.linspace(0, 1, _GRID)
     if not treats_rows_alone(curves, readings.at(grid[:, ::64])):

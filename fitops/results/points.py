@@ -44,10 +44,8 @@ def _as_numbers(x: Any, domain: Domain) -> tuple[Array, Source]:
         x = _matching_columns(x, domain.names)
     elif domain.columns and domain.names and _is_labelled_row(x, domain.names):
         x = [x[name] for name in domain.names]
-    if (
-        hasattr(x, "columns")
-        or (np.asarray(x[:1] if isinstance(x, list) else x).dtype.kind in "OUSMm"
-        and np.ndim(x))
+    if hasattr(x, "columns") or (
+        np.asarray(x[:1] if isinstance(x, list) else x).dtype.kind in "OUSMm" and np.ndim(x)
     ):
         xs, _, source = read_x(x)
     else:

@@ -72,7 +72,8 @@ class Solution(NamedTuple):
         return Noise((np.nan if self.sums.misfit is None else self.sums.misfit) / dof**0.5, dof)
 
     def take(self, members: Index, size: int) -> "Solution":
-        return take(self, members)._replace(size=size)
+        taken: Solution = take(self, members)
+        return taken._replace(size=size)
 
     def detailed(self, **details: Any) -> "Solution":
         return self._replace(details=self.details | details)

@@ -17,7 +17,7 @@ from fitops.arrays import (
     some,
     take,
 )
-from fitops.solvers.problem import Linearization
+from fitops.solvers.problem import Linearization, upper_factor
 from fitops.solvers.triangles import Triangle, back_substitute, cholesky
 
 CONVERGED, STALLED, UNFINISHED = range(3)
@@ -119,7 +119,7 @@ class _Stepper:
         """The share of the RSS that rounding, in y and in the parameters, could change."""
         lengths = state.local.lengths
         blur = self.rounding + EPSILON * np.vecdot(np.abs(state.params), lengths[:, :-1])
-        return 2.0 * blur / lengths[:, -1]  # type: ignore[no-any-return]
+        return 2.0 * blur / lengths[:, -1]
 
     def judged(self, state: _State, trial: Array, local: Linearization, gain: Array) -> _State:
         """Accept or reject each trial, and set the damping by how well the gain was predicted."""
@@ -176,7 +176,7 @@ class _Stepper:
             rows = np.zeros((size, 2 * count + 1, count + 1))
             rows[:, :count, :count] = np.sqrt(penalty)[:, None] * np.eye(count)
             rows[:, count:] = factor
-            system = np.linalg.qr(rows, mode="r")[:, :count]
+            system = upper_factor(rows)[:, :count]
             return np.linalg.solve(system[:, :, :count], system[:, :, count:])[:, :, 0]
         if size == 1 and count <= _FEW:
             columns = [row[:j] for j, row in enumerate(gram[0].tolist(), 1)]
@@ -213,7 +213,7 @@ class _Stepper:
         settled = (np.abs(trial - state.params) <= allowed[:, None] * np.abs(trial)).all(axis=1)
         return (
             (errors <= np.where(settled, _LAST_STEP, allowed)) | (gain <= floor) | (floor == np.inf)
-        )  # type: ignore[no-any-return]
+        )
 
 
 def _solved(gram: Triangle, penalty: list[Entry]) -> list[Entry]:
@@ -225,11 +225,11 @@ def _solved(gram: Triangle, penalty: list[Entry]) -> list[Entry]:
 
 def _blocked(params: Array, downhill: Array, lower: Array, upper: Array) -> Array:
     """Parameters on a bound that the fit would push past it."""
-    return ((params <= lower) & (downhill < 0)) | ((params >= upper) & (downhill > 0))  # type: ignore[no-any-return]
+    return ((params <= lower) & (downhill < 0)) | ((params >= upper) & (downhill > 0))
 
 
 def distance_left(problem: Objective, run: Run) -> Array:
     """From each member's point to the optimum of its linearization, in standard errors."""
     stepper = _Stepper(problem, run.local.factor is not None, project=False)
     state = _State(run.params, run.local)
-    return np.sqrt(np.abs(stepper.propose(state, None)[1]) * stepper.dof)  # type: ignore[no-any-return]
+    return np.sqrt(np.abs(stepper.propose(state, None)[1]) * stepper.dof)

@@ -11,11 +11,11 @@ import numpy as np
 
 from fitops.arrays import Array, norm
 from fitops.calculus.evaluators import Traced
-from fitops.solvers.candidates import WAVES
 from fitops.solvers.marquardt import minimize
 from fitops.solvers.problem import Problem
 from fitops.solvers.residuals import grid_step
 from fitops.solvers.search import terms_of
+from fitops.solvers.sizing import WAVES
 
 
 def natural(problem: Problem, params: Array, misfit: Array, start: Array) -> Array:
@@ -70,7 +70,7 @@ class _Mover:
         if len(flipped) == 1 or not (wrong[:, 0] != wrong[:, 1]).any():
             return np.zeros(len(wrong), bool)
         first, second = map(self.is_phase, flipped)
-        return (wrong[:, 0] & ~first & second) | (wrong[:, 1] & ~second & first)  # type: ignore[no-any-return]
+        return (wrong[:, 0] & ~first & second) | (wrong[:, 1] & ~second & first)
 
     def is_phase(self, j: int) -> Array:
         model = self.problem.model
@@ -80,7 +80,7 @@ class _Mover:
         moved[:, j] += 2 * np.pi
         turned = norm(self.problem.residuals(moved)) <= self.ceiling
         moved[:, j] -= np.pi
-        return turned & ~(norm(self.problem.residuals(moved)) <= self.ceiling)  # type: ignore[no-any-return]
+        return turned & ~(norm(self.problem.residuals(moved)) <= self.ceiling)
 
     def wrap_phases(self, wanted: Array) -> None:
         """Within ±π, and with a positive amplitude where half a turn can give one."""

@@ -1,6 +1,7 @@
 """Solve nonlinear problems: try the cheapest start first, and go on only while in doubt."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -82,7 +83,7 @@ def _search(best: "_Best", members: Array, known: Array, guess: Guess | None) ->
     for seed, rows in enumerate(_SEARCH_ROWS):
         best.offer(
             members,
-            lambda part, chosen: deep_starts(part, known[chosen], best.spread[chosen], rows, seed),
+            partial(deep_starts, known=known, rows=rows, seed=seed),
         )
         undecided = best.outcome.status[members] != OK
         if problem.n > rows:
@@ -113,9 +114,12 @@ class _Best:
         size, count = problem.size, len(problem.lower)
         self.problem, self.spread, self.untried = problem, spread, True
         self.outcome = Outcome(
-            np.full((size, count), np.nan), np.full(size, np.inf), np.full((size, count, count), np.nan),
-            np.full(size, NOT_CONVERGED), np.ones((size, count), bool),
-        )  # fmt: skip
+            np.full((size, count), np.nan),
+            np.full(size, np.inf),
+            np.full((size, count, count), np.nan),
+            np.full(size, NOT_CONVERGED),
+            np.ones((size, count), bool),
+        )
 
     def part(self, members: Array) -> Problem:
         return self.problem if len(members) == self.problem.size else self.problem.take(members)
@@ -156,7 +160,7 @@ class _Best:
         return np.where(exact, 0, structure(part.x, part.residuals(self.outcome.params[members])))
 
     def is_sound(self, members: Array) -> Array:
-        return (self.outcome.status[members] == OK) & (self.signal(members) >= SIGNAL_F)  # type: ignore[no-any-return]
+        return (self.outcome.status[members] == OK) & (self.signal(members) >= SIGNAL_F)
 
     def is_convincing(self, members: Array) -> Array:
         """A true optimum, a strong signal, and nothing left in the residuals."""
@@ -164,7 +168,7 @@ class _Best:
         convincing[convincing] = self.structure(members[convincing]) < min(
             STRUCTURED, 0.4 * self.problem.n**0.5
         )
-        return convincing  # type: ignore[no-any-return]
+        return convincing
 
     def is_noise(self, members: Array) -> Array:
         """No hint of a signal, in data short enough for the quick search to have covered."""

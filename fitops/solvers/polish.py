@@ -100,4 +100,4 @@ def _entangled(local: Linearization, limit: float) -> Array:
     matrix = (local.gram if local.factor is None else local.factor)[0, :-1, :-1]
     _, strengths, directions = np.linalg.svd(matrix)
     weakest = directions[strengths <= max(strengths[-1], 1 / limit, 10 * EPSILON)]
-    return np.abs(weakest).max(axis=0) > 1e-3  # type: ignore[no-any-return]
+    return np.abs(weakest).max(axis=0) > 1e-3

@@ -38,7 +38,7 @@ class Linearization(NamedTuple):
     @classmethod
     def of_rows(cls, rows: Array) -> "Linearization":
         """From (members, any, p + 1) rows that have the right dot products."""
-        factor = _factor(rows)
+        factor = upper_factor(rows)
         lengths = norm(factor.mT)
         factor = np.nan_to_num(factor / lengths[:, None, :], posinf=0, neginf=0)
         lengths[~np.isfinite(lengths).all(axis=1)] = np.inf
@@ -51,10 +51,11 @@ class Linearization(NamedTuple):
         return cholesky(columns) if self.factor is None else columns
 
 
-def _factor(rows: Array) -> Array:
+def upper_factor(rows: Array) -> Array:
+    """The square R of each member's (rows, columns) matrix."""
     missing = rows.shape[2] - rows.shape[1]
     padded = np.pad(rows, [(0, 0), (0, missing), (0, 0)]) if missing > 0 else rows
-    return np.linalg.qr(padded, mode="r")
+    return np.asarray(np.linalg.qr(padded, mode="r"))
 
 
 class Problem(NamedTuple):
@@ -93,7 +94,7 @@ class Problem(NamedTuple):
 
     def rounding(self) -> Array:
         """The length of the residuals that rounding in y alone would leave."""
-        return self.model.precision * norm(self.weighted(self.y))  # type: ignore[no-any-return]
+        return self.model.precision * norm(self.weighted(self.y))
 
     def residuals(self, params: Array) -> Array:
         residuals = np.empty(self.y.shape)
@@ -194,9 +195,9 @@ class Problem(NamedTuple):
 def _dot_products(columns: Array) -> Array:
     """Of (members, p + 1, rows) columns, by whichever product BLAS does fastest at that shape."""
     if len(columns) == 1 and columns.shape[2] < 500:
-        return columns[0].dot(columns[0].T)[None]  # type: ignore[no-any-return]
+        return columns[0].dot(columns[0].T)[None]
     if len(columns) == 1:
-        return np.vecdot(columns[:, :, None], columns[:, None])  # type: ignore[no-any-return]
+        return np.vecdot(columns[:, :, None], columns[:, None])
     gram = np.empty((len(columns), columns.shape[1], columns.shape[1]))
     np.matmul(columns[:, :-1], columns.mT, out=gram[:, :-1])
     gram[:, -1, :-1], gram[:, -1, -1] = gram[:, :-1, -1], np.vecdot(columns[:, -1], columns[:, -1])
@@ -206,4 +207,4 @@ def _dot_products(columns: Array) -> Array:
 def _factor_of_columns(columns: Array) -> Array:
     # Where the model is finite but a derivative is not, as for x**b at 0, the limit is zero.
     np.nan_to_num(columns[:, :-1], copy=False, posinf=0, neginf=0)
-    return _factor(columns.mT)
+    return upper_factor(columns.mT)

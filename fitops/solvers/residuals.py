@@ -19,7 +19,7 @@ def structure(x: Array, residuals: Array) -> Array:
         if some(column[:, 1:] < column[:, :-1]):
             ordered = np.take_along_axis(unit, np.argsort(column, axis=1, kind="stable"), axis=1)
         worst = np.fmax(worst, np.vecdot(ordered[:, 1:], ordered[:, :-1]))
-    return worst * residuals.shape[1] ** 0.5  # type: ignore[no-any-return]
+    return worst * residuals.shape[1] ** 0.5
 
 
 def grid_step(x: Array) -> float | None:

@@ -42,7 +42,7 @@ def running_factor(columns: Sequence[Array]) -> Triangle:
 
 
 def _running_length(column: Array) -> tuple[Array, Array, float]:
-    """The column in a unit that makes it safe to square, the length of each prefix, and the unit."""
+    """The column in a unit that is safe to square, the length of each prefix, and that unit."""
     sizes = np.abs(column)
     unit = sizes.max(initial=1e-300)
     if not unit < np.inf:
@@ -64,8 +64,8 @@ def _running_sums(pairs: list[tuple[Array, Array]]) -> Iterator[Array]:
             yield np.multiply(*one).cumsum(axis=-1)
             continue
         both = np.empty(one[1].shape, complex)
-        np.multiply(*one, out=both.real)
-        np.multiply(*other[0], out=both.imag)
+        for (left, right), half in zip((one, *other), (both.real, both.imag)):
+            np.multiply(left, right, out=half)
         both.cumsum(axis=-1, out=both)
         yield from (both.real, both.imag)
 

@@ -3,6 +3,7 @@
 It is seeded, and what it does for one member never depends on the others.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ import numpy as np
 from fitops.arrays import Array, blocks, norm, put, take
 from fitops.calculus.evaluators import Traced
 from fitops.errors import OK
-from fitops.solvers.candidates import Guide, draw
+from fitops.solvers.candidates import draw
+from fitops.solvers.chance import Guide
 from fitops.solvers.marquardt import minimize
 from fitops.solvers.polish import Outcome, polish
 from fitops.solvers.problem import TILE, Problem
@@ -32,27 +34,23 @@ class Effort(NamedTuple):
 _TRACED, _CALLED = Effort(2000, 40, 6), Effort(800, 14, 4)
 
 
-def sample(problem: Problem, count: int) -> Problem:
-    """About `count` rows, spread through the data, with no stride for a period to hide in."""
-    if problem.n <= count:
-        return problem
+def _spread_rows(n: int, count: int) -> Array:
+    """About `count` rows from all over, and the ends. No stride, so no period can hide in it."""
     jitter = np.random.default_rng(0).random(count)
-    rows = ((np.arange(count) + jitter) * (problem.n / count)).astype(int)
-    ends = np.r_[:8, problem.n - 8 : problem.n]
-    return problem.take_rows(np.union1d(rows, ends))
+    return np.union1d(((np.arange(count) + jitter) * (n / count)).astype(int), np.r_[:8, n - 8 : n])
+
+
+def sample(problem: Problem, count: int) -> Problem:
+    return problem if problem.n <= count else problem.take_rows(_spread_rows(problem.n, count))
 
 
 def _focused(problem: Problem, count: int) -> Problem:
-    """A sample of one member in order of x, which has its most extreme rows too: a narrow peak."""
+    """A sample of one member in order of x, with its most extreme rows too: a narrow peak."""
     rows = np.arange(problem.n)
     if problem.n > count:
-        spread = (
-            (np.arange(count) + np.random.default_rng(0).random(count)) * (problem.n / count)
-        ).astype(int)
-        extreme = np.argpartition(
-            -np.abs(problem.y[0] - np.median(problem.y[0, spread])), count // 16
-        )
-        rows = np.unique(np.r_[spread, extreme[: count // 16], :8, problem.n - 8 : problem.n])
+        rows, y = _spread_rows(problem.n, count), problem.y[0]
+        extreme = np.argpartition(-np.abs(y - np.median(y[rows])), count // 16)[: count // 16]
+        rows = np.union1d(rows, extreme)
     return problem.take_rows(rows[_order_of(problem.x[0, rows])])
 
 
@@ -123,7 +121,7 @@ def terms_of(problem: Problem) -> list[tuple[int, ...]]:
     """The nonlinear parameters of each term of the model, as far as that can be told."""
     nonlinear = problem.nonlinear
     if not isinstance(problem.model, Traced):
-        return list(zip(nonlinear, nonlinear[1:])) or [tuple(nonlinear)]
+        return list(pairwise(nonlinear)) or [tuple(nonlinear)]
     program = problem.model.program
     terms = (
         tuple(j for j in nonlinear if j in program.depends[program.slopes[k]])
@@ -132,13 +130,14 @@ def terms_of(problem: Problem) -> list[tuple[int, ...]]:
     return [term for term in dict.fromkeys(terms) if term] or [tuple(nonlinear)]
 
 
-def deep_starts(problem: Problem, known: Array, spread: Array, rows: int, seed: int) -> Array:
-    """The full search, on a sample of about `rows` rows."""
-    starts = np.empty(known.shape)
-    for member in range(problem.size):
-        whole = problem.take(slice(member, member + 1))
-        starts[member] = _DeepSearch(whole, rows, seed).run(known[member], spread[member])
-    return starts
+def deep_starts(problem: Problem, members: Array, known: Array, rows: int, seed: int) -> Array:
+    """The full search, on a sample of about `rows` rows. The problem holds just the `members`."""
+    return np.array(
+        [
+            _DeepSearch(problem.take(slice(i, i + 1)), rows, seed).run(known[member])
+            for i, member in enumerate(members)
+        ]
+    )
 
 
 class _DeepSearch:
@@ -148,7 +147,7 @@ class _DeepSearch:
         self.effort = _TRACED if isinstance(problem.model, Traced) else _CALLED
         self.terms = terms_of(problem)
 
-    def run(self, known: Array, spread: float) -> Array:
+    def run(self, known: Array) -> Array:
         problem = self.problem
         candidates, _ = draw(problem, _guide(self.whole), self.effort.draws, known, self.rng)
         found, misfits = self.funnel(candidates)
@@ -182,10 +181,10 @@ class _DeepSearch:
         guide = _guide(self.whole, self.whole.residuals(found[:1])[0])._replace(emphasis=emphasis)
         fresh, _ = draw(self.problem, guide, self.effort.draws // 2, known, self.rng)
         count, width = fresh.shape
-        pairs = [(*a, *b) for a, b in zip(self.terms, self.terms[1:])]
+        pairs = [(*a, *b) for a, b in pairwise(self.terms)]
         changes = [*self.terms * 3, *pairs, *((j,) for j in self.problem.nonlinear), range(width)]
         masks = np.array([np.isin(np.arange(width), change) for change in changes])
-        parents = found[(self.rng.random(count) ** 3 * len(found)).astype(int)]
+        parents = found[np.asarray(self.rng.random(count) ** 3 * len(found), int)]
         return np.where(masks[self.rng.integers(len(masks), size=count)], fresh, parents)
 
     def funnel(self, candidates: Array) -> tuple[Array, Array]:
@@ -222,7 +221,7 @@ class _DeepSearch:
                 take(outcomes, slice(i, i + 1)),
                 self.problem.n - found.shape[1],
             )
-        return winner.params[0]  # type: ignore[no-any-return]
+        return winner.params[0]
 
 
 def keep_better(best: Outcome, members: Array, rival: Outcome, dof: int) -> Array:
@@ -238,4 +237,4 @@ def keep_better(best: Outcome, members: Array, rival: Outcome, dof: int) -> Arra
     held = merit(best.misfit[members], best.status[members])
     better = merit(rival.misfit, rival.status) < held * (1 - 1e-9)
     put(best, members[better], [field[better] for field in rival])
-    return better  # type: ignore[no-any-return]
+    return better

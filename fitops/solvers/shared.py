@@ -12,7 +12,7 @@ import numpy as np
 
 from fitops.arrays import Array, Index, norm
 from fitops.solvers.polish import Outcome, covariance_root
-from fitops.solvers.problem import Linearization, Problem
+from fitops.solvers.problem import Linearization, Problem, upper_factor
 
 
 class Block(NamedTuple):
@@ -46,7 +46,7 @@ class SharedProblem:
         return params
 
     def rounding(self) -> Array:
-        return norm(np.concatenate([block.problem.rounding() for block in self.blocks])[None])  # type: ignore[no-any-return]
+        return norm(np.concatenate([block.problem.rounding() for block in self.blocks])[None])
 
     def linearize(self, params: Array, exact: bool) -> Linearization:
         outcomes = [block.fit_own(params[0], block.own) for block in self.blocks]
@@ -88,7 +88,7 @@ class SharedProblem:
         stuck[:, : len(self.own)] = (held | (lengths[:, :-1] == 0))[:, self.own]
         rows = (factor * lengths[:, None, :])[:, :, order] * ~stuck[:, None, :]
         stand_ins = stuck[:, None, :] * np.eye(len(order))
-        return np.linalg.qr(np.concatenate([stand_ins, rows], axis=1), mode="r")
+        return upper_factor(np.concatenate([stand_ins, rows], axis=1))
 
     def roots(self, shared: Array, outer: Linearization) -> list[Array]:
         """For each block, its curves' parts of the root of the joint covariance."""

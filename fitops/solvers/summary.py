@@ -51,9 +51,7 @@ def _summarize_long(basis: Basis, batch: Batch) -> Summary:
     whole = batch.n - batch.n % PIECE
 
     def cut(rows: slice, length: int) -> Batch:
-        return Batch(
-            *(a if a is None else a[0, rows].reshape(-1, length, *a.shape[2:]) for a in batch[:4])
-        )  # type: ignore[arg-type]
+        return batch.with_arrays(lambda a: a[0, rows].reshape(-1, length, *a.shape[2:]))
 
     pieces = [cut(slice(whole), PIECE)]
     if whole < batch.n:

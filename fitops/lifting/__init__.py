@@ -1,0 +1,1 @@
+"""From users' plain functions to fitters."""

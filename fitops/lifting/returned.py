@@ -1,0 +1,46 @@
+"""What a plain fitting function returned, as named parameters."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fitops.arrays import Array, Entry
+from fitops.results.fit import Fit
+from fitops.results.record import Record
+
+
+def unpack(result: Any) -> tuple[tuple[str, ...] | None, Any] | None:
+    """A result's names, if it has any, and its values; None for an opaque object."""
+    if isinstance(result, np.ndarray):
+        return None, result.reshape(-1)
+    if isinstance(result, tuple | list):
+        return getattr(result, "_fields", None), result
+    if isinstance(result, Real):
+        return None, (result,)
+    result = result.params if isinstance(result, Fit) else result
+    if isinstance(result, Mapping | Record) or (hasattr(result, "iloc") and result.ndim == 1):
+        items = dict(result)
+        return tuple(map(str, items)), tuple(items.values())
+    return None
+
+
+def parameters_of(results: Array, default_names: tuple[str, ...]) -> tuple[dict[str, Entry], float]:
+    """The parameters by name, and how many they are: NaN unless all are numbers."""
+    members = [i for i, result in enumerate(results) if result is not None]
+    unpacked = [parts for i in members if (parts := unpack(results[i]))]
+    layouts = {(names, len(values)) for names, values in unpacked}
+    if len(unpacked) < len(members) or len(layouts) > 1:
+        return {"p0": results}, np.nan
+    own, count = layouts.pop()
+    fallback = default_names if len(default_names) == count else [f"p{j}" for j in range(count)]
+    names, rows = own or fallback, [values for _, values in unpacked]
+    numeric = [isinstance(value, Real) for value in rows[0]]
+    if all(numeric) and len(results) == 1:
+        return dict(zip(names, map(np.float64, rows[0]))), count
+    columns = {}
+    for name, is_number, values in zip(names, numeric, zip(*rows)):
+        columns[name] = np.full(len(results), np.nan, float if is_number else object)
+        columns[name][members] = np.fromiter(values, columns[name].dtype, len(members))
+    return columns, count if all(numeric) else np.nan

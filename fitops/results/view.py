@@ -1,0 +1,99 @@
+"""How a solution's entries become the numbers that users see."""
+
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fitops.arrays import Array, Entry, filled, side_by_side
+from fitops.data.batch import Batch
+from fitops.errors import STATUSES
+from fitops.results.points import read_points
+from fitops.results.record import Record
+from fitops.results.solution import Domain, Solution
+
+quietly = np.errstate(all="ignore")  # failed members hold NaN and infinity
+
+
+class View:
+    """An immutable view of a solution, in the shape of the user's batch."""
+
+    _solution: Solution
+    _shape: tuple[int, ...] = ()
+    _by_row = False
+
+    def __init__(self, solution: Solution) -> None:
+        self.__dict__["_solution"] = solution
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError("A Fit cannot be changed.")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError("A Fit cannot be changed.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        cached = {
+            key for key in vars(self) if isinstance(getattr(type(self), key, None), cached_property)
+        }
+        return {key: value for key, value in vars(self).items() if key not in cached}
+
+    @property
+    def _domain(self) -> Domain:
+        return self._solution.domain or Domain(None, None, False)
+
+    @cached_property
+    def _usable(self) -> Entry:
+        return self._solution.usable
+
+    @cached_property
+    def _own(self) -> dict[str, int]:
+        """The parameters to show, and their places: `best_of` shows only its winner's."""
+        places = {name: j for j, name in enumerate(self._solution.params)}
+        own = None if self._shape else self._solution.details.get("own_names", [None])[0]
+        return {name: places[name] for name in own} if own else places
+
+    @cached_property
+    @quietly
+    def _root(self) -> Array | None:
+        root = self._solution.curves.root(self._solution.error_scale().sigma)
+        return (
+            None if root is None else np.broadcast_to(root, (self._solution.size, *root.shape[1:]))
+        )
+
+    def _values(self) -> Array:
+        return side_by_side([*self._solution.params.values()], self._solution.size)
+
+    def _status(self) -> Any:
+        return STATUSES[self._counted(self._solution.status)]
+
+    def _aliases(self) -> dict[str, str]:
+        names = self._domain.names or ()
+        return {names[0]: "slope"} if len(names) == 1 else {}
+
+    def _by_parameter(self, entries: Any) -> Record:
+        values = list(entries)
+        return Record(
+            {name: self._shown(values[j]) for name, j in self._own.items()}, self._aliases()
+        )
+
+    def _shown(self, entry: Entry) -> Any:
+        """An entry as users get it: NaN where the fit failed."""
+        if not self._usable:
+            return np.nan
+        return entry.item() if isinstance(entry, np.ndarray | np.generic) else entry
+
+    def _counted(self, entry: Entry) -> Any:
+        """An entry that has a meaning even where the fit failed."""
+        return np.asarray(entry).item()
+
+    def _points(self, x: Any) -> tuple[Batch, tuple[int, ...]]:
+        return read_points(x, self._domain, self._shape, self._by_row)
+
+    def _at_points(self, values: Array, points: Batch, outline: tuple[int, ...]) -> Any:
+        return self._tabulated(np.broadcast_to(values, points.y.shape), outline)
+
+    def _tabulated(self, table: Array, outline: tuple[int, ...]) -> Any:
+        """A table with members on its first axis, NaN where they failed, in the shape `outline`."""
+        usable = filled(self._usable, len(table)).reshape(-1, *[1] * (table.ndim - 1))
+        shaped = np.where(usable, table, np.nan).reshape(outline)
+        return shaped if outline else shaped.item()
