@@ -80,7 +80,7 @@ def test_masked_rows_are_always_omitted(hidden):
         close(fo.linear_r2(x, form), [2.019831223629, 0.4804852320675, 0.9362537755489])
 
 
-DATES = np.datetime64("2024-03-01") + np.arange(3)
+DATES = np.arange("2024-03-01", "2024-03-04", dtype="M8[D]")
 
 
 @pytest.mark.parametrize(

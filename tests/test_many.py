@@ -133,6 +133,7 @@ def test_a_plain_functions_failures():
 
 DAY = np.datetime64("2024-01-01")
 CODES = np.array([1, 0] * 5)
+DAYS = DAY + CODES.astype("m8[D]")
 
 
 @pytest.mark.parametrize(
@@ -148,13 +149,13 @@ CODES = np.array([1, 0] * 5)
         (pd.Series(list("ba" * 5), name="site"), "b"),
         (pl.Series(list("ba" * 5), dtype=pl.Categorical), "b"),
         (pd.Categorical(list("ab" * 5), ["z", "b", "a"]), "a"),
-        (DAY + CODES, DAY + 1),
-        (pd.Series(DAY + CODES), pd.Timestamp("2024-01-02")),
-        (pd.Series(DAY + CODES), "2024-01-02"),
-        ((DAY + CODES).tolist(), datetime.date(2024, 1, 2)),
+        (DAYS, DAYS[0]),
+        (pd.Series(DAYS), pd.Timestamp("2024-01-02")),
+        (pd.Series(DAYS), "2024-01-02"),
+        ((DAYS).tolist(), datetime.date(2024, 1, 2)),
         ([CODES, list("x" * 10)], (1, "x")),
         (list(zip("x" * 10, CODES)), ("x", 1)),
-        (pd.DataFrame({"day": DAY + CODES, "r2": "x"}), (DAY + 1, "x")),
+        (pd.DataFrame({"day": DAYS, "r2": "x"}), (DAYS[0], "x")),
     ],
 )
 def test_labels_of_every_kind(by, second):

@@ -78,7 +78,7 @@ def test_long_windows_on_a_steep_trend():
 
 
 DAYS = np.cumsum([0, 1, 1, 2, 1, 1, 3, 1, 0, 1, 2, 1])
-DATES = pd.Series(np.datetime64("2024-03-01") + DAYS)
+DATES = pd.Series(np.datetime64("2024-03-01") + DAYS.astype("m8[D]"))
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_streams_users_linear_models_and_dataframes():
     frame = pd.DataFrame({"a": np.arange(30.0), "b": wig(30), "y": wig(30, 2)})
     for fitter in (
         fo.linear_r2,
-        fo.least_squares(lambda x, p, q: p * x[:, 0] + q * np.exp(x[:, 1]) + 1),
+        fo.least_squares(lambda x, p, q: p * x["a"] + q * np.exp(x[:, 1]) + 1),
     ):
         fit = fo.streamed(fitter)(
             (frame[i : i + 7][["a", "b"]], frame.y[i : i + 7]) for i in range(0, 30, 7)

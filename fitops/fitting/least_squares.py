@@ -54,6 +54,16 @@ def least_squares(
     return fitter
 
 
+class _AnyNames(tuple[str, ...]):
+    """Columns that answer to any name: linearity does not depend on which is which."""
+
+    def __contains__(self, name: object) -> bool:
+        return True
+
+    def index(self, *name: Any) -> int:
+        return 0
+
+
 class _Stream(NamedTuple):
     setup: LinearFit
     summary: Summary
@@ -84,7 +94,7 @@ class LeastSquares(Fitter):
     def predicts_with(self, fitted_fn: Any) -> bool:
         return bool(fitted_fn == self.model or fitted_fn is getattr(self.model, "function", None))
 
-    @property
+    @cached_property
     def iterative(self) -> bool:
         return not self._is_linear_formula()
 
@@ -165,7 +175,7 @@ class LeastSquares(Fitter):
         if declared_design(self.model, None):
             return True
         for width in (0, *range(2, _PROBED_COLUMNS)):
-            columns = tuple(f"slope_{j}" for j in range(width)) or None
+            columns = _AnyNames(f"slope_{j}" for j in range(width)) or None
             with suppress(FitError):
                 signature = self.model.signature(columns)
                 if traced := trace_pointwise(
@@ -176,7 +186,8 @@ class LeastSquares(Fitter):
 
     def summarize(self, batch: Batch) -> _Stream:
         setup = self._set_up(batch)[0]
-        assert isinstance(setup, LinearFit)
+        if not (isinstance(setup, LinearFit) and setup.design.basis.pointwise):
+            raise FitError(f"{self.model} does not give one linear term a row on x of this shape.")
         return _Stream(setup, summarize(setup.design.basis, batch), np.sum(log_weight_of(batch)))
 
     def finish(self, summary: _Stream, batch: Batch) -> Solution:
@@ -187,7 +198,8 @@ class LeastSquares(Fitter):
         if self.unstreamable or not (stops > starts).any():
             return None
         setup = self._set_up(table)[0]
-        assert isinstance(setup, LinearFit)
+        if not (isinstance(setup, LinearFit) and setup.design.basis.pointwise):
+            return None
         solution = setup.fit_windows(table, starts, stops)
         logs = (
             np.zeros(table.n + 1)
