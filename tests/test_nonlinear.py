@@ -369,6 +369,23 @@ def test_a_given_start_chooses_among_optima():
     close([fit_of(peak, T, y).m, fit_of(peak, T, y, start=[3, 6.8, 0.5]).m], [2, 7], 1e-4)
 
 
+def test_a_wave_at_timestamps():
+    t = np.arange(200.0)
+    y = np.sin(2 * np.pi * t / 24) + wig(200) / 4
+    near, far = (fit_of(fo.models.sine, t + origin, y) for origin in (0, 1.7e9))
+    close(
+        [far.amplitude, far.period, far.stderr.period, far.r2],
+        [near.amplitude, near.period, near.stderr.period, near.r2],
+        1e-5,
+    )
+
+
+def test_long_data_with_a_weak_peak():
+    x = np.linspace(0, 100, 50_000)
+    y = peak(x, 0.2, 30, 2) + np.random.default_rng(0).normal(size=len(x))
+    close(fit_of(peak, x, y).params, curve_fit(peak, x, y, [0.2, 30, 2], ftol=1e-14)[0], 1e-4)
+
+
 def test_long_data_with_a_narrow_peak():
     x = np.linspace(0, 1000, 200_000)
     y = peak(x, 5, 613, 0.3) + np.random.default_rng(0).normal(0, 0.3, len(x))

@@ -1,7 +1,8 @@
 """A traced formula, with its derivatives and what its structure shows."""
 
 import operator
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -35,6 +36,7 @@ class Program:
         self.depends = _dependencies(graph.nodes)
         self.linear = self._linear_parameters(n_params)
         self.functions = {getattr(node[0], "__name__", "") for node in nodes}
+        self.phases = dict(self._phases())
         self.smooth = not self.functions & KINKS
         self._plans: dict[tuple[int, ...], Any] = {}
 
@@ -77,6 +79,26 @@ class Program:
             if self._degree({*chosen, j}) < _NONLINEAR:
                 chosen += (j,)
         return chosen
+
+    def _phases(self) -> Iterator[tuple[int, int]]:
+        """Pairs (phase, amplitude), from terms of the form amplitude * ... * sin(... + phase)."""
+        formula = self.nodes[: self.output + 1]
+        uses = Counter(arg for node in formula if not isinstance(node[0], str) for arg in node[1:])
+        for amplitude in self.linear:
+            factors = self._operands(self.slopes[amplitude], np.multiply)
+            waves = [i for i in factors if self.nodes[i][0] in (np.sin, np.cos) and uses[i] == 1]
+            for term in self._operands(self.nodes[waves[0]][1], np.add) if waves else ():
+                kind, j, *_ = self.nodes[term]
+                scaled = [k for k in self.linear if j in self.depends[self.slopes[k]]]
+                if kind == "param" and uses[term] == 1 and scaled == [amplitude]:
+                    yield j, amplitude
+                    break
+
+    def _operands(self, node: int, joiner: Any) -> list[int]:
+        function, *args = self.nodes[node]
+        if function is not joiner:
+            return [node]
+        return [leaf for arg in args for leaf in self._operands(arg, joiner)]
 
     def _degree(self, parameters: set[int]) -> int:
         degrees: list[int] = []

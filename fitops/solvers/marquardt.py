@@ -37,7 +37,7 @@ class Objective(Protocol):
     @property
     def upper(self) -> tuple[float, ...]: ...
     @property
-    def linear(self) -> tuple[int, ...]: ...
+    def solved(self) -> tuple[int, ...]: ...
     def take(self, members: Index) -> Self: ...
     def rounding(self) -> Array: ...
     def projected(self, params: Array) -> Array: ...
@@ -70,7 +70,7 @@ def minimize(
     `exact` works from QR factors. `project` solves for the linear parameters at every trial
     (variable projection), which straightens the valleys that they make with the others.
     """
-    project = project and bool(problem.linear)
+    project = project and bool(problem.solved)
     stepper = _Stepper(problem, exact, project)
     params = problem.projected(params) if project else params.copy()
     local = problem.linearize(params, exact)
@@ -107,7 +107,7 @@ class _Stepper:
     def __init__(self, problem: Objective, exact: bool, project: bool) -> None:
         self.lower, self.upper = np.array(problem.lower), np.array(problem.upper)
         unbounded = [limits == (-np.inf, np.inf) for limits in zip(problem.lower, problem.upper)]
-        undamped = [j for j in problem.linear if project and unbounded[j]]
+        undamped = [j for j in problem.solved if project and unbounded[j]]
         self.bounded = not all(unbounded)
         self.greatest_scale = np.array([1e6 * (j not in undamped) for j in range(len(unbounded))])
         self.least_damping = 1e-28 if exact else 1e-14

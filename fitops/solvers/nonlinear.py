@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from fitops.arrays import Array, every, put
+from fitops.calculus.evaluators import Traced
 from fitops.errors import NOT_CONVERGED, OK, FitError, Status
 from fitops.solvers.marquardt import CONVERGED, minimize
 from fitops.solvers.natural import natural
@@ -13,6 +14,7 @@ from fitops.solvers.polish import SIGNAL_F, Outcome, polish, signal
 from fitops.solvers.problem import Problem
 from fitops.solvers.residuals import structure
 from fitops.solvers.search import (
+    DEEP_ROWS,
     MAX_SEARCHED,
     STRUCTURED,
     deep_starts,
@@ -20,11 +22,12 @@ from fitops.solvers.search import (
     quick_starts,
     sample,
     terms_of,
+    views_of,
 )
 
 _STRONG_F = 10.0
 _SAMPLE_ROWS = 4096
-_SEARCH_ROWS = (300, 3000)
+
 
 Guess = Callable[[Problem], Array]
 
@@ -80,13 +83,13 @@ def _search(best: "_Best", members: Array, known: Array, guess: Guess | None) ->
     if len(problem.nonlinear) <= 2 and len(terms_of(problem)) <= 2 and problem.n >= 12:
         best.offer(members, lambda part, chosen: quick_starts(part, known[chosen]), patient=False)
         members = members[~(best.is_convincing(members) | best.is_noise(members))]
-    for seed, rows in enumerate(_SEARCH_ROWS):
+    for seed, view in enumerate(views_of(problem)):
         best.offer(
             members,
-            partial(deep_starts, known=known, rows=rows, seed=seed),
+            partial(deep_starts, known=known, view=view, seed=seed),
         )
         undecided = best.outcome.status[members] != OK
-        if problem.n > rows:
+        if problem.n > DEEP_ROWS:
             undecided |= ~best.is_convincing(members)
         else:
             undecided &= best.signal(members) >= SIGNAL_F
@@ -202,7 +205,7 @@ def relocate(
 
 def _nearer(problem: Problem, params: Array) -> Array:
     """On long data, take the first steps on a sample."""
-    if problem.n < 8 * _SAMPLE_ROWS or not hasattr(problem.model, "program"):
+    if problem.n < 8 * _SAMPLE_ROWS or not isinstance(problem.model, Traced):
         return params
     small = sample(problem, _SAMPLE_ROWS)
     run = minimize(small, params, 20)

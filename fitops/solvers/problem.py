@@ -16,7 +16,7 @@ from fitops.arrays import (
     norm,
     take,
 )
-from fitops.calculus.evaluators import Evaluator
+from fitops.calculus.evaluators import Evaluator, Traced
 from fitops.solvers.triangles import Triangle, back_substitute, cholesky, inner, orthogonalize
 
 TILE = 12_000  # values in one step, so that a formula's temporaries stay in the cache
@@ -79,6 +79,20 @@ class Problem(NamedTuple):
     def nonlinear(self) -> list[int]:
         return [j for j in range(len(self.lower)) if j not in self.linear]
 
+    @property
+    def phases(self) -> dict[int, int]:
+        """Each phase with its amplitude, if both are unbounded. They are as good as linear."""
+        found = self.model.program.phases if isinstance(self.model, Traced) else {}
+        return {j: k for j, k in found.items() if self.is_unbounded(j) and self.is_unbounded(k)}
+
+    def is_unbounded(self, j: int) -> bool:
+        return -self.lower[j] == self.upper[j] == np.inf
+
+    @property
+    def solved(self) -> tuple[int, ...]:
+        """The parameters that `projected` sets."""
+        return (*self.linear, *self.phases)
+
     def take(self, members: Index) -> "Problem":
         model, x, roots = take([self.model, self.x, self.roots], members)
         return Problem(model, x, self.y[members], roots, self.lower, self.upper, self.linear)
@@ -129,7 +143,7 @@ class Problem(NamedTuple):
         """(members, tiles of rows, p + 1, p + 1): `reduce` of each tile's columns."""
         width = params.shape[1] + 1
         # A model that is not traced works out all its rows on every call.
-        runs = list(blocks(self.n, 1, _LONGEST_DOT if hasattr(self.model, "program") else self.n))
+        runs = list(blocks(self.n, 1, _LONGEST_DOT if isinstance(self.model, Traced) else self.n))
         reduced = np.empty((self.size, len(runs), width, width))
         for members, tile in self._member_tiles():
             for i, rows in enumerate(runs):
@@ -149,26 +163,39 @@ class Problem(NamedTuple):
         return columns.transpose(1, 0, 2)
 
     def projected(self, params: Array) -> Array:
-        """The same parameters, with the linear ones at their best for the others."""
+        """The same parameters, with the linear ones and phases at their best for the others."""
         if not self.linear:
             return params
         params = params.copy()
         for members, tile in self._member_tiles():
             offset, triangle, directions = tile.linear_part(params[members])
-            rest = tile.weighted(tile.y - offset)
-            shares = []
+            rest, shares = tile.weighted(tile.y - offset), []
             for direction in directions:
                 shares.append(np.vecdot(direction, rest))
                 rest = rest - shares[-1][:, None] * direction
-            for j, value in zip(self.linear, tile.linear_values(triangle, shares)[0]):
+            values = dict(zip(self.solved, tile.linear_values(triangle, shares)[0]))
+            for j, k in self.phases.items():
+                sign = np.where(values[k] < 0, -1, 1)
+                turn = np.arctan2(sign * values[j], sign * values[k])
+                values[k], values[j] = (
+                    sign * np.hypot(values[j], values[k]),
+                    params[members, j] + turn,
+                )
+            for j, value in values.items():
                 params[members, j] = value
         return params
 
     def linear_part(self, params: Array) -> tuple[Array, Triangle, list[Array]]:
-        """The model with its linear parameters at zero, and R and Q of what they multiply."""
+        """The model with its linear parameters at zero, and R and Q of what they multiply.
+
+        A phase adds a column, since a sin(u + p) = (a cos p) sin u + (a sin p) cos u.
+        """
         params = params.copy()
         params[:, self.linear] = 0
         offset, *columns = self.model.linear_terms(params, self.linear)
+        if phases := self.phases:
+            params[:, list(phases.values())] = 1
+            columns += self.model.evaluate(params, list(phases))[1:]
         ones = np.ones((1, self.n)) if self.roots is None else self.roots
         return offset, *orthogonalize([column * ones for column in columns], _DEPENDENT)
 
@@ -178,7 +205,7 @@ class Problem(NamedTuple):
             [*column[:-1], np.where(column[-1] == 0, np.inf, column[-1])] for column in triangle
         ]
         values = back_substitute(solvable, shares)
-        limits = [(self.lower[j], self.upper[j]) for j in self.linear]
+        limits = [(self.lower[j], self.upper[j]) for j in self.solved]
         if all(limit == (-np.inf, np.inf) for limit in limits):
             return values, 0.0
         excess: list[Entry] = [0.0] * len(values)

@@ -3,6 +3,8 @@
 It is seeded, and what it does for one member never depends on the others.
 """
 
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -22,7 +24,7 @@ from fitops.solvers.triangles import inner
 MAX_SEARCHED = 30  # nonlinear parameters
 STRUCTURED = 3.0  # residuals whose `structure` is above this are not noise
 _QUICK_DRAWS, _QUICK_ROWS = 320, 256
-_GUIDE_ROWS = 1 << 18
+DEEP_ROWS, _GUIDE_ROWS = 300, 1 << 18
 
 
 class Effort(NamedTuple):
@@ -54,13 +56,24 @@ def _focused(problem: Problem, count: int) -> Problem:
     return problem.take_rows(rows[_order_of(problem.x[0, rows])])
 
 
+def _averaged(problem: Problem, count: int) -> Problem:
+    """One member's y averaged over runs of x, where a signal too weak for any sample shows."""
+    width = problem.n // count
+    runs = _order_of(problem.x[0])[: width * count].reshape(count, width)
+    y = problem.y[0, runs]
+    weights = (
+        np.ones(y.shape)
+        if problem.roots is None
+        else (problem.roots[0, runs] / problem.roots.max()) ** 2
+    )
+    means = np.average(y, axis=1, weights=weights)
+    return problem.take_rows(runs[:, width // 2])._replace(
+        y=means[None], roots=weights.sum(axis=1)[None] ** 0.5
+    )
+
+
 def _order_of(x: Array) -> Array:
     return np.argsort(x if x.ndim == 1 else x[:, 0], kind="stable")
-
-
-def _guide(problem: Problem, residuals: Array | None = None) -> Guide:
-    x, y = problem.x[0], problem.y[0] if residuals is None else residuals
-    return Guide(x, y)
 
 
 def _misfits(problem: Problem, candidates: Array) -> Array:
@@ -80,7 +93,7 @@ def _misfits(problem: Problem, candidates: Array) -> Array:
             shares = [share - np.vecdot(offset, d) / units for share, d in zip(shares, directions)]
             total = total - 2 * (y @ offset.T) / units + (norm(offset) / units) ** 2
         scores[:, tile] = total - inner(shares, shares)
-        if np.isfinite([[problem.lower[j], problem.upper[j]] for j in problem.linear]).any():
+        if not all(map(problem.is_unbounded, problem.linear)):
             scores[:, tile] += (
                 problem.linear_values(triangle, [share * units for share in shares])[1] / units**2
             )
@@ -96,7 +109,8 @@ def quick_starts(problem: Problem, known: Array) -> Array:
     for member in range(problem.size):
         one = slice(member, member + 1)
         own = small.take(one)
-        guide = _guide(sample(unweighted.take(one), _GUIDE_ROWS))
+        whole = sample(unweighted.take(one), _GUIDE_ROWS)
+        guide = Guide(whole.x[0], whole.y[0])
         ordered = own.take_rows(_order_of(own.x[0]))
         candidates, read_y = draw(
             ordered, guide, _QUICK_DRAWS, known[member], np.random.default_rng(0)
@@ -130,26 +144,37 @@ def terms_of(problem: Problem) -> list[tuple[int, ...]]:
     return [term for term in dict.fromkeys(terms) if term] or [tuple(nonlinear)]
 
 
-def deep_starts(problem: Problem, members: Array, known: Array, rows: int, seed: int) -> Array:
-    """The full search, on a sample of about `rows` rows. The problem holds just the `members`."""
-    return np.array(
-        [
-            _DeepSearch(problem.take(slice(i, i + 1)), rows, seed).run(known[member])
-            for i, member in enumerate(members)
-        ]
-    )
+def views_of(problem: Problem) -> list[Callable[[Problem], Problem]]:
+    """The forms of one member's data to search on, in turn, until one convinces."""
+    views: list[Callable[[Problem], Problem]] = [partial(_focused, count=DEEP_ROWS)]
+    if problem.n > 4 * DEEP_ROWS and problem.x.ndim == 2:
+        views.append(partial(_averaged, count=DEEP_ROWS))
+    return [*views, partial(_focused, count=10 * DEEP_ROWS)]
+
+
+def deep_starts(
+    problem: Problem, members: Array, known: Array, view: Callable[[Problem], Problem], seed: int
+) -> Array:
+    """The full search, on a `view` of each member. The problem holds just the `members`."""
+    starts = []
+    for i, member in enumerate(members):
+        whole = problem.take(slice(i, i + 1))
+        starts.append(_DeepSearch(whole, view(whole), seed).run(known[member]))
+    return np.array(starts)
 
 
 class _DeepSearch:
-    def __init__(self, problem: Problem, rows: int, seed: int) -> None:
-        self.whole, self.problem = sample(problem, _GUIDE_ROWS), _focused(problem, rows)
+    def __init__(self, whole: Problem, problem: Problem, seed: int) -> None:
+        self.whole, self.problem = sample(whole, _GUIDE_ROWS), problem
         self.rng = np.random.default_rng(seed)
         self.effort = _TRACED if isinstance(problem.model, Traced) else _CALLED
         self.terms = terms_of(problem)
 
     def run(self, known: Array) -> Array:
         problem = self.problem
-        candidates, _ = draw(problem, _guide(self.whole), self.effort.draws, known, self.rng)
+        candidates, _ = draw(
+            problem, Guide(self.whole.x[0], self.whole.y[0]), self.effort.draws, known, self.rng
+        )
         found, misfits = self.funnel(candidates)
         idle = 0
         for _ in range(2 * len(self.terms) + 3):
@@ -178,7 +203,7 @@ class _DeepSearch:
     def mutants(self, found: Array, residuals: Array, known: Array) -> Array:
         """The best points, each with a term or a parameter drawn anew; and some wholly new."""
         emphasis = (residuals / (np.abs(residuals).max() or 1.0)) ** 2 + 1e-9
-        guide = _guide(self.whole, self.whole.residuals(found[:1])[0])._replace(emphasis=emphasis)
+        guide = Guide(self.whole.x[0], self.whole.residuals(found[:1])[0], emphasis)
         fresh, _ = draw(self.problem, guide, self.effort.draws // 2, known, self.rng)
         count, width = fresh.shape
         pairs = [(*a, *b) for a, b in pairwise(self.terms)]

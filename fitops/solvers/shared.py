@@ -26,7 +26,7 @@ class Block(NamedTuple):
 class SharedProblem:
     """A batch of one for the solver, whose parameters are the shared ones."""
 
-    linear = ()
+    solved = ()
 
     def __init__(self, blocks: Sequence[Block], shared: list[int]) -> None:
         first = blocks[0].problem
