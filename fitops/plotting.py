@@ -91,6 +91,10 @@ def _draw_curve(ax: Any, fit: Any, batch: Batch, predicted: Array, band: Any, co
         options = (
             {"kind": band} if isinstance(band, str) else {} if band is True else {"level": band}
         )
+        if band == "prediction" and fit._solution.sums.weighting:
+            raise FitError(
+                "A weighted fit's prediction band needs new weights: draw fit.band(...) yourself."
+            )
         low, high = fit.band(grid, **options)
         ax.fill_between(grid[order], low[order], high[order], color=color, alpha=0.2, linewidth=0)
     return ax.plot(grid[order], values[order], color=color)

@@ -12,6 +12,7 @@ from fitops.data.batch import Batch
 from fitops.data.gate import read
 from fitops.errors import FitError, require_callable
 from fitops.expression import show_call
+from fitops.models import Model
 from fitops.results.fit import Fit
 from fitops.results.solution import Sums, log_weight_of, not_finite, sums_of
 
@@ -49,6 +50,11 @@ class Scorer:
 
     def __post_init__(self) -> None:
         require_callable("The curve to score", self.curve)
+        if isinstance(self.curve, Model):
+            raise TypeError(
+                f"{self.curve} has no parameters yet. Score a Fit, or "
+                f"partial({self.curve}, params)."
+            )
         if self._rule.counts_parameters and not isinstance(self.curve, Fit):
             raise TypeError(f"{self} needs a Fit, which knows how many parameters are free.")
 

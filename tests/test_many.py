@@ -2,12 +2,15 @@
 
 import datetime
 import pickle
+import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from scipy.optimize import curve_fit, least_squares
+import xarray as xr
+from scipy.optimize import OptimizeWarning, curve_fit, least_squares
 
 import fitops as fo
 from tests import simulations
@@ -298,3 +301,44 @@ def test_shared_refusals():
         fo.each(theil_sen, shared="p0")(X, STACK)
     with pytest.raises(fo.FitError, match="cannot determine the shared b"):
         fo.each(fo.least_squares(lambda x, a, b: a * b * x, start=[1, 1]), shared="b")(X, STACK)
+
+
+def test_labelled_arguments_follow_their_labels():
+    y = xr.DataArray(STACK[:, :2], dims=("i", "j", "t"), coords={"t": X, "j": ["a", "b"]})
+    pins = xr.DataArray([[1, 2], [3, 4]], dims=("j", "i"))
+    close(fo.each(fo.linear_fit)(y.t, y.T, axis="t", intercept=pins.T).intercept, pins)
+    square = xr.DataArray(np.tile(X + wig(10), (10, 1)), dims=("curve", "t"))
+    errors = fo.each(fo.linear_fit)(X, square, yerr=xr.DataArray(X + 1, dims="curve")).stderr.slope
+    close(errors, (X + 1) / (10 * X.var()) ** 0.5)
+    table, backwards = pd.DataFrame(STACK[0], list("pqr")), pd.Series([3, 2, 1], list("rqp"))
+    for x, curves, options in (
+        (y.t, y[..., ::-1], {}),
+        (X, table, {"intercept": backwards}),
+        (X, table, {"yerr": backwards}),
+        (X, table, {"weights": table.abs().iloc[:, ::-1]}),
+    ):
+        with pytest.raises(fo.FitError, match="indexes"):
+            fo.each(fo.linear_fit)(x, curves, **options)
+
+
+def test_a_plain_function_may_reuse_one_estimator():
+    state = {}
+
+    def refit(x, y):
+        state.update(zip(["intercept", "slope"], plain_line(x, y)))
+        return state
+
+    reused = fo.with_r2(refit, fo.line)
+    close(fo.each(reused)(X, STACK).r2, fo.each(fo.linear_r2)(X, STACK).r2)
+    close(fo.cross_validated(reused)(X, STACK[0, 0])(X), fo.linear_fit(X, STACK[0, 0])(X))
+
+
+def test_plain_functions_on_selected_rows():
+    for call in (fo.bootstrap(np.polyfit), partial(fo.grouped(np.polyfit), by=CODES)):
+        with pytest.raises(TypeError, match="'w' has a value for each row"):
+            call(X, STACK[0, 0], deg=1, w=X + 1)
+    with warnings.catch_warnings(action="ignore", category=OptimizeWarning):
+        fits = fo.expanding(lambda x, y: curve_fit(lambda x, a, b: a + b * x, x, y)[0])(X, 2 * X)
+    close(fits.p1, [np.nan] + [2] * 9, 1e-6)
+    either = fo.each(lambda x, y: {"a": 1, "b": 2} if y[0] else {"b": 2, "a": 1})
+    close(either(X, [X, X + 1]).a, [1, 1])

@@ -418,3 +418,16 @@ def test_mistakes_in_a_model_surface():
         fit_of(lambda x, a, k: a * np.log(-1 - k**2 - x), T, T)
     with pytest.raises(fo.FitError, match="complex"):
         fit_of(lambda x, a, tau: a / (1 + 1j * tau * x), T, T)
+
+
+def test_a_finite_optimum_is_preferred_to_one_at_infinity():
+    t = 1960 + np.arange(480) / 12
+    y = (
+        1.3 * (t - 1960)
+        + 0.012 * (t - 1980) ** 2
+        + 3 * np.sin(2 * np.pi * t)
+        + np.sin(4 * np.pi * t + 1)
+        + wig(480) / 2
+    )
+    fit = fit_of(fo.line + fo.models.sine + fo.models.sine, t, y)
+    close([fit.period_1, fit.period_2], [0.5, 1], 1e-3)

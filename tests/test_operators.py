@@ -221,3 +221,14 @@ def test_robust_candidates_find_the_true_degree(loss):
 def test_wrong_nestings_are_refused_with_the_right_one(build, cure):
     with pytest.raises((TypeError, ValueError), match=cure):
         build()
+
+
+def test_a_band_that_reaches_a_pole_is_infinite():
+    fit = fo.transformed(fo.linear_fit, y=(np.reciprocal, np.reciprocal))(X, Y)
+    low, high = fit.band(30, kind="prediction")
+    close([low, high], [1 / fo.linear_fit(X, 1 / Y).band(30, kind="prediction")[1], np.inf])
+
+
+def test_a_run_of_spikes_does_not_trap_a_robust_fit():
+    y = decay(X, 3, 8, 1) + wig(40) / 10 + 20 * np.isin(X, [4, 21, 23, 24, 25, 28])
+    close(fo.robust(fo.least_squares(decay), "bisquare")(X, y), [3, 8, 1], 0.05)

@@ -11,7 +11,7 @@ from fitops.calculus.differences import slope_along
 from fitops.calculus.program import Program, compiled
 from fitops.calculus.tracing import Graph, SymbolTable, Untraceable
 from fitops.data.batch import NOTHING, of_member
-from fitops.errors import FitError
+from fitops.errors import FitError, suggestion
 
 _Pins: TypeAlias = Mapping[Any, Entry]  # by position among the parameters
 
@@ -165,6 +165,8 @@ class _NamedColumns(np.ndarray[Any, Any]):
     names: tuple[str, ...] = ()
 
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str) and key not in self.names:
+            raise FitError(f"x has no column {key!r}. {suggestion(key, self.names)}")
         return np.asarray(self)[(..., self.names.index(key)) if isinstance(key, str) else key]
 
     def __getattr__(self, name: str) -> Any:

@@ -40,7 +40,8 @@ class Batch(NamedTuple):
     rows: Array | None = None  # the user's row numbers, where they are not 0, 1, 2, ...
     shape: tuple[int, ...] = ()  # of the user's batch, if options may differ by member
     members: Array | None = None  # flat positions in that shape
-    warm: dict[str, Entry] | None = None  # parameters of a fit to nearly the same data
+    warm: dict[str, Entry] | None = None  # a fit to nearly the same data; {} if more will follow
+    drawn_from: int = 0  # the length of the table that `rows` counts in
 
     @property
     def size(self) -> int:
@@ -112,7 +113,9 @@ class Batch(NamedTuple):
         else:
             numbers = gather(self.rows)
         positions, warm = take([self.members, self.warm], np.arange(self.size).repeat(count))
-        return self.with_arrays(gather, rows=numbers, members=positions, warm=warm)
+        return self.with_arrays(
+            gather, rows=numbers, members=positions, warm=warm, drawn_from=self.drawn_from or self.n
+        )
 
     def at(self, x: Array) -> "Batch":
         """The same members at other x, to predict there."""

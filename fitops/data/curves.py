@@ -12,8 +12,6 @@ from fitops.data.gate import (
     given_weighting,
     read_rows,
     read_x,
-    require_equal_indexes,
-    require_same_index,
     screen,
 )
 from fitops.data.numbers import as_floats, materialized
@@ -138,7 +136,7 @@ def read_stacked(
         raise FitError(f"y is empty: its shape is {ys.shape}.", Status.TOO_FEW_POINTS)
     layout = _Layout(ys.shape, axis % ys.ndim)
     weighting = given_weighting(options)
-    _require_aligned(y, layout.axis, x=x, **weighting)
+
     xs, x_mask, source = _read_curves_x(materialized(x, "x"), layout)
     masks, arrays = [x_mask, None if y_mask is None else layout.flat(y_mask)], {}
     for name, values in weighting.items():
@@ -221,20 +219,3 @@ def _read_curves_x(x: Any, layout: _Layout) -> tuple[Array, Array | None, Source
         )
     xs, mask, source = read_x(x)
     return xs[None], None if mask is None else mask[None], source
-
-
-def _require_aligned(y: Any, axis: int, **others: Any) -> None:
-    """Labelled y must agree with labelled x and weights, on every axis that they share."""
-    require_same_index(
-        **{name: value for name, value in others.items() if getattr(value, "ndim", 0) == 1}
-    )
-    if not hasattr(y, "iloc"):
-        return
-    for name, value in others.items():
-        if hasattr(value, "iloc"):
-            own = y.axes[axis]
-            # A table's columns are often names, which say nothing of how its points pair with x.
-            if value.shape == y.shape or axis == 0 or own.isin(value.index).all():
-                require_equal_indexes(
-                    [("y", y.index if value.shape == y.shape else own), (name, value.index)]
-                )

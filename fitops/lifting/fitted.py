@@ -82,7 +82,8 @@ def _require_matching(formula: Formula, result: Any) -> None:
         raise TypeError(
             f"{name} was read as f(x, {', '.join(names)}), but the fit has "
             f"{len(parts[1]) if parts else 'no numeric'} parameters. If it takes them all in one "
-            f"argument, adapt it: lambda params, x: {name}(x, params)."
+            f"argument, adapt it: lambda params, x: {name}(x, params). "
+            "If the fitting function returns more than parameters, as curve_fit does, take its [0]."
         )
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import and_
@@ -26,6 +27,8 @@ from fitops.models import Model
 from fitops.protocol import Fitter
 from fitops.results.curves import Curves
 from fitops.results.solution import Solution, Sums
+
+_FEW_ROWS = 8  # up to here, an option as long as the data may well be something else
 
 
 class PlainFailure(FitError):
@@ -75,6 +78,8 @@ class Plain(Fitter):
     def fit(self, batch: Batch) -> Solution:
         if batch.options or batch.weighting:
             self._require_accepted([*batch.options, *filter(None, [batch.weighting])])
+        if batch.drawn_from:
+            self._require_no_rows(batch)
         if not batch.n:
             raise FitError("There are no rows to fit.", Status.TOO_FEW_POINTS)
         results, errors = np.empty(batch.size, object), {}
@@ -104,12 +109,35 @@ class Plain(Fitter):
             result = self.fitting_fn(
                 x, y, *batch.args, **batch.options, **batch.given_weights(member)
             )
-        except (TypeError, ValueError):
+        except (TypeError, ValueError) as error:
             batch.require_numbers()  # if x is text or dates, that is the likely cause
+            if "must not exceed" in str(error):  # curve_fit's TypeError for too few points
+                raise FitError(str(error), Status.TOO_FEW_POINTS) from error
             raise
         if result is None:
             raise TypeError(f"{show(self.fitting_fn)} returned None instead of parameters.")
-        return result
+        # An estimator's fit returns the estimator, which the next of many fits would overwrite.
+        return result if batch.members is None and batch.warm is None else deepcopy(result)
+
+    def _require_no_rows(self, batch: Batch) -> None:
+        """An option with a value for each row would no longer line up with the rows."""
+        options = {
+            **dict(enumerate(batch.args)),
+            **getattr(self.fitting_fn, "keywords", {}),
+            **batch.options,
+        }
+        for name, value in options.items():
+            listlike = isinstance(value, list | np.ndarray) or hasattr(value, "iloc")
+            if (
+                listlike
+                and batch.drawn_from > _FEW_ROWS
+                and np.ndim(value)
+                and len(value) == batch.drawn_from
+            ):
+                raise TypeError(
+                    f"The option {name!r} has a value for each row, but this fit uses other rows. "
+                    "Only weights= and yerr= follow their rows: adapt the function to take one."
+                )
 
     def _require_accepted(self, keywords: list[str]) -> None:
         named, open_ended = self._keywords
@@ -119,12 +147,14 @@ class Plain(Fitter):
 
     def _refusal(self, keyword: str, named: list[str]) -> TypeError:
         name = show(self.fitting_fn)
-        adapter = {"weights": "np.sqrt(weights)", "yerr": "1 / yerr"}.get(keyword)
+        adapter = {"weights": "np.sqrt(weights)", "yerr": "1 / yerr", "sigma": "1 / yerr"}.get(
+            keyword
+        )
         if not (adapter and "w" in named):
-            return unknown_keyword(keyword, named, name)
+            return unknown_keyword(keyword, named[2:], name)
         return TypeError(
             f"{name} takes no keyword {keyword!r}. If its w means 1/σ, adapt it: "
-            f"lambda x, y, {keyword}: {name}(x, y, ..., w={adapter})."
+            f"lambda x, y, {keyword.replace('sigma', 'yerr')}: {name}(x, y, ..., w={adapter})."
         )
 
     def _default_names(self, batch: Batch) -> tuple[str, ...]:

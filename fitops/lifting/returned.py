@@ -30,12 +30,16 @@ def parameters_of(results: Array, default_names: tuple[str, ...]) -> tuple[dict[
     """The parameters by name, and how many they are: NaN unless all are numbers."""
     members = [i for i, result in enumerate(results) if result is not None]
     unpacked = [parts for i in members if (parts := unpack(results[i]))]
-    layouts = {(names, len(values)) for names, values in unpacked}
+    layouts = {(names and frozenset(names), len(values)) for names, values in unpacked}
     if len(unpacked) < len(members) or len(layouts) > 1:
         return {"p0": results}, np.nan
-    own, count = layouts.pop()
+    own, count = unpacked[0][0], len(unpacked[0][1])
     fallback = default_names if len(default_names) == count else [f"p{j}" for j in range(count)]
-    names, rows = own or fallback, [values for _, values in unpacked]
+    names = own or fallback
+    rows = [
+        row if keys == own or not keys else [row[keys.index(name)] for name in names]
+        for keys, row in unpacked
+    ]
     numeric = [isinstance(value, Real) for value in rows[0]]
     if all(numeric) and len(results) == 1:
         return dict(zip(names, map(np.float64, rows[0]))), count

@@ -96,7 +96,7 @@ class BestOf(Fitter):
         yield from concat(candidate.nested() for candidate in self.candidates)
 
     def fit(self, batch: Batch) -> Solution:
-        batch = batch._replace(warm=None)  # two models may use one name for different things
+        batch = batch._replace(warm={})  # two models may use one name for different things
         attempts = [attempt(candidate.solve, batch) for candidate in self.candidates]
         solutions = [
             failed_solution(a, batch.size, batch.n) if isinstance(a, FitError) else a

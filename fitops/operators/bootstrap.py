@@ -76,7 +76,7 @@ class _Resampling(Operator):
     settings: Bootstrap
 
     def fit(self, batch: Batch) -> Solution:
-        solution = self.inner.solve(batch)
+        solution = self.inner.solve(batch._replace(warm=batch.warm or {}))
         if not np.any(solution.usable):
             return solution
         if any(np.asarray(value).dtype == object for value in solution.params.values()):

@@ -38,7 +38,7 @@ class CrossValidated(Operator):
     seed: int = 0
 
     def fit(self, batch: Batch) -> Solution:
-        solution = self.inner.solve(batch)
+        solution = self.inner.solve(batch._replace(warm=batch.warm or {}))
         solution = solution._replace(scores=solution.scores | {"cv_r2": np.nan}).marked(
             np.bool_(batch.n < self.folds),
             TOO_FEW_POINTS,

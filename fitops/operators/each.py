@@ -9,6 +9,7 @@ import numpy as np
 
 from fitops import lazy
 from fitops.arrays import Array, Index, blocks
+from fitops.data.alignment import aligned
 from fitops.data.batch import Batch
 from fitops.data.curves import is_ragged, read_ragged, read_stacked
 from fitops.data.gate import Screened, given_weighting
@@ -46,13 +47,16 @@ class Each(Spreader):
     shared: tuple[str, ...] = ()
 
     @np.errstate(all="ignore")
-    def __call__(self, x: Any, y: Any, *args: Any, axis: int = -1, **options: Any) -> BatchFit:
+    def __call__(
+        self, x: Any, y: Any, *args: Any, axis: int | str = -1, **options: Any
+    ) -> BatchFit:
         """Fit the curves along `axis` of y, or in a ragged list. x is common, or one a curve.
 
         Pins, starts, `weights` and `yerr` may differ by curve.
         """
         options = {**self.inner.gate_defaults, **options}
-        x, y = materialized(x, "x"), materialized(y, "y")
+        y = materialized(y, "y")
+        x, axis, options = aligned(materialized(x, "x"), y, axis, options)
         if lazy.is_lazy(y):
             solution, shape = self._fit_lazy(x, y, axis, args, options)
         elif is_ragged(x, y):
@@ -140,4 +144,4 @@ def _without(batch: Batch, omitted: Array) -> Batch:
     def kept(array: Array) -> Array:
         return np.take_along_axis(array, rows.reshape(*rows.shape, *[1] * (array.ndim - 2)), axis=1)
 
-    return batch.with_arrays(kept, rows=rows)
+    return batch.with_arrays(kept, rows=rows, drawn_from=batch.n)

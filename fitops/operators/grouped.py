@@ -8,6 +8,7 @@ import numpy as np
 
 from fitops.data.gate import Screened, read_rows, require_same_index
 from fitops.data.labels import read_groups
+from fitops.lazy import is_lazy
 from fitops.lifting.lift import lift
 from fitops.operators.spreading import Segments, read_shared, report_failures
 from fitops.protocol import Fitter, Spreader
@@ -52,5 +53,7 @@ def read_table(
     """The gate, with a check that the columns which arrange the rows line up with them."""
     several = isinstance(by, list | tuple) and len(by) > 0 and hasattr(by[0], "iloc")
     columns = {f"by[{j}]": column for j, column in enumerate(by)} if several else {"by": by}
+    if any(map(is_lazy, (x, y, on, *columns.values()))):
+        raise TypeError("Groups and windows need their rows in memory. Call .compute() first.")
     require_same_index(x=x, y=y, on=on, **columns)
     return read_rows(x, y, args, options)

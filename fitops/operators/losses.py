@@ -53,16 +53,16 @@ def rounding_of(batch: Batch) -> Array:
     return 16 * EPSILON * np.sort(some_rows, axis=1)[:, 3 * some_rows.shape[1] // 4] + 1e-300
 
 
-def despiked(batch: Batch) -> Batch:
+def despiked(batch: Batch, reach: int = 2) -> Batch:
     """y with its spikes replaced by a running median, since a peak could lock on to one."""
-    if batch.x.ndim > 2 or batch.n < 10:
+    if batch.x.ndim > 2 or batch.n < 5 * reach:
         return batch
     order = np.broadcast_to(np.argsort(batch.x, axis=1, kind="stable"), batch.y.shape)
     y = np.take_along_axis(batch.y, order, axis=1)
-    smooth = np.median(np.lib.stride_tricks.sliding_window_view(y, 5, axis=1), axis=2)
+    smooth = np.median(np.lib.stride_tricks.sliding_window_view(y, 2 * reach + 1, axis=1), axis=2)
     # At each end, Tukey's rule: the median of the point, its neighbour and their trend.
-    smooth = np.hstack([smooth[:, :1], smooth[:, :1], smooth, smooth[:, -1:], smooth[:, -1:]])
-    for end, inward in ((1, 1), (0, 1), (-2, -1), (-1, -1)):
+    smooth = np.pad(smooth, [(0, 0), (reach, reach)], "edge")
+    for end, inward in [pair for i in range(reach)[::-1] for pair in ((i, 1), (-1 - i, -1))]:
         near, far = smooth[:, end + inward], smooth[:, end + 2 * inward]
         smooth[:, end] = np.median([y[:, end], near, 3 * near - 2 * far], axis=0)
     typical = np.median(np.abs(np.diff(y)), axis=1, keepdims=True)

@@ -82,7 +82,7 @@ class _Reweighting(Operator):
     loss: Loss
 
     def fit(self, batch: Batch) -> Solution:
-        first = self.inner.fit(despiked(batch) if self.inner.iterative else batch)
+        first = self._first_fit(batch)
         if not np.any(first.usable):
             return first
         parts: list[Part] = []
@@ -108,6 +108,23 @@ class _Reweighting(Operator):
             )
             settled = present.has_settled(earlier, self._tolerance(refit))
         return assemble(parts, batch.size)
+
+    def _first_fit(self, batch: Batch) -> Solution:
+        """For a fitter that can be trapped: without lone spikes or, if better, runs of them."""
+        if not self.inner.iterative:
+            return self.inner.fit(batch)
+        narrow, wide = despiked(batch), despiked(batch, reach=5)
+        first = self.inner.fit(narrow)
+        if wide is batch or np.array_equal(narrow.y, wide.y):
+            return first
+        fits = (first, self.inner.fit(wide))
+        scales = [np.where(fit.usable, _Round.of(batch, fit).scale, np.inf) for fit in fits]
+        better = scales[1] < 0.8 * scales[0]
+        return (
+            self.inner.fit(batch._replace(y=np.where(better[:, None], wide.y, narrow.y)))
+            if better.any()
+            else first
+        )
 
     def _tolerance(self, refit: int) -> float:
         """A fitter that iterates has its own noise, which the refits can never get below."""

@@ -193,8 +193,20 @@ class TransformedCurves(Around):
         return {"curve": self.predict(points)}  # the terms do not add up in the original units
 
     def band(self, points: Batch, margin: Margin) -> tuple[Array, Array]:
-        ends = [self._back(end, points) for end in self.inner.band(self._moved(points), margin)]
-        return np.minimum(*ends), np.maximum(*ends)
+        moved = self._moved(points)
+        ends = self.inner.band(moved, margin)
+        if self.y is None:
+            return ends
+        inside, centre = predictions(self.inner, moved), self.predict(points)
+        limits = []
+        for end in ends:
+            # Past a pole, or the edge of the transform's range, that side has no limit.
+            side = np.sign(self._back(inside + 1e-6 * (end - inside), points) - centre)
+            back = self._back(end, points)
+            returns = np.abs(_apply(self.y[0], back) - end) <= 1e-6 * (np.abs(end) + np.abs(inside))
+            lost = (side != 0) & ~(((back - centre) * side >= 0) & (returns | (back == 0)))
+            limits.append(np.where(lost, side * np.inf, back))
+        return np.minimum(*limits), np.maximum(*limits)
 
     def uncertainty(self, points: Batch, sigma: Entry) -> Array:
         moved = self._moved(points)

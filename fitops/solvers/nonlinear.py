@@ -25,7 +25,7 @@ from fitops.solvers.search import (
     views_of,
 )
 
-_STRONG_F = 10.0
+_STRONG_F, _NEARLY = 10.0, 0.95
 _SAMPLE_ROWS = 4096
 
 
@@ -94,6 +94,30 @@ def _search(best: "_Best", members: Array, known: Array, guess: Guess | None) ->
         else:
             undecided &= best.signal(members) >= SIGNAL_F
         members = members[undecided]
+    _settle_for_finite(best, members[best.outcome.status[members] != OK], known)
+
+
+def _settle_for_finite(best: "_Best", members: Array, known: Array) -> None:
+    """If the best fit exists only in a limit, take a true optimum that explains nearly as much."""
+    members = members[best.signal(members) >= SIGNAL_F]
+    if len(members):
+        rival = best.rival(
+            members,
+            partial(
+                deep_starts,
+                known=known[members],
+                view=views_of(best.problem)[0],
+                seed=0,
+                finite=True,
+            ),
+        )
+        limit, found = (
+            (outcome / best.spread[members]) ** 2
+            for outcome in (best.outcome.misfit[members], rival.outcome.misfit)
+        )
+        best.adopt(
+            members, rival, (rival.outcome.status == OK) & (1 - found > _NEARLY * (1 - limit))
+        )
 
 
 def _second_opinion(best: "_Best", members: Array) -> None:
@@ -101,13 +125,12 @@ def _second_opinion(best: "_Best", members: Array) -> None:
     if len(best.problem.nonlinear) > 2:
         return
     if len(members := members[best.structure(members) > 1.5 * STRUCTURED]):
-        rival = _Best(best.problem.take(members), best.spread[members])
-        unknown, everyone = np.full(rival.outcome.params.shape, np.nan), np.arange(len(members))
-        rival.offer(everyone, lambda part, _: quick_starts(part, unknown), patient=False)
-        wins = rival.is_convincing(everyone) & (
-            rival.outcome.misfit < 0.9 * best.outcome.misfit[members]
+        rival = best.rival(
+            members,
+            lambda part, _: quick_starts(part, np.full((part.size, len(part.lower)), np.nan)),
         )
-        put(best.outcome, members[wins], [field[wins] for field in rival.outcome])
+        better = rival.outcome.misfit < 0.9 * best.outcome.misfit[members]
+        best.adopt(members, rival, better & rival.is_convincing(np.arange(len(members))))
 
 
 class _Best:
@@ -140,6 +163,15 @@ class _Best:
             else:
                 keep_better(self.outcome, members, rival, part.n - len(part.lower))
             self.untried = False
+
+    def rival(self, members: Array, starts: Callable[[Problem, Array], Array]) -> "_Best":
+        """A separate attempt for these members, to `adopt` on other terms than `offer` has."""
+        rival = _Best(self.problem.take(members), self.spread[members])
+        rival.offer(np.arange(len(members)), starts, patient=False)
+        return rival
+
+    def adopt(self, members: Array, rival: "_Best", wins: Array) -> None:
+        put(self.outcome, members[wins], [field[wins] for field in rival.outcome])
 
     def move_to(self, equivalent: Callable[[Problem, Array], Array]) -> None:
         members = np.flatnonzero(self.outcome.misfit < np.inf)
@@ -175,15 +207,11 @@ class _Best:
 
     def is_noise(self, members: Array) -> Array:
         """No hint of a signal, in data short enough for the quick search to have covered."""
-        quiet = (
-            (self.signal(members) < 0.7 * SIGNAL_F)
-            & (
-                self.outcome.misfit[members]
-                <= 1.1 * self.spread[members] + 1e3 * self.part(members).rounding()
-            )
-            & (self.problem.n <= 128)
-            if len(members)
-            else np.zeros(0, bool)
+        if self.problem.n > 128 or not len(members):
+            return np.zeros(len(members), bool)
+        as_a_constant = 1.1 * self.spread[members] + 1e3 * self.part(members).rounding()
+        quiet = (self.signal(members) < 0.7 * SIGNAL_F) & (
+            self.outcome.misfit[members] <= as_a_constant
         )
         quiet[quiet] = self.structure(members[quiet]) < STRUCTURED / 2
         return quiet

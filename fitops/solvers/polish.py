@@ -80,7 +80,8 @@ def judged(problem: Problem, run: Run) -> Outcome:
         )
         loose = errors > 1e3 * np.abs(run.params[short])
         status[short] = np.where(loose.any(axis=1), UNDETERMINED, NOT_CONVERGED)
-        suspects[short] = loose | ~loose.any(axis=1, keepdims=True)
+        doubts = np.nan_to_num(errors / np.abs(run.params[short]))
+        suspects[short] = loose | (doubts >= 0.1 * doubts.max(axis=1, keepdims=True, initial=0))
     status[run.local.misfit == np.inf] = NOT_CONVERGED
     return Outcome(run.params, run.local.misfit.copy(), root, status, suspects)
 

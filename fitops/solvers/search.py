@@ -15,7 +15,7 @@ from fitops.calculus.evaluators import Traced
 from fitops.errors import OK
 from fitops.solvers.candidates import draw
 from fitops.solvers.chance import Guide
-from fitops.solvers.marquardt import minimize
+from fitops.solvers.marquardt import CONVERGED, minimize
 from fitops.solvers.polish import Outcome, polish
 from fitops.solvers.problem import TILE, Problem
 from fitops.solvers.residuals import structure
@@ -153,18 +153,26 @@ def views_of(problem: Problem) -> list[Callable[[Problem], Problem]]:
 
 
 def deep_starts(
-    problem: Problem, members: Array, known: Array, view: Callable[[Problem], Problem], seed: int
+    problem: Problem,
+    members: Array,
+    known: Array,
+    view: Callable[[Problem], Problem],
+    seed: int,
+    finite: bool = False,
 ) -> Array:
-    """The full search, on a `view` of each member. The problem holds just the `members`."""
+    """The full search, on a `view` of each member. The problem holds just the `members`.
+
+    If `finite`, candidates that drift without settling are dropped, however well they fit."""
     starts = []
     for i, member in enumerate(members):
         whole = problem.take(slice(i, i + 1))
-        starts.append(_DeepSearch(whole, view(whole), seed).run(known[member]))
+        starts.append(_DeepSearch(whole, view(whole), seed, finite).run(known[member]))
     return np.array(starts)
 
 
 class _DeepSearch:
-    def __init__(self, whole: Problem, problem: Problem, seed: int) -> None:
+    def __init__(self, whole: Problem, problem: Problem, seed: int, finite: bool) -> None:
+        self.finite = finite
         self.whole, self.problem = sample(whole, _GUIDE_ROWS), problem
         self.rng = np.random.default_rng(seed)
         self.effort = _TRACED if isinstance(problem.model, Traced) else _CALLED
@@ -219,9 +227,13 @@ class _DeepSearch:
         half = self.effort.improved // 2
         further = np.geomspace(half, len(order) / 3, half).astype(int)
         points = candidates[np.r_[order[:half], order[further]]]
-        for steps, kept in ((8, self.effort.finalists), (25, self.effort.finalists)):
+        for steps in (8, 25):
             run = minimize(self.copies(len(points)), points, steps, project=True)
-            points, misfits = self.distinct(run.params, run.local.misfit, kept)
+            kept = len(points) if self.finite and steps == 8 else self.effort.finalists
+            drifting = (run.ending != CONVERGED) & (self.finite and steps > 8)
+            points, misfits = self.distinct(
+                run.params, np.where(drifting, np.inf, run.local.misfit), kept
+            )
         return points, misfits
 
     def copies(self, count: int) -> Problem:
