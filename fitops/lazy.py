@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from functools import reduce as fold
 from itertools import accumulate, pairwise, product
 from typing import Any
 
@@ -15,7 +14,7 @@ from fitops.data.gate import given_weighting, read_rows, usable_rows
 from fitops.errors import FitError, Status
 from fitops.extras import require
 
-_FAN_IN = 8
+FAN_IN = 16  # summaries merged at once
 
 # A summary, with a batch that has the call's options and no rows; None if there were no rows.
 Piece = tuple[Any, Batch] | None
@@ -38,27 +37,23 @@ def summarize_chunk(
         return None
     rows = np.arange(batch.n)[None] if batch.rows is None else batch.rows
     summary = fitter.summarize(batch._replace(rows=rows + first_row))
-    empty = batch.take_rows(np.zeros((1, 0), int))
-    return summary, empty._replace(
-        source=empty.source._replace(original=None), options=dict(empty.options)
+    source = batch.source._replace(original=None)
+    return summary, batch.with_arrays(
+        lambda array: array[:, :0].copy(), rows=None, source=source, options=dict(batch.options)
     )
 
 
 @np.errstate(all="ignore")
 def merge_pieces(*pieces: Piece) -> Piece:
     present = [piece for piece in pieces if piece]
-    for _, batch in present[1:]:
-        first = present[0][1]
-        if (batch.columns, batch.weighting) != (first.columns, first.weighting):
-            raise FitError(
-                "All chunks must have the same columns in x, in one order, and "
-                "the same kind of weights."
-            )
-    return (
-        (fold(lambda a, b: a.merge(b), (summary for summary, _ in present)), present[0][1])
-        if present
-        else None
-    )
+    if len(present) < 2:
+        return present[0] if present else None
+    (first, *others), batches = zip(*present)
+    if len({(batch.columns, batch.weighting) for batch in batches}) > 1:
+        raise FitError(
+            "All chunks must have the same columns in x, in one order, and the same weighting."
+        )
+    return first.merge(*others), batches[0]
 
 
 def require_rows(piece: Piece) -> tuple[Any, Batch]:
@@ -92,7 +87,7 @@ def reduce(
         for first, *own in zip(accumulate(chunks, initial=0), *blocks)
     ]
     while len(tasks) > 1:
-        tasks = [dask.delayed(merge_pieces)(*group) for group in partition_all(_FAN_IN, tasks)]
+        tasks = [dask.delayed(merge_pieces)(*group) for group in partition_all(FAN_IN, tasks)]
     return require_rows(_computed(tasks, bool(options.get("progress")))[0])
 
 

@@ -21,8 +21,8 @@ from fitops.results.solution import Solution, domain_of
 class Summary(Protocol):
     """All that a fitter needs of some rows, in a size that does not grow with them."""
 
-    def merge(self, other: Self) -> Self:
-        """The summary of both sets of rows."""
+    def merge(self, *others: Self) -> Self:
+        """The summary of its own rows and the others'."""
 
 
 class Fitter(Expression):

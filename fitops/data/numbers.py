@@ -22,6 +22,8 @@ def as_floats(values: Any, name: str) -> tuple[Array, Array | None]:
     """The values as float64, without a copy where possible, and their mask if any is masked."""
     if type(values) is np.ndarray and values.dtype is FLOAT:
         return values, None
+    if type(values) in (list, tuple) and set(map(type, values)) == {float}:
+        return np.fromiter(values, float, len(values)), None
     values = materialized(values, name)
     if _has_masks(values):
         masked = np.ma.stack(values) if isinstance(values, list | tuple) else values
@@ -36,6 +38,8 @@ def as_floats(values: Any, name: str) -> tuple[Array, Array | None]:
 
 def materialized(values: Any, name: str) -> Any:
     """Read an iterator once, into a list. Anything that NumPy can read is left as it is."""
+    if type(values) in (np.ndarray, list):
+        return values
     if isinstance(values, Mapping | Set) and not isinstance(values, type({}.keys())):
         raise FitError(
             f"{name} is a {type(values).__name__}, which has no rows in order. "

@@ -69,10 +69,9 @@ class _Stream(NamedTuple):
     summary: Summary
     log_weight: float
 
-    def merge(self, other: "_Stream") -> "_Stream":
-        return _Stream(
-            self.setup, self.summary.merge(other.summary), self.log_weight + other.log_weight
-        )
+    def merge(self, *others: "_Stream") -> "_Stream":
+        summary = self.summary.merge(*(other.summary for other in others))
+        return _Stream(self.setup, summary, sum(part.log_weight for part in (self, *others)))
 
 
 @dataclass(frozen=True, repr=False)

@@ -22,7 +22,7 @@ from fitops.solvers.windows import window_summaries
 
 # Refinement costs some thirty times the fit. So a small job is refined if it might lose its
 # twelfth digit, a larger one its tenth, and then only this many values' worth, the worst first.
-_SMALL_JOB, _SMALL_DOUBT, _LARGE_DOUBT, _REFINED_VALUES = 512, 1e-12, 1e-10, 1 << 15
+_SMALL_JOB, _SMALL_DOUBT, _LARGE_DOUBT, _REFINED_VALUES = 1024, 1e-12, 1e-10, 1 << 15
 
 
 class LinearFit(NamedTuple):
@@ -36,7 +36,9 @@ class LinearFit(NamedTuple):
     def fit(self, batch: Batch) -> Solution:
         summary = summarize(self.design.basis, batch)
         answer = solve(summary, self.design.pins(self.pins))
-        if batch.y.size <= _SMALL_JOB:  # exact data should give exact parameters, too
+        if (
+            batch.y.size * len(self.names) <= _SMALL_JOB
+        ):  # exact data should give exact parameters, too
             exact = answer.misfit < 1e-14 * abs(summary.triangle[-1][-2])
             doubtful = ((answer.doubt > _SMALL_DOUBT) | exact) & answer.determined
         else:

@@ -10,7 +10,7 @@ from fitops.data.gate import given_weighting
 from fitops.data.numbers import materialized
 from fitops.errors import FitError
 from fitops.extras import tracked
-from fitops.lazy import Piece, merge_pieces, require_rows, summarize_chunk
+from fitops.lazy import FAN_IN, Piece, merge_pieces, require_rows, summarize_chunk
 from fitops.lifting.lift import lift
 from fitops.protocol import Fitter, Spreader
 from fitops.results.fit import Fit
@@ -39,20 +39,18 @@ class Streamed(Spreader):
         options = {**self.inner.gate_defaults, **options}
         if any(map(np.ndim, given_weighting(options).values())):
             raise FitError('Weights by row go with their chunk: (x, y, {"weights": w}).')
-        # As in a binary counter, only summaries of like size merge, so rounding grows as log n.
-        levels: list[Piece] = []
-        rows = 0
-        for count, chunk in enumerate(
-            tracked(chunks, bool(options.get("progress")), None, lambda _: 1, "chunk"), 1
-        ):
+        # As in a counter, only summaries of like size merge, so rounding grows as log n.
+        pending: list[Piece] = []
+        rows, shown = 0, bool(options.get("progress"))
+        for count, chunk in enumerate(tracked(chunks, shown, None, lambda _: 1, "chunk"), 1):
             x, y, own = _unpacked(chunk)
-            levels.append(summarize_chunk(self.inner, x, y, args, {**options, **own}, rows))
+            pending.append(summarize_chunk(self.inner, x, y, args, {**options, **own}, rows))
             rows += len(y)
-            for _ in range((count & -count).bit_length() - 1):
-                levels[-2:] = [merge_pieces(*levels[-2:])]
+            while count % FAN_IN == 0:
+                pending[-FAN_IN:], count = [merge_pieces(*pending[-FAN_IN:])], count // FAN_IN
         with np.errstate(all="ignore"):
             return self.inner.single(
-                self.inner.finish(*require_rows(merge_pieces(*levels))), options
+                self.inner.finish(*require_rows(merge_pieces(*pending))), options
             )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fitops.arrays import Array, Entry
+from fitops.arrays import Array, Entry, every
 
 
 class Basis:
@@ -25,6 +25,10 @@ class Basis:
     def expand(self, offsets: list[Any]) -> list[Any]:
         """The columns after the first, from the features less their origins."""
         return offsets
+
+    def constant_columns(self, gram: list[list[Entry]], origins: list[Entry]) -> Sequence[int]:
+        """Columns that are expected to be, and are, exactly zero about their origins."""
+        return ()
 
     def shift_columns(self, columns: Sequence[Any], by: Sequence[Any]) -> list[Any]:
         """The columns as they would be if each feature were greater by `by`."""
@@ -61,6 +65,15 @@ class Computed(Basis):
 
     def features(self, x: Array) -> list[Array]:
         return self.compute(x)
+
+    def constant_columns(self, gram: list[list[Entry]], origins: list[Entry]) -> Sequence[int]:
+        # About a tiny origin a zero may be an underflow. In the last column, the model's fixed
+        # part, that would be too small to matter.
+        return [
+            j
+            for j, origin in enumerate(origins[:-1], 1)
+            if every((gram[j][j] == 0) & ((abs(origin) > 1e-50) | (j == self.count)))
+        ]
 
 
 @dataclass(frozen=True)

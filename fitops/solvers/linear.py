@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import EPSILON, Array, Entry, across, hypot
+from fitops.arrays import EPSILON, Array, Entry, across, hypot, some
 from fitops.solvers.bases import Basis
 from fitops.solvers.summary import Summary
 from fitops.solvers.triangles import (
@@ -88,7 +88,10 @@ def _solve_pinned(summary: Summary, pins: Mapping[int, Entry]) -> Answer:
     params = [pins[j] if j in pins else solved[free.index(j)] for j in range(len(raw))]
     coefs = basis.shift_coefs(params, origins)
     coefs[0] = coefs[0] - origins[-1]
-    frame = _recentred(Frame(basis, origins, coefs, inverse, free), local, target)
+    frame = Frame(basis, origins, coefs, inverse, free)
+    terms = basis.evaluate([abs(param) for param in params], [abs(o) for o in origins[:-1]])
+    if some(terms * triangle[0][0] > 1e3 * magnitude(triangle[-1])):
+        frame = _recentred(frame, local, target)
     doubt = rounding * (_mean_ratio(reach, solved) if free else 0.0)
     return Answer(
         params, frame, reduced[-1][-1], _SOLVER_BLUR * conditioning < np.float64(1), doubt

@@ -26,7 +26,7 @@ from fitops.solvers.search import (
 )
 
 _STRONG_F, _NEARLY = 10.0, 0.95
-_SAMPLE_ROWS = 4096
+_SAMPLE_ROWS, _CROWD = 4096, 12
 
 
 Guess = Callable[[Problem], Array]
@@ -81,6 +81,7 @@ def _search(best: "_Best", members: Array, known: Array, guess: Guess | None) ->
         members = members[~best.is_convincing(members)]
     # With one simple term and enough rows to judge the residuals by, a quick look can be enough.
     if len(problem.nonlinear) <= 2 and len(terms_of(problem)) <= 2 and problem.n >= 12:
+        members = _after_pilots(best, members, known)
         best.offer(members, lambda part, chosen: quick_starts(part, known[chosen]), patient=False)
         members = members[~(best.is_convincing(members) | best.is_noise(members))]
     for seed, view in enumerate(views_of(problem)):
@@ -92,14 +93,37 @@ def _search(best: "_Best", members: Array, known: Array, guess: Guess | None) ->
         if problem.n > DEEP_ROWS:
             undecided |= ~best.is_convincing(members)
         else:
-            undecided &= best.signal(members) >= SIGNAL_F
+            undecided &= best.signal(members) >= _STRONG_F
         members = members[undecided]
     _settle_for_finite(best, members[best.outcome.status[members] != OK], known)
 
 
+def _after_pilots(best: "_Best", members: Array, known: Array) -> Array:
+    """The members that a start from one of the others does not convince.
+
+    With x of its own each would need its own search, yet groups and windows are mostly alike.
+    """
+    if len(best.problem.x) == 1 or not np.isnan(known[members]).all():
+        return members
+    while len(members) >= _CROWD:
+        pilot = members[len(members) // 2 :][:1]
+        start = quick_starts(best.problem.take(pilot), known[pilot])
+        rival = best.rival(members, partial(_everyone_from, start))
+        convinced = rival.is_convincing(np.arange(len(members)))
+        best.adopt(members, rival, convinced)
+        members = members[~convinced]
+        if convinced.mean() < 0.2:
+            break
+    return members
+
+
+def _everyone_from(start: Array, problem: Problem, members: Array) -> Array:
+    return problem.projected(start.repeat(len(members), axis=0))
+
+
 def _settle_for_finite(best: "_Best", members: Array, known: Array) -> None:
     """If the best fit exists only in a limit, take a true optimum that explains nearly as much."""
-    members = members[best.signal(members) >= SIGNAL_F]
+    members = members[best.signal(members) >= _STRONG_F]
     if len(members):
         rival = best.rival(
             members,
@@ -171,6 +195,7 @@ class _Best:
         return rival
 
     def adopt(self, members: Array, rival: "_Best", wins: Array) -> None:
+        self.untried = False
         put(self.outcome, members[wins], [field[wins] for field in rival.outcome])
 
     def move_to(self, equivalent: Callable[[Problem, Array], Array]) -> None:
@@ -210,9 +235,7 @@ class _Best:
         if self.problem.n > 128 or not len(members):
             return np.zeros(len(members), bool)
         as_a_constant = 1.1 * self.spread[members] + 1e3 * self.part(members).rounding()
-        quiet = (self.signal(members) < 0.7 * SIGNAL_F) & (
-            self.outcome.misfit[members] <= as_a_constant
-        )
+        quiet = (self.signal(members) < SIGNAL_F) & (self.outcome.misfit[members] <= as_a_constant)
         quiet[quiet] = self.structure(members[quiet]) < STRUCTURED / 2
         return quiet
 

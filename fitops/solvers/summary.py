@@ -1,6 +1,6 @@
 """The mergeable summary of a linear fit: the triangular factor of [1, columns, y]."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -35,8 +35,8 @@ class Summary(NamedTuple):
     span: list[Entry]  # the least and greatest x, if it is a single column
     n: Entry
 
-    def merge(self, other: "Summary") -> "Summary":
-        return _combined([self, other])
+    def merge(self, *others: "Summary") -> "Summary":
+        return _combined([self, *others], [1] * (1 + len(others)))
 
 
 def summarize(basis: Basis, batch: Batch) -> Summary:
@@ -64,12 +64,16 @@ def _summarize_short(basis: Basis, batch: Batch) -> Summary:
     if size == 1:
         columns, origins, span = _local_columns(basis, batch, 0)
         triangle = cholesky(gram := _dot_products(columns))
-        if not kept_its_digits(gram, triangle):
+        if not kept_its_digits(gram, triangle, basis.constant_columns(gram, origins)):
             triangle = _orthogonalized(columns)
         return Summary(basis, triangle, origins, span, n)
     gram, origins, span = _by_tiles(_dot_products, basis, batch)
     triangle = cholesky(gram)
-    if len(untrusted := np.flatnonzero(~kept_its_digits(gram, triangle))):
+    if len(
+        untrusted := np.flatnonzero(
+            ~kept_its_digits(gram, triangle, basis.constant_columns(gram, origins))
+        )
+    ):
         triangle = _redone(triangle, untrusted, basis, batch)
     return Summary(basis, triangle, origins, span, n)
 
@@ -82,16 +86,15 @@ def _redone(triangle: Triangle, members: Array, basis: Basis, batch: Batch) -> T
     return triangle
 
 
-def kept_its_digits(gram: Triangle, triangle: Triangle, strictness: float = 1.0) -> Entry:
+def kept_its_digits(
+    gram: Triangle, triangle: Triangle, exempt: Container[int] = (), strictness: float = 1.0
+) -> Entry:
     trusted: Entry = True
-    for products, column in zip(gram, triangle):
-        length, loss = products[-1] ** 0.5, _Y_LOSS if products is gram[-1] else _COLUMN_LOSS
-        trusted = (
-            trusted
-            & (length > TINY)
-            & (length < HUGE)
-            & (column[-1] * (loss / strictness) > length)
-        )
+    for j, products in enumerate(gram):
+        if j not in exempt:
+            length, loss = products[j] ** 0.5, _Y_LOSS if products is gram[-1] else _COLUMN_LOSS
+            kept = triangle[j][j] * (loss / strictness) > length
+            trusted = trusted & kept & (length > TINY) & (length < HUGE)
     return trusted
 
 
@@ -153,16 +156,18 @@ def _joined(parts: Sequence[Summary], sizes: Sequence[int]) -> Summary:
         return parts[0]
 
     def join(lines: Sequence[list[Entry]]) -> list[Entry]:
+        if max(sizes) == 1:
+            return list(np.array(lines).T)
         tables = [np.reshape(line, (len(line), size)) for line, size in zip(lines, sizes)]
         return entries_of(np.hstack(tables).T)
 
     triangle = [join(columns) for columns in zip(*(part.triangle for part in parts))]
     origins, span = join([p.origins for p in parts]), join([p.span for p in parts])
-    n = np.concatenate([filled(part.n, size) for part, size in zip(parts, sizes)])
+    n = np.repeat([part.n for part in parts], sizes)
     return Summary(parts[0].basis, triangle, origins, span, n)
 
 
-def _combined(parts: Sequence[Summary], sizes: Sequence[int] = (1, 1)) -> Summary:
+def _combined(parts: Sequence[Summary], sizes: Sequence[int]) -> Summary:
     """One summary of all the rows of all the parts' members."""
     basis, triangle, origins, span, n = _joined(parts, sizes)
     if sum(sizes) == 1:

@@ -5,6 +5,7 @@ every member of a batch at once, and one singular member cannot stop the others.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from operator import add, mul, sub
 from typing import TypeAlias
@@ -27,8 +28,17 @@ def magnitude(entries: Sequence[Entry]) -> Entry:
     return reduce(add, map(abs, entries)) if entries else 0.0
 
 
+def _suits_lapack(triangle: Triangle) -> bool:
+    """One member with many columns, for which these loops would be slow."""
+    return len(triangle) > 12 and isinstance(triangle[-1][-1], float)
+
+
 def cholesky(gram: Triangle) -> Triangle:
     """R from the columns' dot products. The quickest way, but it squares the condition number."""
+    if _suits_lapack(gram):
+        with suppress(np.linalg.LinAlgError):
+            lower = np.linalg.cholesky(np.array(dense(gram, len(gram))))
+            return [row[:j] for j, row in enumerate(lower.tolist(), 1)]
     triangle: Triangle = []
     for products in gram:
         column: list[Entry] = []
@@ -77,6 +87,9 @@ def back_substitute(triangle: Triangle, target: Sequence[Entry]) -> list[Entry]:
 
 def inverse_rows(triangle: Triangle) -> list[list[Entry]]:
     """The rows of R⁻¹, each from its diagonal on."""
+    if _suits_lapack(triangle) and all(column[-1] for column in triangle):
+        inverse = np.linalg.inv(np.array(dense(triangle, len(triangle))).T)
+        return [row[i:] for i, row in enumerate(inverse.tolist())]
     rows = []
     for i, diagonal in enumerate(triangle):
         row = [1 / diagonal[i]]
@@ -88,9 +101,13 @@ def inverse_rows(triangle: Triangle) -> list[list[Entry]]:
 
 def dense(lines: Sequence[Sequence[Entry]], width: int, from_end: bool = False) -> list[Array]:
     """Each list of entries as one array, zero-padded to `width` on its last axis."""
-    shape = np.broadcast_shapes(*{np.shape(entry) for line in lines for entry in line})
+    entries = [entry for line in lines for entry in line]
+    shape = np.broadcast_shapes(*{entry.shape for entry in entries if type(entry) is np.ndarray})
     table = np.zeros((len(lines), width, *shape))
     for plane, line in zip(table, lines):
-        for i, entry in enumerate(line, width - len(line) if from_end else 0):
+        first = width - len(line) if from_end else 0
+        if not shape:
+            plane[first : first + len(line)] = line
+        for i, entry in enumerate(line if shape else (), first):
             plane[i] = entry
     return [plane.T for plane in table]

@@ -110,7 +110,7 @@ def _joined(left: _Place, right: _Place) -> tuple[Triangle, list[Array]]:
     triangle = cholesky(gram)
     # A running sum rounds more than a dot product does, and the more the longer it is.
     strictness = max(1, (left.side.reach + right.side.reach) / 500) ** 0.25
-    if not every(kept_its_digits(gram, triangle, strictness)):
+    if not every(kept_its_digits(gram, triangle, strictness=strictness)):
         triangle = rotated_together(
             *(list(map(end.pick, end.side.factor)) for end in (left, right))
         )
