@@ -128,7 +128,9 @@ def others():
     def python(code):
         return lambda: subprocess.run([sys.executable, "-c", code], check=True)
 
-    yield "import", python("import fitops"), Peer("import numpy", python("import numpy"))
+    numpy = Peer("import numpy", python("import numpy"))
+    yield "import numpy and fitops", python("import numpy, fitops"), numpy
+    yield "import linear_r2", python("from fitops import linear_r2"), numpy
 
 
 def spreads():

@@ -2,38 +2,42 @@
 
 `r2(curve)` scores any curve. `with_r2(fitting_fn, fitted_fn)` makes any fit return R² too.
 
+>>> from fitops import linear_r2
 >>> linear_r2([1, 2, 3, 4, 5, 6, 7], [0.5, 2.5, 2, 4, 3.5, 6, 5.5])
 Fit(intercept=0.0714286, slope=0.839286, r2=0.868318)
 """
 
-from fitops.core import linear_r2, r2, with_r2
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-# isort: split
-from fitops import models
-from fitops.combinators import beside, commute, fork, over, power, under
-from fitops.data.batch import Batch
-from fitops.division import domino
-from fitops.errors import FitError, FitWarning, Status
-from fitops.fitting.least_squares import least_squares, linear_fit
-from fitops.lifting.lift import fitter
-from fitops.models import basis, constant, line, model, polynomial
-from fitops.operators.best_of import best_of
-from fitops.operators.bootstrap import bootstrap
-from fitops.operators.cross_validated import cross_validated
-from fitops.operators.each import each
-from fitops.operators.grouped import grouped
-from fitops.operators.on_points import on_points
-from fitops.operators.robust import robust
-from fitops.operators.rolling import expanding, rolling
-from fitops.operators.scored import with_scores
-from fitops.operators.streamed import streamed
-from fitops.operators.transformed import transformed
-from fitops.plotting import plot
-from fitops.protocol import Fitter
-from fitops.results.curves import Curves
-from fitops.results.fit import Fit
-from fitops.results.solution import Solution, Sums
-from fitops.scores import adjusted_r2, aic, aicc, bic, mae, rmse
+# Each name's module is imported on its first use, so a script pays only for what it needs.
+_HOMES = {
+    "core": "r2 with_r2 linear_r2",
+    "combinators": "beside commute fork over power under",
+    "data.batch": "Batch",
+    "division": "domino",
+    "errors": "FitError FitWarning Status",
+    "fitting.least_squares": "least_squares linear_fit",
+    "lifting.lift": "fitter",
+    "models": "basis constant line model polynomial",
+    "operators.best_of": "best_of",
+    "operators.bootstrap": "bootstrap",
+    "operators.cross_validated": "cross_validated",
+    "operators.each": "each",
+    "operators.grouped": "grouped",
+    "operators.on_points": "on_points",
+    "operators.robust": "robust",
+    "operators.rolling": "expanding rolling",
+    "operators.scored": "with_scores",
+    "operators.streamed": "streamed",
+    "operators.transformed": "transformed",
+    "plotting": "plot",
+    "protocol": "Fitter",
+    "results.curves": "Curves",
+    "results.fit": "Fit",
+    "results.solution": "Solution Sums",
+    "scores": "adjusted_r2 aic aicc bic mae rmse",
+}
 
 __all__ = [  # noqa: RUF022  (by topic)
     "r2", "with_r2",
@@ -46,3 +50,44 @@ __all__ = [  # noqa: RUF022  (by topic)
     "Fit", "Status", "FitError", "FitWarning",
     "Fitter", "Batch", "Solution", "Sums", "Curves",
 ]  # fmt: skip
+
+if TYPE_CHECKING:
+    from fitops import models
+    from fitops.combinators import beside, commute, fork, over, power, under
+    from fitops.core import linear_r2, r2, with_r2
+    from fitops.data.batch import Batch
+    from fitops.division import domino
+    from fitops.errors import FitError, FitWarning, Status
+    from fitops.fitting.least_squares import least_squares, linear_fit
+    from fitops.lifting.lift import fitter
+    from fitops.models import basis, constant, line, model, polynomial
+    from fitops.operators.best_of import best_of
+    from fitops.operators.bootstrap import bootstrap
+    from fitops.operators.cross_validated import cross_validated
+    from fitops.operators.each import each
+    from fitops.operators.grouped import grouped
+    from fitops.operators.on_points import on_points
+    from fitops.operators.robust import robust
+    from fitops.operators.rolling import expanding, rolling
+    from fitops.operators.scored import with_scores
+    from fitops.operators.streamed import streamed
+    from fitops.operators.transformed import transformed
+    from fitops.plotting import plot
+    from fitops.protocol import Fitter
+    from fitops.results.curves import Curves
+    from fitops.results.fit import Fit
+    from fitops.results.solution import Solution, Sums
+    from fitops.scores import adjusted_r2, aic, aicc, bic, mae, rmse
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "models":
+            return import_module("fitops.models")
+        for module, names in _HOMES.items():
+            if name in names.split():
+                globals()[name] = getattr(import_module(f"fitops.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'fitops' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from fitops.errors import require_callable, require_count
-from fitops.expression import Expression
+from fitops.expression import Expression, Function
 
-Function: TypeAlias = Callable[..., Any]
 MAX_APPLICATIONS = 100_000
 
 

@@ -1,12 +1,14 @@
 """Operators print as the expression that built them."""
 
+from collections.abc import Callable
 from dataclasses import MISSING, fields
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 from toolz import curry
 
+Function: TypeAlias = Callable[..., Any]
 T = TypeVar("T")
 
 

@@ -89,7 +89,9 @@ def test_domino():
 )
 def test_operators_print_as_built_and_pickle(text):
     own = {f.__name__: f for f in (add, mul, neg, sub, partial, decay, theil_sen)}
-    operator = eval(text, vars(fo.models) | vars(fo) | own | {"np": np})
+    operator = eval(
+        text, vars(fo.models) | {name: getattr(fo, name) for name in fo.__all__} | own | {"np": np}
+    )
     copy = pickle.loads(pickle.dumps(operator))
     assert repr(operator) == repr(copy) == text
     assert "partial(np" in text or (copy == operator and hash(copy) == hash(operator))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,7 @@ from fitops.fitting.curves import NonlinearCurves
 from fitops.fitting.design import declared_design, is_linear, traced_design
 from fitops.fitting.diagnosis import too_few
 from fitops.fitting.linear import LinearFit
-from fitops.fitting.nonlinear import NonlinearFit, quiet_trials
 from fitops.fitting.options import by_name, read_limits, read_pins, read_starts, require_within
-from fitops.fitting.shared import fit_together
 from fitops.models import Model, line
 from fitops.models import model as as_model
 from fitops.models.formula import Formula
@@ -27,6 +25,9 @@ from fitops.models.linear import Line
 from fitops.protocol import Fitter
 from fitops.results.solution import Solution, Sums, log_weight_of
 from fitops.solvers.summary import Summary, summarize
+
+if TYPE_CHECKING:  # the iterative solvers are imported on first use
+    from fitops.fitting.nonlinear import NonlinearFit
 
 MAX_PARAMETERS = 500
 _PROBED_COLUMNS = 32
@@ -117,7 +118,7 @@ class LeastSquares(Fitter):
 
     def _set_up(
         self, batch: Batch, direct: bool = True
-    ) -> tuple[LinearFit | NonlinearFit, Evaluator | None]:
+    ) -> tuple["LinearFit | NonlinearFit", Evaluator | None]:
         """The linear or the nonlinear way; and the model bound to x, if that was needed to tell."""
         batch.require_numbers()
         columns = batch.columns
@@ -136,13 +137,15 @@ class LeastSquares(Fitter):
                 for start in (self.start, batch.options.get("start")):
                     by_name(start if hasattr(start, "keys") else None, names, "start")
             return LinearFit(self.model, names, design, pins), None
+        from fitops.fitting.nonlinear import NonlinearFit
+
         limits = read_limits(self.bounds, names)
         require_within(pins, names, limits, "pin")
         if pins and batch.n:
             evaluator = bind(self.model.signature(columns), batch.x, pins)
         return NonlinearFit(self.model, names, pins, limits, design is not None), evaluator
 
-    def _starts(self, batch: Batch, setup: NonlinearFit) -> tuple[Array, bool]:
+    def _starts(self, batch: Batch, setup: "NonlinearFit") -> tuple[Array, bool]:
         defaults = self.model.starts(batch.columns)
         return read_starts(batch, setup.names, setup.free, setup.limits, self.start, defaults)
 
@@ -214,6 +217,9 @@ class LeastSquares(Fitter):
     # Shared parameters
 
     def fit_shared(self, batches: list[Batch], shared: tuple[str, ...]) -> list[Solution]:
+        from fitops.fitting.nonlinear import quiet_trials
+        from fitops.fitting.shared import fit_together
+
         prepared: list[Any] = [self._set_up(batch, direct=False) for batch in batches]
         setups = [setup for setup, _ in prepared]
         free = [setups[0].names[j] for j in setups[0].free]

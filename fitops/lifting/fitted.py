@@ -9,9 +9,8 @@ import numpy as np
 
 from fitops.arrays import Array, filled
 from fitops.calculus.evaluators import as_predictions
-from fitops.combinators import Function
 from fitops.data.batch import Batch, of_member
-from fitops.expression import show
+from fitops.expression import Function, show
 from fitops.lifting.returned import unpack
 from fitops.models import Model, model, polynomial
 from fitops.models.formula import Formula, is_scipy_form

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from fitops.combinators import Function
 from fitops.data.batch import Batch
 from fitops.errors import (
     NOT_CONVERGED,
@@ -20,7 +19,7 @@ from fitops.errors import (
     Status,
     unknown_keyword,
 )
-from fitops.expression import show, show_call
+from fitops.expression import Function, show, show_call
 from fitops.lifting.fitted import PlainCurves, as_fitted
 from fitops.lifting.returned import parameters_of
 from fitops.models import Model

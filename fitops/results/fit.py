@@ -11,7 +11,7 @@ from fitops.data.batch import Batch
 from fitops.data.numbers import as_floats
 from fitops.errors import AT_BOUND, STATUSES, FitError, Status, require_choice, suggestion
 from fitops.results import report
-from fitops.results.curves import predictions, required
+from fitops.results.curves import required
 from fitops.results.inference import derived, inverted, margin_of
 from fitops.results.points import with_reading_noise
 from fitops.results.record import Record
@@ -261,7 +261,7 @@ class Fit(View):
     def __call__(self, x: Any) -> Any:
         """Predict at x."""
         points, outline = self._points(x)
-        return self._at_points(predictions(self._solution.curves, points), points, outline)
+        return self._at_points(self._solution.curves.predict(points), points, outline)
 
     @quietly
     def components(self, x: Any) -> dict[str, Any]:

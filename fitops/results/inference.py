@@ -15,7 +15,7 @@ from fitops.results.record import Record
 from fitops.results.solution import Solution
 
 _GRID = 4097  # points at which the fitted range is searched for crossings
-_BISECTIONS = 80
+_SECTIONS, _NARROWINGS = 32, 11  # 32**11 is past the precision of a float
 
 
 def margin_of(solution: Solution, level: float) -> Margin:
@@ -77,10 +77,12 @@ def _invert(
     left, right, crossings = _bracket(grid, excess(grid), readings.y)
     before = excess(left)
     gap = np.abs(excess(right) - before)
-    for _ in range(_BISECTIONS):
-        middle = left + (right - left) / 2
-        beyond = np.sign(excess(middle)) == np.sign(before)
-        left, right = np.where(beyond, middle, left), np.where(beyond, right, middle)
+    members, shares = np.arange(len(left)), np.linspace(0, 1, _SECTIONS + 1)
+    for _ in range(_NARROWINGS):
+        cuts = left + (right - left) * shares
+        crossed = np.sign(excess(cuts[:, 1:-1])) != np.sign(before)
+        first = np.where(crossed.any(axis=1), crossed.argmax(axis=1), _SECTIONS - 1)
+        left, right = cuts[members, first, None], cuts[members, first + 1, None]
     jumps = np.abs(excess(right) - excess(left)) > 1e-3 * gap  # a pole or a step is no crossing
     span = (high - low)[:, None]
     step = 1e-5 * np.where((low[:, None] >= 0) & (left > 0), np.minimum(span, left), span)

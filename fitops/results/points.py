@@ -1,5 +1,6 @@
 """Read the points at which a result is to predict."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ def read_points(
     if source.refusal:
         columns = ()
     outline = xs.shape[: xs.ndim - len(columns)]
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     own = bool(shape) and (outline[:-1] == shape or (by_row and outline == shape))
     if not own and not columns and outline[1:] == (1,):
         outline = outline[:1]
@@ -44,15 +45,19 @@ def _as_numbers(x: Any, domain: Domain) -> tuple[Array, Source]:
         x = _matching_columns(x, domain.names)
     elif domain.columns and domain.names and _is_labelled_row(x, domain.names):
         x = [x[name] for name in domain.names]
-    if hasattr(x, "columns") or (
-        np.asarray(x[:1] if isinstance(x, list) else x).dtype.kind in "OUSMm" and np.ndim(x)
-    ):
+    if hasattr(x, "columns") or _is_foreign(x):
         xs, _, source = read_x(x)
     else:
         xs, source = as_floats(x, "x")[0], Source()
     if source.names and domain.columns is None and xs.ndim == 2:
         raise FitError(f"This fit needs one column of x, but x has {listed(source.names)}.")
     return xs, source._replace(one_column=domain.one_column)
+
+
+def _is_foreign(x: Any) -> bool:
+    """Whether x may be text or dates, which a plain fitted function gets as they are."""
+    sample = np.asarray(x[:1] if isinstance(x, list) else x)
+    return sample.ndim > 0 and sample.dtype.kind in "OUSMm"
 
 
 def _is_labelled_row(x: Any, names: tuple[str, ...]) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, filled, side_by_side
+from fitops.arrays import Array, Entry, side_by_side
 from fitops.data.batch import Batch
 from fitops.errors import STATUSES
 from fitops.results.points import read_points
@@ -90,10 +90,13 @@ class View:
         return read_points(x, self._domain, self._shape, self._by_row)
 
     def _at_points(self, values: Array, points: Batch, outline: tuple[int, ...]) -> Any:
-        return self._tabulated(np.broadcast_to(values, points.y.shape), outline)
+        whole = np.shape(values) == points.y.shape
+        return self._tabulated(
+            values if whole else np.broadcast_to(values, points.y.shape), outline
+        )
 
     def _tabulated(self, table: Array, outline: tuple[int, ...]) -> Any:
         """A table with members on its first axis, NaN where they failed, in the shape `outline`."""
-        usable = filled(self._usable, len(table)).reshape(-1, *[1] * (table.ndim - 1))
+        usable = np.asarray(self._usable).reshape(-1, *[1] * (table.ndim - 1))
         shaped = np.where(usable, table, np.nan).reshape(outline)
         return shaped if outline else shaped.item()

@@ -12,7 +12,7 @@ _FROM_POOL = 0.08  # the share of a traced formula's draws that ignore its struc
 
 
 def draw(
-    problem: Problem, guide: Guide, count: int, known: Array, rng: np.random.Generator
+    problem: Problem, guide: Guide, count: int, known: Array, rng: "np.random.Generator"
 ) -> tuple[Array, bool]:
     """(count, p) candidates for one member, and whether they depend on its y.
 

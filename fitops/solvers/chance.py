@@ -21,7 +21,7 @@ class Guide(NamedTuple):
 
 class Chance:
     def __init__(
-        self, problem: Problem, guide: Guide, count: int, rng: np.random.Generator
+        self, problem: Problem, guide: Guide, count: int, rng: "np.random.Generator"
     ) -> None:
         self.problem, self.guide, self.count, self.rng = problem, guide, count, rng
         self.read_y = False  # if it stays False, the draws serve any y on the same x
