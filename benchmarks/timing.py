@@ -21,6 +21,8 @@ def _once(call, repeats):
 
 def best_times(calls):
     """The best of up to five rounds. The calls take turns, so that they meet the same noise."""
+    for call in calls:
+        call()  # imports and caches
     first = [_once(call, 1) for call in calls]
     repeats = [max(1, int(0.03 / took)) for took in first]
     rounds = [first] + [list(map(_once, calls, repeats)) for _ in range(5 if sum(first) < 1 else 2)]

@@ -99,7 +99,8 @@ def evaluate(rule: Rule, sums: Sums, batch: Batch, predicted: Callable[[], Array
 
 def explained_share(sums: Sums) -> Entry:
     """R². The last term is 0, or NaN when y is constant."""
-    return 1 - (sums.misfit / sums.spread) ** 2 + 0 / sums.spread
+    unexplained = sums.misfit / sums.spread
+    return 1.0 - unexplained * unexplained + 0.0 / sums.spread
 
 
 def _adjusted_share(sums: Sums) -> Entry:

@@ -109,7 +109,7 @@ class LinearFit(NamedTuple):
             Domain(columns, source.names, source.one_column, *summary.span),
         )
         finite = abs(sum(params, answer.misfit)) < np.inf
-        if every(answer.determined & finite) and every(summary.n >= free):
+        if every(answer.determined & finite & (summary.n >= free)):
             return solution
         return Diagnosis(self.model, self.names, self.design, self.pins, summary, batch).marked(
             solution, answer.determined

@@ -113,7 +113,7 @@ def _unknowns(
     """The solution, R⁻¹, how far each unknown moves with y, the conditioning, and y's rounding."""
     inverse = inverse_rows(triangle[:-1])
     solved = back_substitute(triangle, triangle[-1][:-1])
-    reach, conditioning, size_of_y = [], 0.0, magnitude(triangle[-1])
+    reach, conditioning, size_of_y = [], 0.0, reduce(add, map(abs, triangle[-1]))
     for row, column, value in zip(inverse, triangle, solved):
         far, size = reduce(add, map(abs, row)), reduce(add, map(abs, column))
         reach.append(far)
@@ -122,9 +122,10 @@ def _unknowns(
 
 
 def _mean_ratio(errors: list[Entry], params: list[Entry]) -> Entry:
-    return reduce(add, [far / (abs(param) + 1e-300) for far, param in zip(errors, params)]) / len(
-        params
-    )
+    total = 0.0
+    for error, param in zip(errors, params):
+        total = total + error / (abs(param) + 1e-300)
+    return total / len(params)
 
 
 def spread_of(summary: Summary) -> Entry:

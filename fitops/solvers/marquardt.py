@@ -11,7 +11,6 @@ from fitops.arrays import (
     Index,
     across,
     every,
-    filled,
     put,
     side_by_side,
     some,
@@ -22,8 +21,7 @@ from fitops.solvers.triangles import Triangle, back_substitute, cholesky
 
 CONVERGED, STALLED, UNFINISHED = range(3)
 _PATIENCE = 12  # steps without a gain that rounding could not explain
-_FIRST_DAMPING = 1e-3
-_EASING, _FIRST_GROWTH = 0.1, 2.0  # of the damping, after a good step and after a bad one
+_EASING, _FIRST_GROWTH = 0.1, 4.0  # of the damping, after a good step and after a bad one
 _LAST_STEP, _RELATIVE_STEP = 1e-4, 3e-8  # in standard errors, and relative to each parameter
 # Plain arithmetic beats a call to LAPACK for one member of few parameters, and for many members.
 _FEW, _MANY = 5, 400
@@ -56,7 +54,7 @@ class _State(NamedTuple):
     params: Array
     local: Linearization
     scales: Entry = None  # how hard each parameter is damped: its column's recent length
-    damping: Entry = _FIRST_DAMPING
+    damping: Entry = None
     growth: Entry = _FIRST_GROWTH  # of the damping, at the next rejection
     idle: Entry = 0
     previous: Entry = 0.0  # the gain predicted for the last step
@@ -76,13 +74,16 @@ def minimize(
     local = problem.linearize(params, exact)
     run, members = Run(params, local, np.full(len(params), UNFINISHED)), np.arange(len(params))
     hopeless = _PATIENCE * (local.misfit == np.inf)
-    state = _State(params, local, local.lengths[:, :-1], idle=hopeless)
+    # The more the residual looks like the columns, the further the start is from the optimum.
+    likeness = np.vecdot(local.gram[:, :-1, -1], local.gram[:, :-1, -1])
+    damping = np.fmin(0.1, 0.3 * likeness + 1e-4)
+    state = _State(params, local, local.lengths[:, :-1], damping, idle=hopeless)
     for remaining in range(steps, -1, -1):
         trial, gain = stepper.propose(state, state.damping)
         converged, final = stepper.finished(state, trial, gain)
         stalled = state.idle >= _PATIENCE
         if some(converged) or some(stalled) or not remaining:
-            ending = filled(np.where(converged, CONVERGED, UNFINISHED - stalled), len(members))
+            ending = np.where(converged, CONVERGED, np.full(len(members), UNFINISHED) - stalled)
             done = (ending != UNFINISHED) | (remaining == 0)
             if len(members) == len(params) and every(done):
                 return Run(final, state.local, ending)
@@ -195,14 +196,15 @@ class _Stepper:
         floor = 0.25 * self.noise(state) ** 2
         near = ~(far & (gain > floor))
         # What is left after this step, at the present rate. The errors come from before it.
-        left = np.fmax(0.2, np.fmin(1.0, 4.0 * np.sqrt(np.abs(gain) / state.previous)))
+        left = np.fmax(0.15, np.fmin(1.0, 4.0 * np.sqrt(np.abs(gain) / state.previous)))
         if not (some(near) and some(near := near & self._is_last(state, trial, gain, left, floor))):
             return False, state.params
-        # A damped step can be short just for being damped, so the undamped one decides.
-        trial, gain = self.propose(state, None)
-        converged = (
-            near & self._is_last(state, trial, gain, left, floor) & (state.local.misfit < np.inf)
-        )
+        # A damped step can be short just for being damped, so the undamped one decides. From dot
+        # products, slight damping matters only to members that will be solved again from QR.
+        if state.local.factor is not None or some(state.damping > 1e-6):
+            trial, gain = self.propose(state, None)
+            near &= self._is_last(state, trial, gain, left, floor)
+        converged = near & (state.local.misfit < np.inf)
         return converged, np.where(converged[:, None] & np.isfinite(trial), trial, state.params)
 
     def _is_last(

@@ -56,25 +56,24 @@ def _summarize_long(basis: Basis, batch: Batch) -> Summary:
     pieces = [cut(slice(whole), PIECE)]
     if whole < batch.n:
         pieces.append(cut(slice(whole, None), batch.n - whole))
-    return _combined([_summarize_short(basis, piece) for piece in pieces], [p.size for p in pieces])
+    strictness = (batch.n / PIECE) ** -0.25  # the pieces' rounding errors average out
+    summaries = [_summarize_short(basis, piece, strictness) for piece in pieces]
+    return _combined(summaries, [piece.size for piece in pieces])
 
 
-def _summarize_short(basis: Basis, batch: Batch) -> Summary:
+def _summarize_short(basis: Basis, batch: Batch, strictness: float = 1.0) -> Summary:
     size, n = batch.y.shape
     if size == 1:
         columns, origins, span = _local_columns(basis, batch, 0)
-        triangle = cholesky(gram := _dot_products(columns))
-        if not kept_its_digits(gram, triangle, basis.constant_columns(gram, origins)):
-            triangle = _orthogonalized(columns)
-        return Summary(basis, triangle, origins, span, n)
-    gram, origins, span = _by_tiles(_dot_products, basis, batch)
+        gram = _dot_products(columns)
+    else:
+        gram, origins, span = _by_tiles(_dot_products, basis, batch)
     triangle = cholesky(gram)
-    if len(
-        untrusted := np.flatnonzero(
-            ~kept_its_digits(gram, triangle, basis.constant_columns(gram, origins))
-        )
-    ):
-        triangle = _redone(triangle, untrusted, basis, batch)
+    trusted = kept_its_digits(gram, triangle, basis.constant_columns(gram, origins), strictness)
+    if size == 1:
+        return Summary(basis, triangle if trusted else _orthogonalized(columns), origins, span, n)
+    if not trusted.all():
+        triangle = _redone(triangle, np.flatnonzero(~trusted), basis, batch)
     return Summary(basis, triangle, origins, span, n)
 
 

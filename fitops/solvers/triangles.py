@@ -15,6 +15,7 @@ import numpy as np
 from fitops.arrays import Array, Entry, across, dot, norm
 
 Triangle: TypeAlias = list[list[Entry]]
+_WIDE = 12  # columns, past which a single member goes to LAPACK instead of through these loops
 
 
 def inner(left: Sequence[Entry], right: Sequence[Entry]) -> Entry:
@@ -28,14 +29,9 @@ def magnitude(entries: Sequence[Entry]) -> Entry:
     return reduce(add, map(abs, entries)) if entries else 0.0
 
 
-def _suits_lapack(triangle: Triangle) -> bool:
-    """One member with many columns, for which these loops would be slow."""
-    return len(triangle) > 12 and isinstance(triangle[-1][-1], float)
-
-
 def cholesky(gram: Triangle) -> Triangle:
     """R from the columns' dot products. The quickest way, but it squares the condition number."""
-    if _suits_lapack(gram):
+    if len(gram) > _WIDE and isinstance(gram[-1][-1], float):
         with suppress(np.linalg.LinAlgError):
             lower = np.linalg.cholesky(np.array(dense(gram, len(gram))))
             return [row[:j] for j, row in enumerate(lower.tolist(), 1)]
@@ -87,7 +83,11 @@ def back_substitute(triangle: Triangle, target: Sequence[Entry]) -> list[Entry]:
 
 def inverse_rows(triangle: Triangle) -> list[list[Entry]]:
     """The rows of R⁻¹, each from its diagonal on."""
-    if _suits_lapack(triangle) and all(column[-1] for column in triangle):
+    if (
+        len(triangle) > _WIDE
+        and isinstance(triangle[-1][-1], float)
+        and all(column[-1] for column in triangle)
+    ):
         inverse = np.linalg.inv(np.array(dense(triangle, len(triangle))).T)
         return [row[i:] for i, row in enumerate(inverse.tolist())]
     rows = []
