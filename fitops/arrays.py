@@ -22,6 +22,10 @@ EPSILON = float(np.finfo(float).eps)
 # Lengths between these can be squared and summed without overflow or underflow.
 TINY, HUGE = 1e-140, 1e140
 
+# glibc gives freed memory back to the system until it has once seen a block this large freed.
+# Until then every tile's temporaries would be paged in afresh, which doubles the time of a fit.
+np.empty(1 << 20)
+
 
 def some(flags: Entry) -> bool:
     return bool(np.count_nonzero(flags) if type(flags) is np.ndarray else flags)
@@ -101,6 +105,12 @@ def blocks(count: int, width: int, budget: int) -> Iterator[slice]:
     """Split `count` items of `width` values each into runs of about `budget` values."""
     step = max(1, budget // max(1, width))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def as_slice(indexes: Array) -> Index:
+    """Sorted indexes as a slice if they have no gaps, since a slice copies nothing."""
+    first, last = int(indexes[0]), int(indexes[-1])
+    return slice(first, last + 1) if last - first + 1 == len(indexes) else indexes
 
 
 def map_arrays(change: Callable[[Array], Any], tree: Any) -> Any:

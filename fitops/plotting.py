@@ -39,12 +39,7 @@ def plot(
     """
     batch = read(x, y, options={"nan_policy": "omit"})
     batch.require_numbers()
-    if any(
-        isinstance(fit, BatchFit | Fitter | Spreader | Model) or not callable(fit) for fit in fits
-    ):
-        raise TypeError("plot draws single fits or curves, such as linear_r2(x, y) or fits.at(0).")
-    if batch.columns and (band or not fits):
-        raise FitError("With several columns in x, plot needs a fit, and can draw no band.")
+    _require_drawable(fits, batch, band)
     ax = ax or require("matplotlib.pyplot", "plot").subplots(layout="tight")[1]
     panel = _residual_panel(ax) if residuals else None
     dots = {
@@ -72,6 +67,16 @@ def plot(
         ax, panel or ax, handles, labels, "predicted" if batch.columns else _name(x), _name(y)
     )
     return ax
+
+
+def _require_drawable(fits: tuple[Any, ...], batch: Batch, band: Any) -> None:
+    for fit in fits:
+        if isinstance(fit, BatchFit | Fitter | Spreader | Model) or not callable(fit):
+            raise TypeError(
+                "plot draws single fits or curves, such as linear_r2(x, y) or fits.at(0)."
+            )
+    if batch.columns and (band or not fits):
+        raise FitError("With several columns in x, plot needs a fit, and can draw no band.")
 
 
 def _draw_curve(ax: Any, fit: Any, batch: Batch, predicted: Array, band: Any, color: str) -> Any:

@@ -213,6 +213,7 @@ def test_long_data_matches_lstsq(noise):
 def test_large_input_needs_little_memory(fitter, columns):
     rng = np.random.default_rng(0)
     x, y = rng.random((3_000_000, *columns)), rng.random(3_000_000)
+    y[100_000:] = x.reshape(len(y), -1)[100_000:, 0]  # exact rows take the slower, careful way
     tracemalloc.start()
     fitter(x, y, weights=y)
     peak = tracemalloc.get_traced_memory()[1]

@@ -62,7 +62,7 @@ class Batch(NamedTuple):
             return None
         return self.source.names or tuple(f"slope_{j}" for j in range(self.x.shape[2]))
 
-    def root_weights(self, members: int | slice | None = None) -> Any:
+    def root_weights(self, members: int | Index | None = None) -> Any:
         """What each residual is multiplied by before it is squared; None without weights."""
         given = self.weights if self.yerr is None else self.yerr
         if given is None:
@@ -161,6 +161,6 @@ class Batch(NamedTuple):
         return {name: of_member(getattr(self, name), member).copy()} if name else {}
 
 
-def of_member(array: Array, member: int | slice) -> Any:
+def of_member(array: Array, member: int | Index) -> Any:
     """The part of some members; if all share the array, without its member axis."""
     return array[member if len(array) > 1 else 0]

@@ -10,7 +10,7 @@ from fitops.errors import AT_BOUND, NO_SIGNAL, FitError, Status, listed
 from fitops.fitting.nonlinear import NonlinearFit
 from fitops.results.solution import Noise, Solution, Sums, spread_and_mass
 from fitops.solvers import nonlinear
-from fitops.solvers.marquardt import CONVERGED, STALLED, distance_left, minimize
+from fitops.solvers.marquardt import CONVERGED, STALLED, Run, distance_left, minimize
 from fitops.solvers.polish import MAX_STEPS, Outcome
 from fitops.solvers.shared import Block, SharedProblem
 
@@ -37,6 +37,10 @@ def fit_together(
         raise FitError(
             f"The curves have too few points to determine {listed(names)}.", Status.TOO_FEW_POINTS
         )
+    return _solutions(setups, batches, problem, _solved(problem, first_values, names))
+
+
+def _solved(problem: SharedProblem, first_values: Array, names: list[str]) -> Run:
     run = minimize(problem, first_values[None], MAX_STEPS // 3, exact=True)
     settled = run.ending[0] == CONVERGED or (
         run.ending[0] == STALLED and distance_left(problem, run)[0] < 1e-2
@@ -50,7 +54,14 @@ def fit_together(
             ),
             status,
         )
-    values, dof = run.params[0], problem.n - len(shared)
+    return run
+
+
+def _solutions(
+    setups: list[NonlinearFit], batches: list[Batch], problem: SharedProblem, run: Run
+) -> list[Solution]:
+    values, blocks = run.params[0], problem.blocks
+    dof = problem.n - len(values)
     outcomes = [block.fit_own(values, block.own) for block in problem.blocks]
     sigma = norm(np.concatenate([outcome.misfit for outcome in outcomes])) / np.sqrt(dof or np.nan)
     noise = Noise(1.0, np.inf) if batches[0].yerr is not None else Noise(sigma, dof or np.nan)
@@ -58,7 +69,7 @@ def fit_together(
     for setup, batch, block, outcome, root in zip(
         setups, batches, blocks, outcomes, problem.roots(values, run.local)
     ):
-        suspects = problem.joined(outcome.suspects, np.zeros(len(shared))) > 0
+        suspects = problem.joined(outcome.suspects, np.zeros(len(values))) > 0
         whole = Outcome(
             problem.joined(outcome.params, values), outcome.misfit, root, outcome.status, suspects
         )

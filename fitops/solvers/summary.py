@@ -1,7 +1,7 @@
 """The mergeable summary of a linear fit: the triangular factor of [1, columns, y]."""
 
-from collections.abc import Callable, Container, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Container, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from fitops.arrays import (
     TINY,
     Array,
     Entry,
+    Index,
     across,
+    as_slice,
     blocks,
     entries_of,
     extremes,
@@ -56,33 +58,34 @@ def _summarize_long(basis: Basis, batch: Batch) -> Summary:
     pieces = [cut(slice(whole), PIECE)]
     if whole < batch.n:
         pieces.append(cut(slice(whole, None), batch.n - whole))
-    strictness = (batch.n / PIECE) ** -0.25  # the pieces' rounding errors average out
-    summaries = [_summarize_short(basis, piece, strictness) for piece in pieces]
+    summaries = [_summarize_short(basis, piece) for piece in pieces]
     return _combined(summaries, [piece.size for piece in pieces])
 
 
-def _summarize_short(basis: Basis, batch: Batch, strictness: float = 1.0) -> Summary:
+def _summarize_short(basis: Basis, batch: Batch) -> Summary:
     size, n = batch.y.shape
     if size == 1:
         columns, origins, span = _local_columns(basis, batch, 0)
         gram = _dot_products(columns)
     else:
-        gram, origins, span = _by_tiles(_dot_products, basis, batch)
+        gram, origins, span = _dot_products_by_tiles(basis, batch)
     triangle = cholesky(gram)
-    trusted = kept_its_digits(gram, triangle, basis.constant_columns(gram, origins), strictness)
+    trusted = kept_its_digits(gram, triangle, basis.constant_columns(gram, origins))
     if size == 1:
-        return Summary(basis, triangle if trusted else _orthogonalized(columns), origins, span, n)
+        return Summary(basis, triangle if trusted else orthogonalize(columns)[0], origins, span, n)
     if not trusted.all():
-        triangle = _redone(triangle, np.flatnonzero(~trusted), basis, batch)
+        _redo(triangle, np.flatnonzero(~trusted), basis, batch)
     return Summary(basis, triangle, origins, span, n)
 
 
-def _redone(triangle: Triangle, members: Array, basis: Basis, batch: Batch) -> Triangle:
-    chosen = batch if len(members) == batch.size else batch.take(members)
-    for column, better in zip(triangle, _by_tiles(_orthogonalized, basis, chosen)[0]):
-        for i, entry in enumerate(better):
-            column[i][members] = entry
-    return triangle
+def _redo(triangle: Triangle, members: Array, basis: Basis, batch: Batch) -> None:
+    """Orthogonalize these members' rows, and put the result in their places."""
+    for block in blocks(len(members), batch.n * (2 + basis.count), _TILE // 2):
+        tile = as_slice(members[block])
+        better = orthogonalize(_local_columns(basis, batch, tile)[0])[0]
+        for column, entries in zip(triangle, better):
+            for whole, entry in zip(column, entries):
+                whole[tile] = entry
 
 
 def kept_its_digits(
@@ -97,9 +100,6 @@ def kept_its_digits(
     return trusted
 
 
-_Reduction: TypeAlias = Callable[[list[Array]], Triangle]
-
-
 def _dot_products(columns: list[Array]) -> Triangle:
     if columns[-1].ndim == 1 and len(columns[0]) < 40 * len(columns) ** 2:
         # One call for them all; and Python's own floats make the steps that follow quicker.
@@ -108,17 +108,11 @@ def _dot_products(columns: list[Array]) -> Triangle:
     return [[np.vecdot(left, right) for left in columns[:j]] for j, right in enumerate(columns, 1)]
 
 
-def _orthogonalized(columns: list[Array]) -> Triangle:
-    return orthogonalize(columns)[0]
-
-
-def _by_tiles(
-    reduce: _Reduction, basis: Basis, batch: Batch
-) -> tuple[Triangle, list[Entry], list[Entry]]:
+def _dot_products_by_tiles(basis: Basis, batch: Batch) -> tuple[Triangle, list[Entry], list[Entry]]:
     table = None
     for tile in blocks(batch.size, batch.n * (2 + basis.count), _TILE):
         columns, origins, span = _local_columns(basis, batch, tile)
-        lines = [*reduce(columns), origins, span]
+        lines = [*_dot_products(columns), origins, span]
         table = table or [np.empty((len(line), batch.size)) for line in lines]
         for rows, line in zip(table, lines):
             for i, entry in enumerate(line):
@@ -128,18 +122,19 @@ def _by_tiles(
 
 
 def _local_columns(
-    basis: Basis, batch: Batch, members: int | slice
+    basis: Basis, batch: Batch, members: int | Index
 ) -> tuple[list[Array], list[Entry], list[Entry]]:
     """The weighted columns about their origins. What all members share has no member axis."""
     x, y = of_member(batch.x, members), batch.y[members]
     span = extremes(x) if batch.x.ndim == 2 else []
-    # The first y as origin makes constant y exactly zero, which its mean might not.
+    # A value of y as its origin makes constant y exactly zero, which its mean might not.
+    middle = y.shape[-1] // 2
     if basis.single_column:
-        origins = [span[0] / 2 + span[1] / 2, y.item(0) if y.ndim == 1 else y[:, 0]]
+        origins = [span[0] / 2 + span[1] / 2, y.item(middle) if y.ndim == 1 else y[:, middle]]
         columns = basis.expand([x - across(origins[0])])
     else:
         features = basis.features(x)
-        origins = [values.T[0] for values in (*features, y)]
+        origins = [values.T[middle] for values in (*features, y)]
         columns = [values - across(origin) for values, origin in zip(features, origins)]
     columns.append(y - across(origins[-1]))
     if batch.weights is None and batch.yerr is None:
@@ -176,6 +171,6 @@ def _combined(parts: Sequence[Summary], sizes: Sequence[int]) -> Summary:
     *moves, y_move = [across(origin - centre) for origin, centre in zip(origins, centres)]
     *columns, target = dense(triangle, len(triangle))
     stacked = [*basis.shift_columns(columns, moves), target + y_move * columns[0]]
-    merged = _orthogonalized([column.reshape(-1) for column in stacked])
+    merged = orthogonalize([column.reshape(-1) for column in stacked])[0]
     span = span and [span[0].min(), span[1].max()]
     return Summary(basis, merged, centres, span, int(filled(n, sum(sizes)).sum()))

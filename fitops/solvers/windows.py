@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fitops.arrays import Array, Index, blocks, every
+from fitops.arrays import Array, Index, as_slice, blocks, every
 from fitops.data.batch import Batch
 from fitops.solvers.bases import Basis
 from fitops.solvers.running import rotated_together, running_factor, running_gram
@@ -40,7 +40,7 @@ def window_summaries(
         slots = np.repeat(np.arange(len(group)), count)
         windows = np.arange(len(slots)) + (firsts[group] + count - count.cumsum()).repeat(count)
         for block in blocks(len(slots), 1, _BLOCK + _BLOCK // 16):
-            slot, chosen = slots[block], _as_slice(windows[block])
+            slot, chosen = slots[block], as_slice(windows[block])
             own = anchor[slot]
             back, forth = own - starts[chosen], stops[chosen] - 1 - own
             triangle, span = _joined(left.at(slot, back), right.at(slot, forth))
@@ -134,9 +134,3 @@ def _similar(widths: Array) -> Iterator[Array]:
         alike = np.flatnonzero(classes == size_class)
         for block in blocks(len(alike), int(widths[alike].max()), 2 * _BLOCK):
             yield alike[block]
-
-
-def _as_slice(indexes: Array) -> Index:
-    """Sorted indexes as a slice if they have no gaps, since a slice copies nothing."""
-    first, last = int(indexes[0]), int(indexes[-1])
-    return slice(first, last + 1) if last - first + 1 == len(indexes) else indexes
