@@ -75,8 +75,12 @@ def read_groups(by: Any, n: int) -> Groups:
     for more, values in coded[1:]:
         codes, distinct = _factorize(codes * len(values) + more, n)
         count = len(distinct)
-    # NumPy sorts 16-bit keys by radix, several times faster than wider ones.
-    order = np.argsort(codes.astype(np.uint16) if count <= 1 << 16 else codes, kind="stable")
+    # Sorting each code packed with its row is several times faster than a stable argsort.
+    shift = n.bit_length()
+    order = np.left_shift(codes, shift, dtype=np.int64)
+    order |= np.arange(n)
+    order.sort()
+    order &= (1 << shift) - 1
     sizes = np.bincount(codes, minlength=count)
     stops = np.cumsum(sizes)
     firsts = order[stops - sizes]

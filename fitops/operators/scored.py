@@ -20,7 +20,7 @@ from fitops.scores import Score, evaluate, explained_share, rule_of
 
 
 def with_scores(
-    fitting_fn: Callable[..., Any], fitted_fn: Callable[..., Any] | None = None, /, **scores: Score
+    fitting_fn: Callable[..., Any], fitted_fn: Callable[..., Any] | None = None, **scores: Score
 ) -> Fitter:
     """A fitting function that returns the parameters, then these scores.
 
@@ -31,7 +31,6 @@ def with_scores(
     >>> with_scores(linear_fit, r2=r2, mae=mae)([0, 1, 2, 3], [1, 2, 4, 5])
     Fit(intercept=0.9, slope=1.4, r2=0.98, mae=0.2)
     """
-    fitted_fn = scores.pop("fitted_fn", fitted_fn)
     for name, score in scores.items():
         require_callable(f"The score {name}", score)
         if hasattr(Fit, name):

@@ -17,6 +17,7 @@ from fitops.arrays import (
     entries_of,
     extremes,
     filled,
+    some,
 )
 from fitops.data.batch import Batch, of_member
 from fitops.solvers.bases import Basis
@@ -130,8 +131,11 @@ def _local_columns(
     # A value of y as its origin makes constant y exactly zero, which its mean might not.
     middle = y.shape[-1] // 2
     if basis.single_column:
-        origins = [span[0] / 2 + span[1] / 2, y.item(middle) if y.ndim == 1 else y[:, middle]]
-        columns = basis.expand([x - across(origins[0])])
+        centre = span[0] / 2 + span[1] / 2
+        if x.ndim == 2 and basis.count == 1:  # a line near zero loses nothing by not moving
+            centre *= np.abs(centre) > span[1] - span[0]
+        origins = [centre, y.item(middle) if y.ndim == 1 else y[:, middle]]
+        columns = basis.expand([x - across(centre) if x.ndim == 1 or some(centre) else x])
     else:
         features = basis.features(x)
         origins = [values.T[middle] for values in (*features, y)]
@@ -166,7 +170,7 @@ def _combined(parts: Sequence[Summary], sizes: Sequence[int]) -> Summary:
     basis, triangle, origins, span, n = _joined(parts, sizes)
     if sum(sizes) == 1:
         return parts[0]
-    # Each origin is a value from the data, so the least and greatest lie inside it too.
+    # Each origin lies in or near the data, so the middle of them does too.
     centres = [origin.min() / 2 + origin.max() / 2 for origin in origins]
     *moves, y_move = [across(origin - centre) for origin, centre in zip(origins, centres)]
     *columns, target = dense(triangle, len(triangle))
