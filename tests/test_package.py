@@ -119,3 +119,19 @@ def test_any_nesting_gives_numbers_or_a_clear_error(base, refine, report, spread
     for member in [fit] if np.ndim(fit.ok) == 0 else map(fit.at, fit.labels):
         assert np.isfinite(member.params).all() or not member.ok
         assert not member.r2 > 1
+
+
+@pytest.mark.parametrize(
+    ("call", "limit"),
+    [
+        (lambda x: fo.linear_fit(np.ones((2, 600)), [1, 2]), "500 parameters"),
+        (
+            lambda x: fo.least_squares(sum([fo.models.sine] * 15, fo.models.sine))(x, x),
+            "30 nonlinear",
+        ),
+        (lambda x: fo.each(fo.bootstrap(fo.linear_fit, 10**6))(x, [x] * 60), "50,000,000"),
+    ],
+)
+def test_limits_are_refused_before_the_work(call, limit):
+    with pytest.raises(ValueError, match=limit):
+        call(np.arange(60.0))

@@ -56,7 +56,7 @@ def test_constant_x_marks_only_its_windows():
 
 def test_unfilled_windows_are_quietly_nan():
     x = np.arange(6.0)
-    assert np.isnan(fo.rolling(fo.linear_r2, 9)(x, x).slope).all()
+    assert np.isnan(fo.rolling(fo.linear_r2, 10**30)(x, x).slope).all()
     close(fo.rolling(fo.linear_r2, 9, min_points=3)(x, x).slope, [np.nan] * 2 + [1] * 4)
     close(fo.expanding(fo.with_r2(theil_sen, fo.line))(x, x).slope, [np.nan] + [1] * 5)
     close(fo.rolling(fo.linear_r2, 2)(x, x**2)(x), [np.nan, *x[1:] ** 2])

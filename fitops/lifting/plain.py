@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from operator import and_
+from operator import or_
 from typing import Any
 
 import numpy as np
 
+from fitops.arrays import every
 from fitops.data.batch import Batch
 from fitops.errors import (
     NOT_CONVERGED,
@@ -95,12 +96,16 @@ class Plain(Fitter):
         curves = PlainCurves(Curves(), self._fitted, results)
         solution = Solution(batch.size, params, curves, Sums(batch.n, free, batch.weighting))
         solution = _with_failures(solution, errors) if errors else solution
-        if free > 0:  # one NaN among several numbers may be meant, as a correlation for constant y
-            lost = reduce(and_, (~(abs(value) < np.inf) for value in params.values()))
-            return solution.marked(
-                lost, NOT_CONVERGED, lambda _: f"{self} returned no finite parameter."
-            )
-        return solution
+        # One NaN among several numbers may be meant, as a correlation is for constant y.
+        finite = (
+            reduce(or_, [abs(value) < np.inf for value in params.values()]) if free > 0 else True
+        )
+        if every(finite):
+            return solution
+        lost = np.logical_not(finite)
+        return solution.marked(
+            lost, NOT_CONVERGED, lambda _: f"{self} returned no finite parameter."
+        )
 
     def _call(self, batch: Batch, member: int) -> Any:
         x, y = batch.given_x(member), batch.y[member].copy()

@@ -1,5 +1,6 @@
 """`bootstrap`: errors, intervals and bands from refits on resampled data."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -26,7 +27,7 @@ from fitops.results.curves import (
 )
 from fitops.results.solution import Solution
 
-MAX_DRAWS = 1_000_000
+MAX_DRAWS, MAX_REFITS = 1_000_000, 50_000_000  # the result keeps every refit's parameters
 _MOST_FAILED = 0.1  # past this share, the draws that are left no longer represent the data
 
 
@@ -68,6 +69,12 @@ class Bootstrap(Operator):
     resample: str = "rows"
 
     def fit(self, batch: Batch) -> Solution:
+        members = max(batch.size, math.prod(batch.shape))
+        if members * self.draws > MAX_REFITS:
+            raise ValueError(
+                f"{self.draws:,} draws for each of {members:,} fits is over the limit of "
+                f"{MAX_REFITS:,} refits. Use fewer draws, or fewer curves in one call."
+            )
         return self.inner.at_core(lambda core: _Resampling(core, self)).fit(batch)
 
 

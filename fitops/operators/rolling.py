@@ -67,7 +67,8 @@ class Rolling(Spreader):
             raise ValueError(
                 f"min_points is {self.min_points}, but a window has only {window} rows."
             )
-        starts = np.arange(1 - window, 1 - window + len(panel.firsts))
+        n = len(panel.firsts)
+        starts = np.arange(n) - min(window - 1, n)
         full = None if self.min_points else starts >= panel.firsts
         return panel.fit(np.maximum(starts, panel.firsts), self.min_points, full)
 

@@ -57,10 +57,7 @@ class Transformed(Wrapper):
 
     @property
     def unstreamable(self) -> str:
-        return (
-            "its scores are in the original units, which one pass cannot reach; "
-            "transform the chunks yourself"
-        )
+        return "it goes back to the rows for its scores, so transform the chunks yourself"
 
     def before(self, batch: Batch) -> Batch:
         """Members with a row outside the domain get stand-in values, and are marked in `after`."""

@@ -96,16 +96,15 @@ class Solution(NamedTuple):
 
     def measured(self, batch: Batch) -> "Solution":
         """With its domain and sums, taken from the data and predictions if it lacks them."""
-        solution = self._replace(domain=domain_of(batch)) if self.domain is None else self
+        domain = self.domain or domain_of(batch)
         if self.sums.misfit is not None:
-            return solution
+            return self if self.domain else self._replace(domain=domain)
         if not some(self.usable):
-            return solution._replace(
-                sums=self.sums._replace(misfit=np.nan, spread=np.nan, mass=np.nan)
-            )
+            blank = self.sums._replace(misfit=np.nan, spread=np.nan, mass=np.nan)
+            return self._replace(domain=domain, sums=blank)
         predicted = predictions(self.curves, batch)
         sums = sums_of(batch, predicted, self.sums.free)
-        solution = solution._replace(sums=sums)
+        solution = self._replace(domain=domain, sums=sums)
         if every(sums.misfit < np.inf):
             return solution
         return solution.marked(
@@ -130,7 +129,9 @@ def spread_and_mass(batch: Batch) -> tuple[Entry, Entry]:
     y, roots = batch.y, batch.root_weights()
     if batch.size == 1:
         y, roots = y[0], None if roots is None else roots[0]
-    centred = y - y[..., :1]  # exactly zero for constant y, whose mean may round
+    centred = y - (
+        y[0] if y.ndim == 1 else y[:, :1]
+    )  # exactly zero for constant y, whose mean may round
     if roots is None:
         centred -= across(np.add.reduce(centred, axis=-1) / batch.n)
         return norm(centred), batch.n**0.5
