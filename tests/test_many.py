@@ -342,3 +342,8 @@ def test_plain_functions_on_selected_rows():
     close(fits.p1, [np.nan] + [2] * 9, 1e-6)
     either = fo.each(lambda x, y: {"a": 1, "b": 2} if y[0] else {"b": 2, "a": 1})
     close(either(X, [X, X + 1]).a, [1, 1])
+
+
+def test_a_plain_function_with_no_valid_member_names_the_row():
+    with pytest.raises(fo.FitError, match=r"x is missing.*row 3"):
+        fo.each(theil_sen)(np.where(X == 3, np.nan, X), STACK)

@@ -222,3 +222,5 @@ def test_dask_each_fits_block_by_block(cluster):
     assert (lazily.status == eagerly.status).all()
     where = fo.each(lambda x, y: os.getpid())(t, da.ones((8, 20), chunks=(1, 7)))
     assert os.getpid() not in where.p0
+    blank_block = da.from_array(np.array([t * np.nan, t]), (1, 20))
+    assert quiet(fo.each(theil_sen), t, blank_block).status.tolist() == ["invalid_data", "ok"]

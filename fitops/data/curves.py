@@ -1,4 +1,4 @@
-"""The gate for many curves at once: an array of them, or a ragged list."""
+"""The gate for an array of curves."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,114 +10,11 @@ from fitops.data.batch import Batch, Source
 from fitops.data.gate import (
     Screened,
     given_weighting,
-    read_rows,
     read_x,
     screen,
 )
 from fitops.data.numbers import as_floats, materialized
 from fitops.errors import FitError, Status
-
-
-def is_ragged(x: Any, y: Any) -> bool:
-    """Whether the curves are separate objects that cannot simply be stacked."""
-    listed = isinstance(y, list | tuple) or (
-        isinstance(y, np.ndarray) and y.dtype == object and y.ndim == 1
-    )
-    if not listed or not all(
-        hasattr(curve, "__len__") and not isinstance(curve, str) for curve in y
-    ):
-        return False
-    labelled = any(hasattr(curve, "iloc") for curve in y) or (
-        isinstance(x, list | tuple) and any(hasattr(own, "columns") for own in x[:1])
-    )
-    return len(set(map(len, y))) > 1 or labelled or (len(y) > 0 and isinstance(y, np.ndarray))
-
-
-def read_ragged(
-    x: Any, y: Any, args: tuple[Any, ...], options: Mapping[str, Any]
-) -> tuple[Screened, Array]:
-    """All the curves end to end in one table, and their lengths."""
-    count = len(y)
-    xs = _for_each(
-        x,
-        count,
-        "x",
-        common=len(set(map(len, y))) == 1
-        and len(x) == len(y[0])
-        and not (isinstance(x, list | tuple) and np.ndim(x[0])),
-    )
-    weighting = {
-        name: _for_each(
-            value,
-            count,
-            name,
-            common=not hasattr(value, "__len__")
-            or (len(value) != count or (np.ndim(value[0]) == 0 and set(map(len, y)) == {count})),
-        )
-        for name, value in given_weighting(options).items()
-    }
-    curves = []
-    for i in range(count):
-        try:
-            curves.append(
-                read_rows(
-                    xs[i],
-                    y[i],
-                    args,
-                    {**options, **{name: own[i] for name, own in weighting.items()}},
-                    0,
-                )
-            )
-        except FitError as error:
-            raise FitError(f"In curve {i}: {error}", error.status) from None
-        curves[-1].batch.require_numbers()
-    if len({curve.batch.columns for curve in curves if curve.batch.n}) > 1:
-        raise FitError("Every curve must have the same columns in x.")
-    return _end_to_end(curves), np.array([curve.batch.n for curve in curves])
-
-
-def _for_each(values: Any, count: int, name: str, common: bool) -> list[Any]:
-    if common:
-        return [values] * count
-    if len(values) != count:
-        raise FitError(
-            f"y holds {count} curves of different lengths, so {name} must be a list of {count} too."
-        )
-    return list(values)
-
-
-def _end_to_end(curves: list[Screened]) -> Screened:
-    present = [curve for curve in curves if curve.batch.n] or curves[:1]
-    batches = [curve.batch for curve in present]
-
-    def joined(arrays: Any) -> Any:
-        return None if arrays[0] is None else np.concatenate(arrays, axis=1)
-
-    def flags(field: str) -> Array | None:
-        own = [getattr(curve, field) for curve in present]
-        if all(rows is None for rows in own):
-            return None
-        return np.hstack(
-            [np.zeros(b.y.shape, bool) if rows is None else rows for b, rows in zip(batches, own)]
-        )
-
-    x, y, weights, yerr = map(joined, zip(*(batch[:4] for batch in batches)))
-    first = batches[0]
-    table = first._replace(
-        x=x,
-        y=y,
-        weights=weights,
-        yerr=yerr,
-        source=first.source._replace(original=None),
-        rows=np.hstack([np.arange(batch.n) for batch in batches])[None],
-        shape=(len(curves),),
-    )
-    return Screened(
-        table,
-        flags("omitted"),
-        flags("invalid"),
-        next(filter(None, (c.complaint for c in present)), ""),
-    )
 
 
 def read_stacked(

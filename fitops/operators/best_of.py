@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from toolz import concat, unique
+from toolz import concat, dissoc, unique
 
 from fitops.arrays import Array, filled, side_by_side
 from fitops.data.batch import Batch
-from fitops.errors import NO_SIGNAL, STATUSES, TOO_FEW_POINTS, FitError, require_callable
+from fitops.errors import NO_SIGNAL, STATUSES, TOO_FEW_POINTS, require_callable
 from fitops.expression import show, show_call
 from fitops.lifting.lift import lift, predicting
 from fitops.operators.losses import LOSSES, scale_of
 from fitops.operators.robust import Robust
 from fitops.operators.scored import score_of
-from fitops.operators.spreading import attempt, failed_solution
+from fitops.operators.spreading import attempt
 from fitops.protocol import Fitter
 from fitops.results.assembly import assemble
 from fitops.results.curves import predictions
@@ -97,11 +97,7 @@ class BestOf(Fitter):
 
     def fit(self, batch: Batch) -> Solution:
         batch = batch._replace(warm={})  # two models may use one name for different things
-        attempts = [attempt(candidate.solve, batch) for candidate in self.candidates]
-        solutions = [
-            failed_solution(a, batch.size, batch.n) if isinstance(a, FitError) else a
-            for a in attempts
-        ]
+        solutions = [attempt(candidate.solve, batch) for candidate in self.candidates]
         statuses = side_by_side([s.status for s in solutions], batch.size).astype(int)
         failed = statuses > NO_SIGNAL
         values = np.where(
@@ -130,7 +126,8 @@ class BestOf(Fitter):
             candidates=tuple(map(repr, self.candidates)),
         )
         scores = dict.fromkeys(concat(s.scores for s in solutions), np.nan) | chosen.scores
-        return self._with_failures(chosen._replace(scores=scores), failed, values)
+        chosen = chosen._replace(scores=scores, details=dissoc(chosen.details, "error"))
+        return self._with_failures(chosen, failed, values)
 
     def _criteria(self, batch: Batch, solutions: list[Solution]) -> list[Any]:
         if loss := _loss_of(self):

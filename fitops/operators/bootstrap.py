@@ -15,8 +15,9 @@ from fitops.extras import tracked
 from fitops.lifting.lift import lift, predicting
 from fitops.operators.cross_validated import CrossValidated
 from fitops.operators.nesting import moved_inside
-from fitops.operators.spreading import attempt, gathered
+from fitops.operators.spreading import attempt
 from fitops.protocol import Fitter, Operator
+from fitops.results.assembly import assemble
 from fitops.results.curves import (
     Around,
     Curves,
@@ -103,8 +104,8 @@ class _Resampling(Operator):
         steps = tracked(
             self._draws(batch, solution), batch.progress, total, lambda step: len(step[0])
         )
-        refits = gathered(
-            [(members, attempt(self.inner.fit, drawn)) for members, drawn in steps], total
+        refits = assemble(
+            ((places, attempt(self.inner.fit, drawn)) for places, drawn in steps), total
         )
         usable = filled(refits.usable, total)
         values = side_by_side([refits.params.get(name, np.nan) for name in solution.params], total)

@@ -58,10 +58,6 @@ class CrossValidated(Operator):
             self._splits(batch), batch.progress, self.folds, lambda split: len(split[0]), "fold"
         ):
             trained = attempt(self.inner.fit, source.take_rows(kept))
-            if isinstance(trained, FitError):
-                raise FitError(
-                    f"The fit failed with one fold left out. {trained}", trained.status
-                ) from trained
             values = predictions(trained.curves, batch.take_rows(held))
             predicted[:, held] = values.reshape(batch.size, *held.shape)
             solution = _with_failed_folds(solution, trained)

@@ -11,21 +11,22 @@ from fitops import lazy
 from fitops.arrays import Array, Index, blocks
 from fitops.data.alignment import aligned
 from fitops.data.batch import Batch
-from fitops.data.curves import is_ragged, read_ragged, read_stacked
+from fitops.data.curves import read_stacked
 from fitops.data.gate import Screened, given_weighting
 from fitops.data.numbers import materialized
+from fitops.data.ragged import is_ragged, read_ragged
 from fitops.data.segments import batch_budget
 from fitops.lifting.lift import lift
 from fitops.operators.spreading import (
-    Attempt,
     Segments,
     fit_batches,
-    gathered,
     read_shared,
     report_failures,
+    require_some,
     with_invalid,
 )
 from fitops.protocol import Fitter, Spreader
+from fitops.results.assembly import assemble
 from fitops.results.batch_fit import BatchFit
 from fitops.results.solution import Solution
 
@@ -68,7 +69,7 @@ class Each(Spreader):
             )
         else:
             screened = read_stacked(x, y, axis, args, options)
-            solution, shape = self._fit_stacked(screened), screened.batch.shape
+            solution, shape = require_some(self._fit_stacked(screened)), screened.batch.shape
         report_failures(solution, options | {"axis": None if axis == -1 else axis})
         return BatchFit(solution, shape)
 
@@ -101,7 +102,7 @@ class Each(Spreader):
         attempts, shape = lazy.map_curves(
             fit_block, y, axis, [x, *weighting.values()], bool(options.get("progress"))
         )
-        return gathered(attempts, int(np.prod(shape)), strict=True), shape
+        return require_some(assemble(attempts, int(np.prod(shape)))), shape
 
     @np.errstate(all="ignore")
     def _fit_block(
@@ -115,7 +116,7 @@ class Each(Spreader):
         y: Array,
         x: Any,
         *weighting: Any,
-    ) -> Attempt:
+    ) -> Solution:
         screened = read_stacked(x, y, axis, args, {**options, **dict(zip(keywords, weighting))})
         screened = screened._replace(batch=screened.batch._replace(shape=shape, members=members))
         return self._fit_stacked(screened)

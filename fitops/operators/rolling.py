@@ -13,7 +13,7 @@ from fitops.errors import INVALID_DATA, TOO_FEW_POINTS, require_count
 from fitops.extras import tracked
 from fitops.lifting.lift import lift
 from fitops.operators.grouped import read_table
-from fitops.operators.spreading import Segments, fit_batches, report_failures
+from fitops.operators.spreading import Segments, fit_batches, report_failures, require_some
 from fitops.protocol import Fitter, Spreader
 from fitops.results.batch_fit import BatchFit
 from fitops.results.solution import Solution
@@ -129,13 +129,13 @@ class _Panel:
 
     def _fit_windows(self, segments: Segments, wanted: Array) -> Solution:
         table = segments.table
-        for _ in tracked(
-            [len(wanted)], table.progress and not self.fitter.unstreamable, len(wanted), int
-        ):
-            solution = self.fitter.fit_windows(table, segments.starts, segments.stops)
-        if solution is not None:
-            return solution
-        return fit_batches(self.fitter, segments.batches(wanted), table, len(wanted))
+        solution = self.fitter.fit_windows(table, segments.starts, segments.stops)
+        if solution is None:
+            return require_some(
+                fit_batches(self.fitter, segments.batches(wanted), table, len(wanted))
+            )
+        (solution,) = tracked([solution], table.progress, solution.size, lambda done: done.size)
+        return solution
 
     def _opening(self, solution: Solution, starts: Array, full: Array | None) -> Any:
         """Flags each group's first windows, up to the first with rows enough for a fit."""

@@ -1,15 +1,16 @@
 """What the operators that make many fits share: fit batch by batch, join, and count failures."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from toolz import dissoc
 
 from fitops.arrays import Array, Entry, Index, filled
 from fitops.data.batch import Batch
 from fitops.data.gate import Screened
 from fitops.data.segments import segment_batches
-from fitops.errors import AT_BOUND, INVALID_DATA, STATUSES, FitError, warn
+from fitops.errors import AT_BOUND, INVALID_DATA, OK, STATUSES, FitError, warn
 from fitops.extras import tracked
 from fitops.lifting.plain import PlainFailure
 from fitops.protocol import Fitter, refuse_ambiguous
@@ -17,16 +18,28 @@ from fitops.results.assembly import assemble
 from fitops.results.curves import Curves
 from fitops.results.solution import Solution, Sums
 
-Attempt = Solution | FitError
 Batches = Iterable[tuple[Index, Batch]]
 
 
-def attempt(fit: Callable[[Batch], Solution], batch: Batch) -> Attempt:
+def attempt(fit: Callable[[Batch], Solution], batch: Batch) -> Solution:
+    """An error that fails the whole batch becomes a solution without parameters."""
     try:
         return fit(batch)
     except FitError as error:
-        error.size = batch.size  # type: ignore[attr-defined]
-        return error
+        sums = Sums(batch.n, 0, batch.weighting, np.nan, np.nan, np.nan)
+        cause = error.__cause__ if isinstance(error, PlainFailure) else error
+        nothing, reason = (
+            Solution(batch.size, {}, _NoCurves(), sums, details={"error": cause}),
+            str(error),
+        )
+        return nothing.marked(np.True_, STATUSES.index(error.status), lambda _: reason)
+
+
+def require_some(solution: Solution) -> Solution:
+    """If every attempt that went into it raised, one of their errors goes on."""
+    if not solution.params and "error" in solution.details:
+        raise solution.details["error"]
+    return solution._replace(details=dissoc(solution.details, "error"))
 
 
 class _NoCurves(Curves):
@@ -41,26 +54,6 @@ class _NoCurves(Curves):
 
     def interval(self, values: Array, margin: Any) -> tuple[Array, Array]:
         return values, values
-
-
-def failed_solution(error: FitError, size: int, n: Entry = 0) -> Solution:
-    nothing = Solution(size, {}, _NoCurves(), Sums(n, 0, None, np.nan, np.nan, np.nan))
-    return nothing.marked(np.True_, STATUSES.index(error.status), lambda _: str(error))
-
-
-def gathered(
-    attempts: Sequence[tuple[Index, Attempt]], size: int, strict: bool = False
-) -> Solution:
-    """Join the attempts. If `strict`, and all of them raised, the first error goes on."""
-    errors = [result for _, result in attempts if isinstance(result, FitError)]
-    if strict and len(errors) == len(attempts):
-        first = errors[0]
-        raise first.__cause__ if isinstance(first, PlainFailure) and first.__cause__ else first
-    parts = [
-        (members, failed_solution(result, result.size) if isinstance(result, FitError) else result)  # type: ignore[attr-defined]
-        for members, result in attempts
-    ]
-    return assemble(parts, size)
 
 
 def fit_batches(
@@ -78,7 +71,7 @@ def fit_batches(
     if not attempts:  # the result needs its names all the same
         members, rowless = _rowless(template)
         attempts = [(members, attempt(fitter.solve, rowless))]
-    return gathered(attempts, size, strict=True)
+    return assemble(attempts, size)
 
 
 def _rowless(template: Batch) -> tuple[Index, Batch]:
@@ -134,9 +127,8 @@ class Segments(NamedTuple):
         return segment_batches(self.table, self.starts, self.stops, np.flatnonzero(wanted))
 
     def fit(self, fitter: Fitter, shared: tuple[str, ...] = ()) -> Solution:
-        return self.labelled(
-            fit_batches(fitter, self.batches(), self.table, len(self.starts), shared)
-        )
+        solution = fit_batches(fitter, self.batches(), self.table, len(self.starts), shared)
+        return require_some(self.labelled(solution))
 
     def labelled(self, solution: Solution) -> Solution:
         """With each member's number of rows, and its status if one of them was invalid."""
@@ -147,16 +139,11 @@ class Segments(NamedTuple):
 def with_invalid(solution: Solution, invalid: Array | None, complaint: str) -> Solution:
     if invalid is None:
         return solution
-    first = int(invalid.argmax())
-    return solution._replace(status=np.where(invalid, 0, solution.status)).marked(
-        invalid,
-        INVALID_DATA,
-        lambda i: (
-            complaint
-            if invalid.sum() == 1 and i == first
-            else f"Among its rows or another member's: {complaint}"
-        ),
-    )
+    reason = complaint if invalid.sum() == 1 else f"One of several invalid members: {complaint}"
+    cleared = solution._replace(status=np.where(invalid, OK, solution.status))
+    if "error" in solution.details and invalid.all():
+        cleared = cleared.detailed(error=FitError(complaint))
+    return cleared.marked(invalid, INVALID_DATA, lambda _: reason)
 
 
 def read_shared(shared: str | Iterable[str]) -> tuple[str, ...]:

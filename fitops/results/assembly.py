@@ -63,7 +63,7 @@ def _written(whole: Any, members: Index, part: Any, size: int, optional: bool = 
         items = zip(whole or [None] * len(part), part)
         return getattr(part, "_make", list)(_written(old, members, new, size) for old, new in items)
     if type(part) is bool or not isinstance(part, np.ndarray | np.generic | float | int):
-        return part
+        return part if whole is None else whole
     if type(part) is int and (whole is None or (type(whole) is int and whole == part)):
         return part  # a count that all parts share needs no array
     if type(whole) is int:

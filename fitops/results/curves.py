@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, across, map_arrays, norm, take
+from fitops.arrays import Array, Entry, across, map_arrays, norm
 from fitops.data.batch import Batch
 from fitops.errors import FitError
 
@@ -135,10 +135,9 @@ def treats_rows_alone(curves: Curves, points: Batch) -> bool:
     rows = np.arange(points.n)[::-1][: max(1, 2 * points.n // 3)]
     whole = predictions(curves, points)[:, rows]
     try:
-        part = predictions(take(curves, slice(None)), points.take_rows(rows[None]))
+        part = predictions(curves, points.take_rows(rows[None]))
     except (ValueError, IndexError):
         return False
     # Loose, because an ODE solver's answer shifts a little with the points that it is asked for.
-    return not (
-        np.abs(part - whole) > 1e-3 * np.ptp(whole, axis=1, keepdims=True) + 1e-12 * np.abs(whole)
-    ).any()
+    tolerance = 1e-3 * np.ptp(whole, axis=1, keepdims=True) + 1e-12 * np.abs(whole)
+    return not (np.abs(part - whole) > tolerance).any()
