@@ -420,8 +420,9 @@ def test_mistakes_in_a_model_surface():
         fit_of(lambda x, a, tau: a / (1 + 1j * tau * x), T, T)
 
 
-def test_a_finite_optimum_is_preferred_to_one_at_infinity():
-    t = 1960 + np.arange(480) / 12
+@pytest.mark.parametrize("jitter", [0, 0.004])
+def test_a_finite_optimum_is_preferred_to_one_at_infinity(jitter):
+    t = 1960 + np.arange(480) / 12 + jitter * wig(480, 2)
     y = (
         1.3 * (t - 1960)
         + 0.012 * (t - 1980) ** 2

@@ -17,6 +17,7 @@ class Guide(NamedTuple):
     x: Array
     residuals: Array
     emphasis: Array | None = None
+    fewest_turns: float = 0.1  # of a wave, over the range of x
 
 
 class Chance:
@@ -59,14 +60,17 @@ class Chance:
         self.read_y = True
         peaks = self._peaks[(self.unit() ** 2 * len(self._peaks)).astype(int)]
         near_peak = np.abs(peaks + 0.3 * (self.unit() - 0.5))
-        return self.mix((3, near_peak), (1, self.decades(0.1, max(1, self.problem.n / 2))))
+        return self.mix(
+            (3, near_peak), (1, self.decades(self.guide.fewest_turns, max(1, self.problem.n / 2)))
+        )
 
     @cached_property
     def _peaks(self) -> Array:
-        columns = np.atleast_2d(self.guide.x.T)
-        return np.stack(
-            [np.resize(strongest_cycles(x, self.guide.residuals, 8), 8) for x in columns], axis=1
-        ).ravel()
+        found = (
+            strongest_cycles(x, self.guide.residuals, 24) for x in np.atleast_2d(self.guide.x.T)
+        )
+        kept = (peaks[peaks >= min(self.guide.fewest_turns, peaks.max())] for peaks in found)
+        return np.stack([np.resize(peaks, 8) for peaks in kept], axis=1).ravel()
 
     def y_size(self) -> Array:
         self.read_y = True

@@ -131,9 +131,12 @@ class _Mover:
         )
         run = minimize(held, trials, 12, project=True)
         best = run.local.misfit.argmin()
-        if run.local.misfit[best] <= self.ceiling[member]:
+        # On nearly even x aliases differ a little, but by no more than the noise could explain.
+        fits = run.local.misfit[best] <= self.ceiling[member] * (1 + 4 / one.n) ** 0.5
+        if fits:
             self.params[member] = run.params[best]
-        return bool(run.local.misfit[best] <= self.ceiling[member])
+            self.ceiling[member] = max(self.ceiling[member], run.local.misfit[best] * (1 + 1e-7))
+        return bool(fits)
 
     def _folded(self, params: Array, j: int, step: float) -> Iterator[Array]:
         """Parameter j as a frequency or a period, with or without 2π, folded below the limit."""

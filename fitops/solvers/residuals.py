@@ -23,17 +23,14 @@ def structure(x: Array, residuals: Array) -> Array:
 
 
 def grid_step(x: Array) -> float | None:
-    """The spacing of x, if it is even but for gaps and repeats."""
+    """The spacing of x if, but for gaps and repeats, it is even or nearly so, as months are."""
     gaps = np.diff(np.unique(x))
     if not len(gaps):
         return None
-    multiples = gaps / gaps.min()
+    multiples = gaps / np.median(gaps[gaps < 1.5 * gaps.min()])
     whole = np.round(multiples)
-    return (
-        float(np.ptp(x) / whole.sum())
-        if np.abs(multiples - whole).max() < 1e-3 and np.median(whole) < 4
-        else None
-    )
+    even = np.quantile(np.abs(multiples - whole), 0.95) < 0.15 and np.median(whole) < 4
+    return float(np.ptp(x) / whole.sum()) if even else None
 
 
 def strongest_cycles(x: Array, y: Array, count: int) -> Array:

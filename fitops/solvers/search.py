@@ -16,7 +16,7 @@ from fitops.errors import OK
 from fitops.solvers.candidates import draw
 from fitops.solvers.chance import Guide
 from fitops.solvers.marquardt import CONVERGED, minimize
-from fitops.solvers.polish import Outcome, polish
+from fitops.solvers.polish import Outcome, covariance_root, polish
 from fitops.solvers.problem import TILE, Problem
 from fitops.solvers.residuals import structure
 from fitops.solvers.triangles import inner
@@ -173,6 +173,7 @@ def deep_starts(
 class _DeepSearch:
     def __init__(self, whole: Problem, problem: Problem, seed: int, finite: bool) -> None:
         self.finite = finite
+        self.fewest_turns = 5.0 if finite else 0.1  # a slower wave drifts off to mimic a trend
         self.whole, self.problem = sample(whole, _GUIDE_ROWS), problem
         self.rng = np.random.default_rng(seed)
         self.effort = _TRACED if isinstance(problem.model, Traced) else _CALLED
@@ -181,7 +182,11 @@ class _DeepSearch:
     def run(self, known: Array) -> Array:
         problem = self.problem
         candidates, _ = draw(
-            problem, Guide(self.whole.x[0], self.whole.y[0]), self.effort.draws, known, self.rng
+            problem,
+            Guide(self.whole.x[0], self.whole.y[0], None, self.fewest_turns),
+            self.effort.draws,
+            known,
+            self.rng,
         )
         found, misfits = self.funnel(candidates)
         idle = 0
@@ -211,7 +216,9 @@ class _DeepSearch:
     def mutants(self, found: Array, residuals: Array, known: Array) -> Array:
         """The best points, each with a term or a parameter drawn anew; and some wholly new."""
         emphasis = (residuals / (np.abs(residuals).max() or 1.0)) ** 2 + 1e-9
-        guide = Guide(self.whole.x[0], self.whole.residuals(found[:1])[0], emphasis)
+        guide = Guide(
+            self.whole.x[0], self.whole.residuals(found[:1])[0], emphasis, self.fewest_turns
+        )
         fresh, _ = draw(self.problem, guide, self.effort.draws // 2, known, self.rng)
         count, width = fresh.shape
         pairs = [(*a, *b) for a, b in pairwise(self.terms)]
@@ -230,10 +237,11 @@ class _DeepSearch:
         for steps in (8, 25):
             run = minimize(self.copies(len(points)), points, steps, project=True)
             kept = len(points) if self.finite and steps == 8 else self.effort.finalists
-            drifting = (run.ending != CONVERGED) & (self.finite and steps > 8)
-            points, misfits = self.distinct(
-                run.params, np.where(drifting, np.inf, run.local.misfit), kept
-            )
+            misfits = run.local.misfit
+            if self.finite and steps > 8:
+                determined = (covariance_root(run.local)[1] < 1e5).all(axis=1)
+                misfits = np.where((run.ending == CONVERGED) & determined, misfits, np.inf)
+            points, misfits = self.distinct(run.params, misfits, kept)
         return points, misfits
 
     def copies(self, count: int) -> Problem:
