@@ -9,7 +9,7 @@ from itertools import combinations
 
 import numpy as np
 
-from fitops.arrays import Array, norm
+from fitops.arrays import Array, norm, some
 from fitops.calculus.evaluators import Traced
 from fitops.solvers.marquardt import minimize
 from fitops.solvers.problem import Problem
@@ -24,12 +24,12 @@ def natural(problem: Problem, params: Array, misfit: Array, start: Array) -> Arr
     signs = np.where(start < 0, -1.0, 1.0)
     model = problem.model
     waves = not isinstance(model, Traced) or not model.program.functions.isdisjoint(WAVES)
-    if waves and (unguided := np.isnan(start).all(axis=1)).any():
+    unguided = waves and np.isnan(start).all(axis=1)
+    if some(unguided):
         mover.lower_frequencies(np.flatnonzero(unguided))
-        mover.flip_signs(signs)
+    mover.flip_signs(signs)
+    if some(unguided):
         mover.wrap_phases(unguided)
-    else:
-        mover.flip_signs(signs)
     mover.order_terms(start)
     return mover.params
 

@@ -269,8 +269,8 @@ class _DeepSearch:
         return winner.params[0]
 
 
-def keep_better(best: Outcome, members: Array, rival: Outcome, dof: int) -> Array:
-    """Put each rival in its member's place if it is the better; flag those that were.
+def keep_better(best: Outcome, members: Array, rival: Outcome, dof: int) -> None:
+    """Put each rival in its member's place if it is the better.
 
     A true optimum beats a point that is drifting off, unless that fits significantly better.
     """
@@ -282,4 +282,3 @@ def keep_better(best: Outcome, members: Array, rival: Outcome, dof: int) -> Arra
     held = merit(best.misfit[members], best.status[members])
     better = merit(rival.misfit, rival.status) < held * (1 - 1e-9)
     put(best, members[better], [field[better] for field in rival])
-    return better
