@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 _HOMES = {
     "core": "r2 with_r2 linear_r2",
     "combinators": "beside commute fork over power under",
-    "data.batch": "Batch",
+    "batch": "Batch",
     "division": "domino",
     "errors": "FitError FitWarning Status",
     "fitting.least_squares": "least_squares linear_fit",
@@ -23,19 +23,19 @@ _HOMES = {
     "operators.best_of": "best_of",
     "operators.bootstrap": "bootstrap",
     "operators.cross_validated": "cross_validated",
-    "operators.each": "each",
-    "operators.grouped": "grouped",
-    "operators.on_points": "on_points",
+    "many.each": "each",
+    "many.grouped": "grouped",
+    "on_points": "on_points",
     "operators.robust": "robust",
-    "operators.rolling": "expanding rolling",
+    "many.rolling": "expanding rolling",
     "operators.scored": "with_scores",
-    "operators.streamed": "streamed",
+    "many.streamed": "streamed",
     "operators.transformed": "transformed",
     "plotting": "plot",
     "protocol": "Fitter",
-    "results.curves": "Curves",
+    "curves": "Curves",
     "results.fit": "Fit",
-    "results.solution": "Solution Sums",
+    "solution": "Solution Sums",
     "scores": "adjusted_r2 aic aicc bic mae rmse",
 }
 
@@ -53,31 +53,31 @@ __all__ = [  # noqa: RUF022  (by topic)
 
 if TYPE_CHECKING:
     from fitops import models
+    from fitops.batch import Batch
     from fitops.combinators import beside, commute, fork, over, power, under
     from fitops.core import linear_r2, r2, with_r2
-    from fitops.data.batch import Batch
+    from fitops.curves import Curves
     from fitops.division import domino
     from fitops.errors import FitError, FitWarning, Status
     from fitops.fitting.least_squares import least_squares, linear_fit
     from fitops.lifting.lift import fitter
+    from fitops.many.each import each
+    from fitops.many.grouped import grouped
+    from fitops.many.rolling import expanding, rolling
+    from fitops.many.streamed import streamed
     from fitops.models import basis, constant, line, model, polynomial
+    from fitops.on_points import on_points
     from fitops.operators.best_of import best_of
     from fitops.operators.bootstrap import bootstrap
     from fitops.operators.cross_validated import cross_validated
-    from fitops.operators.each import each
-    from fitops.operators.grouped import grouped
-    from fitops.operators.on_points import on_points
     from fitops.operators.robust import robust
-    from fitops.operators.rolling import expanding, rolling
     from fitops.operators.scored import with_scores
-    from fitops.operators.streamed import streamed
     from fitops.operators.transformed import transformed
     from fitops.plotting import plot
     from fitops.protocol import Fitter
-    from fitops.results.curves import Curves
     from fitops.results.fit import Fit
-    from fitops.results.solution import Solution, Sums
     from fitops.scores import adjusted_r2, aic, aicc, bic, mae, rmse
+    from fitops.solution import Solution, Sums
 else:
 
     def __getattr__(name: str) -> object:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fitops.data.gate import read, require_same_index
-from fitops.data.numbers import as_floats
 from fitops.errors import FitError, Status
 from fitops.fitting.least_squares import linear_fit
+from fitops.inputs.gate import read, require_same_index
+from fitops.inputs.numbers import as_floats
 
 
 def domino(b: Any, a: Any = None) -> Any:

@@ -9,10 +9,10 @@ import numpy as np
 from toolz import partition_all
 
 from fitops.arrays import Array
-from fitops.data.batch import Batch
-from fitops.data.gate import given_weighting, read_rows, usable_rows
+from fitops.batch import Batch
 from fitops.errors import FitError, Status
 from fitops.extras import require
+from fitops.inputs.gate import given_weighting, read_rows, usable_rows
 
 FAN_IN = 16  # summaries merged at once
 

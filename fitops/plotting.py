@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from fitops.arrays import Array
+from fitops.batch import Batch
 from fitops.calculus.evaluators import as_predictions
-from fitops.data.batch import Batch
-from fitops.data.gate import read
+from fitops.curves import treats_rows_alone
 from fitops.errors import FitError
 from fitops.expression import show
 from fitops.extras import require
+from fitops.inputs.gate import read
 from fitops.models import Model
 from fitops.protocol import Fitter, Spreader
 from fitops.results.batch_fit import BatchFit
-from fitops.results.curves import treats_rows_alone
 from fitops.results.fit import Fit
-from fitops.results.solution import sums_of
 from fitops.scores import explained_share
+from fitops.solution import sums_of
 
 _CURVE_POINTS = 600
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from fitops import lazy
 from fitops.arrays import Array
-from fitops.data.batch import NOTHING, Batch
-from fitops.data.gate import GATE_OPTIONS, read
+from fitops.batch import NOTHING, Batch
 from fitops.errors import NO_SIGNAL, OK, STATUSES, FitError, counted, warn
 from fitops.expression import Expression, show_call
+from fitops.inputs.gate import GATE_OPTIONS, read
 from fitops.results import report
 from fitops.results.fit import Fit
-from fitops.results.solution import Solution, domain_of
+from fitops.solution import Solution, domain_of
 
 
 class Summary(Protocol):

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from fitops.arrays import Array, Entry
+from fitops.batch import Batch
 from fitops.calculus.evaluators import as_predictions
-from fitops.data.batch import Batch
-from fitops.data.gate import read
 from fitops.errors import FitError, require_callable
 from fitops.expression import show_call
+from fitops.inputs.gate import read
 from fitops.models import Model
 from fitops.results.fit import Fit
-from fitops.results.solution import Sums, log_weight_of, not_finite, sums_of
+from fitops.solution import Sums, log_weight_of, not_finite, sums_of
 
 Curve: TypeAlias = Callable[[Any], Any]
 Score: TypeAlias = Callable[[Any], Callable[..., Any]]

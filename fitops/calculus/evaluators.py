@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fitops.arrays import EPSILON, Array, Entry, Index, entries_of, take
+from fitops.batch import NOTHING, of_member
 from fitops.calculus.differences import slope_along
 from fitops.calculus.program import Program, compiled
 from fitops.calculus.tracing import Graph, SymbolTable, Untraceable
-from fitops.data.batch import NOTHING, of_member
 from fitops.errors import FitError, suggestion
 
 _Pins: TypeAlias = Mapping[Any, Entry]  # by position among the parameters

@@ -8,9 +8,9 @@ import numpy as np
 
 from fitops.arrays import Array, Entry
 from fitops.calculus.evaluators import Evaluator, Traced, bind
+from fitops.linear import bases
 from fitops.models.base import Columns, Model
-from fitops.models.linear import Polynomial
-from fitops.solvers import bases
+from fitops.models.polynomials import Polynomial
 
 
 class Design(NamedTuple):

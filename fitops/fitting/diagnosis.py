@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fitops.arrays import Entry, filled, map_arrays
-from fitops.data.batch import Batch, of_member
+from fitops.batch import Batch, of_member
 from fitops.errors import INVALID_DATA, TOO_FEW_POINTS, UNDETERMINED, counted, listed
 from fitops.fitting.design import Design
+from fitops.linear.solving import entangled
+from fitops.linear.summary import Summary
 from fitops.models.base import Model
-from fitops.results.solution import Solution
-from fitops.solvers.linear import entangled
-from fitops.solvers.summary import Summary
+from fitops.solution import Solution
 
 
 def too_few(n: int, free: int) -> str:

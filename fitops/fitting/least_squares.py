@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fitops.arrays import Array
+from fitops.batch import Batch
 from fitops.calculus.evaluators import Evaluator, bind, trace_pointwise
-from fitops.data.batch import Batch
 from fitops.errors import TOO_FEW_POINTS, FitError, suggestion
 from fitops.expression import documented, show_call
-from fitops.fitting.curves import NonlinearCurves
 from fitops.fitting.design import declared_design, is_linear, traced_design
 from fitops.fitting.diagnosis import too_few
-from fitops.fitting.linear import LinearFit
+from fitops.fitting.direct import LinearFit
+from fitops.fitting.model_curves import NonlinearCurves
 from fitops.fitting.options import by_name, read_limits, read_pins, read_starts, require_within
+from fitops.linear.summary import Summary, summarize
 from fitops.models import Model, line
 from fitops.models import model as as_model
 from fitops.models.formula import Formula
-from fitops.models.linear import Line
+from fitops.models.polynomials import Line
 from fitops.protocol import Fitter
-from fitops.results.solution import Solution, Sums, log_weight_of
-from fitops.solvers.summary import Summary, summarize
+from fitops.solution import Solution, Sums, log_weight_of
 
 if TYPE_CHECKING:  # the iterative solvers are imported on first use
     from fitops.fitting.nonlinear import NonlinearFit

@@ -9,19 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from fitops.arrays import Array, Entry, entries_of, side_by_side, some
+from fitops.batch import Batch
 from fitops.calculus.evaluators import Evaluator, Traced, bind
 from fitops.calculus.probing import examined
-from fitops.data.batch import Batch
 from fitops.errors import AT_BOUND, INVALID_DATA, NO_SIGNAL, NOT_CONVERGED, OK, UNDETERMINED, listed
-from fitops.fitting.curves import NonlinearCurves
+from fitops.fitting.model_curves import NonlinearCurves
 from fitops.fitting.options import Limits
+from fitops.iterative.polish import SIGNAL_F, Outcome, signal
+from fitops.iterative.problem import Problem
 from fitops.models.base import Model
 from fitops.models.formula import Formula
-from fitops.results.solution import Solution, Sums, domain_of, spread_and_mass
-from fitops.solvers import nonlinear
-from fitops.solvers.polish import SIGNAL_F, Outcome, signal
-from fitops.solvers.problem import Problem
-from fitops.solvers.search import sample
+from fitops.search import stages
+from fitops.search.starts import sample
+from fitops.solution import Solution, Sums, domain_of, spread_and_mass
 
 _WARNING_FILTERS = threading.RLock()
 
@@ -58,11 +58,11 @@ class NonlinearFit(NamedTuple):
         with quiet_trials(evaluator):
             problem = self.problem(batch, start, evaluator)
             guess = self._guess if self.model.guess else None
-            outcome = nonlinear.solve(problem, start, spreads, guess, warm)
+            outcome = stages.solve(problem, start, spreads, guess, warm)
             if type(self.model) is not Formula:  # which has no form of its own to report
                 found = np.flatnonzero(outcome.misfit < np.inf)
                 canonical = self._canonical(outcome.params, batch)[found]
-                nonlinear.relocate(problem, outcome, found, canonical, spreads)
+                stages.relocate(problem, outcome, found, canonical, spreads)
         sums = Sums(batch.n, len(self.free), batch.weighting, outcome.misfit, spread, mass)
         return self.solution(batch, problem, outcome, sums)
 

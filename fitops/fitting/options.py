@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fitops.arrays import Array, Entry, side_by_side
-from fitops.data.batch import Batch
+from fitops.batch import Batch
 from fitops.errors import FitError, counted, listed, suggestion, unknown_keyword
 
 Limits = tuple[tuple[float, ...], tuple[float, ...]]

@@ -5,14 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from fitops.arrays import Array, filled, norm, side_by_side
-from fitops.data.batch import Batch
+from fitops.batch import Batch
 from fitops.errors import AT_BOUND, NO_SIGNAL, FitError, Status, listed
 from fitops.fitting.nonlinear import NonlinearFit
-from fitops.results.solution import Noise, Solution, Sums, spread_and_mass
-from fitops.solvers import nonlinear
-from fitops.solvers.marquardt import CONVERGED, STALLED, Run, distance_left, minimize
-from fitops.solvers.polish import MAX_STEPS, Outcome
-from fitops.solvers.shared import Block, SharedProblem
+from fitops.iterative.marquardt import CONVERGED, STALLED, Run, distance_left, minimize
+from fitops.iterative.nested import Block, SharedProblem
+from fitops.iterative.polish import MAX_STEPS, Outcome
+from fitops.search import stages
+from fitops.solution import Noise, Solution, Sums, spread_and_mass
 
 _PILOTS = 16  # curves fitted alone, to start the shared parameters from
 
@@ -126,7 +126,7 @@ def _block(
     def fit_own(values: Array, start: Array, warm: bool = True) -> Outcome:
         pins = dict(zip((setup.free[j] for j in shared), values))
         problem = setup._replace(pins={**setup.pins, **pins}).problem(batch, start)
-        return nonlinear.solve(problem, start, spread, None, warm)
+        return stages.solve(problem, start, spread, None, warm)
 
     first = fit_own(values, start[:, own], warm=False)
     whole = start.copy()

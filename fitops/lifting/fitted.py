@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from fitops.arrays import Array, filled
+from fitops.batch import Batch, of_member
 from fitops.calculus.evaluators import as_predictions
-from fitops.data.batch import Batch, of_member
+from fitops.curves import Around, Curves
 from fitops.expression import Function, show
 from fitops.lifting.returned import unpack
 from fitops.models import Model, model, polynomial
 from fitops.models.formula import Formula, is_scipy_form
 from fitops.protocol import Operator
-from fitops.results.curves import Around, Curves
 from fitops.results.record import Record
-from fitops.results.solution import Solution, Sums
+from fitops.solution import Solution, Sums
 
 
 def as_fitted(fitted_fn: Function) -> Function:

@@ -4,11 +4,11 @@ from functools import partial
 
 from toolz import curry
 
-from fitops.data.gate import GATE_OPTIONS
 from fitops.errors import (
     require_callable,
 )
 from fitops.expression import Function
+from fitops.inputs.gate import GATE_OPTIONS
 from fitops.lifting.fitted import WithFitted
 from fitops.lifting.plain import Plain
 from fitops.models import Model

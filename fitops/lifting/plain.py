@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from fitops.arrays import every
-from fitops.data.batch import Batch
+from fitops.batch import Batch
+from fitops.curves import Curves
 from fitops.errors import (
     NOT_CONVERGED,
     NUMERICAL_FAILURES,
@@ -25,8 +26,7 @@ from fitops.lifting.fitted import PlainCurves, as_fitted
 from fitops.lifting.returned import parameters_of
 from fitops.models import Model
 from fitops.protocol import Fitter
-from fitops.results.curves import Curves
-from fitops.results.solution import Solution, Sums
+from fitops.solution import Solution, Sums
 
 _FEW_ROWS = 8  # up to here, an option as long as the data may well be something else
 

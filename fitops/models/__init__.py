@@ -14,7 +14,7 @@ from fitops.models.catalogue import (
     sine,
 )
 from fitops.models.formula import model
-from fitops.models.linear import basis, constant, line, polynomial
+from fitops.models.polynomials import basis, constant, line, polynomial
 
 __all__ = [
     "Model", "basis", "constant", "decay", "exponential", "gaussian", "hill", "line", "logarithmic",

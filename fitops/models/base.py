@@ -11,9 +11,9 @@ import numpy as np
 from fitops.arrays import Array
 from fitops.calculus.evaluators import Signature, call_on_rows
 from fitops.calculus.tracing import Symbol
-from fitops.data.numbers import as_floats, materialized
 from fitops.errors import FitError, counted, listed
 from fitops.expression import Expression
+from fitops.inputs.numbers import as_floats, materialized
 from fitops.models.equations import written_out
 
 Columns: TypeAlias = tuple[str, ...] | None  # the names of x's columns; None for a single one

@@ -8,19 +8,19 @@ import numpy as np
 from toolz import concat, dissoc, unique
 
 from fitops.arrays import Array, filled, side_by_side
-from fitops.data.batch import Batch
+from fitops.assembly import assemble
+from fitops.batch import Batch
+from fitops.curves import predictions
 from fitops.errors import NO_SIGNAL, STATUSES, TOO_FEW_POINTS, require_callable
 from fitops.expression import show, show_call
 from fitops.lifting.lift import lift, predicting
+from fitops.many.spreading import attempt
 from fitops.operators.losses import LOSSES, scale_of
 from fitops.operators.robust import Robust
 from fitops.operators.scored import score_of
-from fitops.operators.spreading import attempt
 from fitops.protocol import Fitter
-from fitops.results.assembly import assemble
-from fitops.results.curves import predictions
-from fitops.results.solution import Solution
 from fitops.scores import Score, aicc, rule_of
+from fitops.solution import Solution
 
 
 def best_of(*fitters: Callable[..., Any], criterion: Score = aicc) -> Fitter:

@@ -8,17 +8,9 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from fitops.arrays import Array, Entry, across, blocks, filled, side_by_side, take
-from fitops.data.batch import Batch
-from fitops.data.segments import batch_budget
-from fitops.errors import NOT_CONVERGED, FitError, require_choice, require_count
-from fitops.extras import tracked
-from fitops.lifting.lift import lift, predicting
-from fitops.operators.cross_validated import CrossValidated
-from fitops.operators.nesting import moved_inside
-from fitops.operators.spreading import attempt
-from fitops.protocol import Fitter, Operator
-from fitops.results.assembly import assemble
-from fitops.results.curves import (
+from fitops.assembly import assemble
+from fitops.batch import Batch
+from fitops.curves import (
     Around,
     Curves,
     Margin,
@@ -26,7 +18,15 @@ from fitops.results.curves import (
     reading_noise,
     treats_rows_alone,
 )
-from fitops.results.solution import Solution
+from fitops.errors import NOT_CONVERGED, FitError, require_choice, require_count
+from fitops.extras import tracked
+from fitops.lifting.lift import lift, predicting
+from fitops.many.spreading import attempt
+from fitops.operators.cross_validated import CrossValidated
+from fitops.operators.nesting import moved_inside
+from fitops.protocol import Fitter, Operator
+from fitops.segments import batch_budget
+from fitops.solution import Solution
 
 MAX_DRAWS, MAX_REFITS = 1_000_000, 50_000_000  # the result keeps every refit's parameters
 _MOST_FAILED = 0.1  # past this share, the draws that are left no longer represent the data

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from fitops.arrays import Array, blocks, filled
-from fitops.data.batch import Batch
-from fitops.data.segments import batch_budget
+from fitops.batch import Batch
+from fitops.curves import predictions, treats_rows_alone
 from fitops.errors import NOT_CONVERGED, TOO_FEW_POINTS, FitError, counted, require_count
 from fitops.extras import tracked
 from fitops.lifting.lift import lift, predicting
-from fitops.operators.spreading import attempt
+from fitops.many.spreading import attempt
 from fitops.protocol import Fitter, Operator
-from fitops.results.curves import predictions, treats_rows_alone
-from fitops.results.solution import Solution, sums_of
 from fitops.scores import explained_share
+from fitops.segments import batch_budget
+from fitops.solution import Solution, sums_of
 
 
 def cross_validated(fitting_fn: Callable[..., Any], folds: int = 5, seed: int = 0) -> Fitter:

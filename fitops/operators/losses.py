@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fitops.arrays import EPSILON, Array
-from fitops.data.batch import Batch
+from fitops.batch import Batch
 
 _HUBER, _BISQUARE = 1.345, 4.685  # each keeps 95% efficiency on normal noise
 

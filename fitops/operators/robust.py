@@ -7,15 +7,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from fitops.arrays import Array, across, filled, norm
-from fitops.data.batch import Batch
+from fitops.assembly import Part, assemble
+from fitops.batch import Batch
+from fitops.curves import predictions
 from fitops.errors import NOT_CONVERGED, require_choice
 from fitops.lifting.lift import predicting
 from fitops.operators.losses import LOSSES, Loss, despiked, rounding_of, scale_of
 from fitops.operators.nesting import refinable
 from fitops.protocol import Fitter, Operator
-from fitops.results.assembly import Part, assemble
-from fitops.results.curves import predictions
-from fitops.results.solution import Noise, Solution, Sums
+from fitops.solution import Noise, Solution, Sums
 
 MAX_REFITS = 500
 _SETTLED = 1e-9  # the greatest change in a residual, relative to their scale

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from fitops.arrays import Array, Entry, filled
-from fitops.data.batch import Batch
+from fitops.batch import Batch
+from fitops.curves import predictions
 from fitops.errors import require_callable
 from fitops.expression import show, show_call
 from fitops.lifting.lift import lift, pair, predicting
 from fitops.protocol import Fitter, Wrapper
-from fitops.results.curves import predictions
 from fitops.results.fit import Fit
-from fitops.results.solution import Solution
 from fitops.scores import Score, evaluate, explained_share, rule_of
+from fitops.solution import Solution
 
 
 def with_scores(

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from fitops.arrays import Array, Entry
-from fitops.data.batch import Batch, of_member
+from fitops.batch import Batch, of_member
+from fitops.curves import Around, Margin, predictions
 from fitops.errors import INVALID_DATA, FitError, require_callable
 from fitops.expression import show
 from fitops.operators.nesting import refinable
 from fitops.protocol import Fitter, Wrapper
-from fitops.results.curves import Around, Margin, predictions
-from fitops.results.solution import Solution, Sums, domain_of
+from fitops.solution import Solution, Sums, domain_of
 
 Transform = Callable[[Any], Any]
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from fitops.arrays import Array, Entry, every, filled, take
-from fitops.data.labels import Labels
 from fitops.errors import STATUSES, counted, warn
+from fitops.inputs.labels import Labels
 from fitops.results import report
 from fitops.results.fit import Fit
-from fitops.results.solution import Solution
+from fitops.solution import Solution
 
 _STATUS_NAMES = np.array([str(status) for status in STATUSES], dtype=object)
 

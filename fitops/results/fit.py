@@ -7,13 +7,13 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from fitops.arrays import Array, norm
-from fitops.data.batch import Batch
-from fitops.data.numbers import as_floats
+from fitops.batch import Batch
+from fitops.curves import required
 from fitops.errors import AT_BOUND, STATUSES, FitError, Status, require_choice, suggestion
+from fitops.inputs.numbers import as_floats
+from fitops.inputs.points import with_reading_noise
 from fitops.results import report
-from fitops.results.curves import required
 from fitops.results.inference import derived, inverted, margin_of
-from fitops.results.points import with_reading_noise
 from fitops.results.record import Record
 from fitops.results.view import View, quietly
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from fitops.arrays import Array, Entry, blocks, filled, take
+from fitops.batch import Batch
 from fitops.calculus.evaluators import Called, Signature, bind, deviation
-from fitops.data.batch import Batch
+from fitops.curves import Curves, Margin, predictions, treats_rows_alone
 from fitops.errors import FitError
 from fitops.extras import require
-from fitops.results.curves import Curves, Margin, predictions, treats_rows_alone
 from fitops.results.record import Record
-from fitops.results.solution import Solution
+from fitops.solution import Solution
 
 _GRID = 4097  # points at which the fitted range is searched for crossings
 _SECTIONS, _NARROWINGS = 32, 11  # 32**11 is past the precision of a float

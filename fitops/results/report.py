@@ -8,7 +8,7 @@ import numpy as np
 
 from fitops.arrays import filled
 from fitops.errors import OK, STATUSES, Status, counted
-from fitops.results.solution import Solution
+from fitops.solution import Solution
 
 
 class Table(NamedTuple):

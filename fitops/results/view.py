@@ -6,11 +6,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fitops.arrays import Array, Entry, side_by_side
-from fitops.data.batch import Batch
+from fitops.batch import Batch
 from fitops.errors import STATUSES
-from fitops.results.points import read_points
+from fitops.inputs.points import read_points
 from fitops.results.record import Record
-from fitops.results.solution import Domain, Solution
+from fitops.solution import Domain, Solution
 
 quietly = np.errstate(all="ignore")  # failed members hold NaN and infinity
 

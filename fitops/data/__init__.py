@@ -1,1 +1,0 @@
-"""What comes in: the input gate, and the batches that it produces."""

@@ -1,0 +1,122 @@
+"""Fit a model that is linear in its parameters, from rows or from their summary."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fitops.arrays import Array, Entry, every, filled, some, take
+from fitops.assembly import Part, assemble_alike
+from fitops.batch import Batch
+from fitops.errors import OK
+from fitops.fitting.design import Design
+from fitops.fitting.diagnosis import Diagnosis
+from fitops.fitting.model_curves import LinearCurves
+from fitops.linear.refinement import refined
+from fitops.linear.solving import Answer, solve, spread_of
+from fitops.linear.summary import Summary, summarize
+from fitops.linear.windows import window_summaries
+from fitops.models.base import Model
+from fitops.segments import segment_batches
+from fitops.solution import Domain, Solution, Sums
+
+# Refinement costs some thirty times the fit. So a small job is refined if it might lose its
+# twelfth digit, a larger one its tenth, and then only this many values' worth, the worst first.
+_SMALL_JOB, _SMALL_DOUBT, _LARGE_DOUBT, _REFINED_VALUES = 1024, 1e-12, 1e-10, 1 << 15
+
+
+class LinearFit(NamedTuple):
+    """A model, set up for one call."""
+
+    model: Model
+    names: tuple[str, ...]
+    design: Design
+    pins: Mapping[int, Entry]  # by parameter
+
+    def fit(self, batch: Batch) -> Solution:
+        summary = summarize(self.design.basis, batch)
+        answer = solve(summary, self.design.pins(self.pins))
+        if (
+            batch.y.size * len(self.names) <= _SMALL_JOB
+        ):  # exact data should give exact parameters, too
+            exact = answer.misfit < 1e-14 * abs(summary.triangle[-1][-2])
+            doubtful = ((answer.doubt > _SMALL_DOUBT) | exact) & answer.determined
+        else:
+            doubtful = (answer.doubt > _LARGE_DOUBT) & answer.determined
+        if some(doubtful) and batch.n <= _REFINED_VALUES:
+            answer = self._refined(
+                answer, batch, _worst(answer.doubt, doubtful, np.full(batch.size, batch.n))
+            )
+        return self._solution(summary, answer, batch, batch.size)
+
+    def finish(self, summary: Summary, batch: Batch) -> Solution:
+        return self._solution(summary, solve(summary, self.design.pins(self.pins)), batch, 1)
+
+    def fit_windows(self, table: Batch, starts: Array, stops: Array) -> Solution:
+        return assemble_alike(self._window_parts(table, starts, stops), len(starts))
+
+    def _window_parts(self, table: Batch, starts: Array, stops: Array) -> Iterator[Part]:
+        """All the windows; then, from their own rows, those that overflowed or are in doubt."""
+        occupied = None if every(stops > starts) else np.flatnonzero(stops > starts)
+        ends = (starts, stops) if occupied is None else (starts[occupied], stops[occupied])
+        suspects = [(np.zeros(0, int), np.zeros(0))]
+        for block, summary in window_summaries(self.design.basis, table, *ends):
+            answer = solve(summary, self.design.pins(self.pins))
+            members = block if occupied is None else occupied[block]
+            yield members, self._solution(summary, answer, table, len(summary.n))
+            overflowed = ~np.isfinite(summary.triangle[-1][-1])
+            if some(flags := overflowed | ((answer.doubt > _LARGE_DOUBT) & answer.determined)):
+                suspects.append(
+                    (np.r_[members][flags], np.where(overflowed, 0, answer.doubt)[flags])
+                )
+        places, doubts = map(np.concatenate, zip(*suspects))
+        worst = _worst(doubts, doubts > 0, stops[places] - starts[places])
+        again = np.r_[places[doubts == 0], places[worst]]
+        for members, batch in segment_batches(table._replace(progress=False), starts, stops, again):
+            yield members, self.fit(batch)
+
+    def _refined(self, answer: Answer, batch: Batch, members: Array) -> Answer:
+        pins = self.design.pins(self.pins)
+        if batch.size == 1:
+            better = refined(answer, batch, pins)
+            return better if np.isfinite([*better.params, better.misfit]).all() else answer
+        better = refined(take(answer, members), batch.take(members), take(dict(pins), members))
+        good = np.isfinite(sum(better.params, better.misfit))
+
+        def merged(old: Entry, new: Entry) -> Entry:
+            whole = filled(old, batch.size).copy()
+            whole[members] = np.where(good, new, whole[members])
+            return whole
+
+        frame = answer.frame._replace(
+            coefs=list(map(merged, answer.frame.coefs, better.frame.coefs))
+        )
+        params = list(map(merged, answer.params, better.params))
+        return answer._replace(
+            params=params, frame=frame, misfit=merged(answer.misfit, better.misfit)
+        )
+
+    def _solution(self, summary: Summary, answer: Answer, batch: Batch, size: int) -> Solution:
+        columns, source, places = batch.columns, batch.source, self.design.places
+        params, free = answer.params[places], len(self.names) - len(self.pins)
+        spread, mass = spread_of(summary), summary.triangle[0][0]
+        solution = Solution(
+            size,
+            dict(zip(self.names, params)),
+            LinearCurves(self.model, columns, answer.frame, places),
+            Sums(summary.n, free, batch.weighting, answer.misfit, spread, mass),
+            OK,
+            Domain(columns, source.names, source.one_column, *summary.span),
+        )
+        finite = abs(sum(params, answer.misfit)) < np.inf
+        if every(answer.determined & finite & (summary.n >= free)):
+            return solution
+        return Diagnosis(self.model, self.names, self.design, self.pins, summary, batch).marked(
+            solution, answer.determined
+        )
+
+
+def _worst(doubts: Entry, doubtful: Entry, lengths: Array) -> Array:
+    members = np.flatnonzero(doubtful)
+    members = members[np.argsort(-filled(doubts, len(lengths))[members], kind="stable")]
+    return members[np.cumsum(lengths[members]) <= _REFINED_VALUES]

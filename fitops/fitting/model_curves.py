@@ -1,0 +1,102 @@
+"""The curves of a fitted model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fitops.arrays import Array, Entry, across, norm, side_by_side
+from fitops.batch import Batch
+from fitops.calculus.evaluators import bind, deviation
+from fitops.curves import Curves
+from fitops.linear.solving import Frame
+from fitops.models.base import Columns, Model
+
+
+@dataclass(eq=False, repr=False)
+class ModelCurves(Curves):
+    model: Model
+    columns: Columns
+
+    def parameters(self) -> list[Entry]:
+        raise NotImplementedError
+
+    def _evaluate(self, model: Model, places: slice, points: Batch) -> Any:
+        points.require_numbers()
+        params = side_by_side(self.parameters()[places], points.size)
+        return bind(model.signature(self.columns), points.x).evaluate(params)[0]
+
+    def predict(self, points: Batch) -> Any:
+        return self._evaluate(self.model, slice(None), points)
+
+    def components(self, points: Batch) -> dict[str, Array]:
+        terms = self.model.terms(self.columns)
+        if len(terms) == 1:
+            return dict.fromkeys(terms, self.predict(points))
+        return {name: self._evaluate(*term, points) for name, term in terms.items()}
+
+    def equation(self, params: Mapping[str, Any], x: Array | None) -> str:
+        values = [value + 0.0 for value in params.values()]
+        return f"y = {self.model.expression(values, self.columns, self._digits(values, x))}"
+
+    def _digits(self, values: list[float], x: Array | None) -> int:
+        """Far from the origin terms cancel, and four digits would give another curve."""
+        if x is None or not self.pointwise:
+            return 4 if x is not None else 6
+        model = bind(self.model.signature(self.columns), x[None])
+        exact = model.evaluate(np.array([values]))[0]
+        for digits in range(4, 17):
+            rounded = np.array([[float(f"{value:.{digits}g}") for value in values]])
+            if not np.abs(model.evaluate(rounded)[0] - exact).max() > 5e-3 * (
+                np.ptp(exact) or np.inf
+            ):
+                break
+        return digits
+
+
+@dataclass(eq=False, repr=False)
+class NonlinearCurves(ModelCurves):
+    params: list[Entry]
+    unscaled_root: Array
+    pointwise: bool = False
+
+    def parameters(self) -> list[Entry]:
+        return self.params
+
+    def root(self, sigma: Entry) -> Array:
+        scaled = self.unscaled_root * across(across(sigma))
+        return np.where(self.unscaled_root == 0, 0.0, scaled)  # a pin's error is 0, always
+
+    def deviation(self, points: Batch, sigma: Entry) -> Array:
+        model = bind(self.model.signature(self.columns), points.x)
+        return deviation(model, side_by_side(self.params, points.size), self.root(sigma), points.n)
+
+
+@dataclass(eq=False, repr=False)
+class LinearCurves(ModelCurves):
+    frame: Frame
+    places: slice  # of the parameters among the frame's coefficients
+
+    @property
+    def pointwise(self) -> bool:  # type: ignore[override]
+        return self.frame.basis.pointwise
+
+    def parameters(self) -> list[Entry]:
+        frame = self.frame
+        level, *rest = frame.basis.shift_coefs(frame.coefs, [-origin for origin in frame.origins])
+        return [level + frame.origins[-1], *rest][self.places]
+
+    def predict(self, points: Batch) -> Any:
+        points.require_numbers()
+        return self.frame.predict(points.x)
+
+    def root(self, sigma: Entry) -> Array:
+        rows = np.broadcast_arrays(*map(np.atleast_2d, self.frame.root(local=False)[self.places]))
+        root = np.stack(rows, axis=1)
+        return np.where(root == 0, 0.0, root * across(across(sigma)))
+
+    def deviation(self, points: Batch, sigma: Entry) -> Any:
+        rows = [np.atleast_2d(row)[:, None, :] for row in self.frame.root(local=True)]
+        offsets = [offset[..., None] for offset in self.frame.offsets(points.x)]
+        return norm(self.frame.basis.evaluate(rows, offsets)) * across(sigma)

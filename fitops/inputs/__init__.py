@@ -1,0 +1,1 @@
+"""What comes in: the one place that knows the forms in which users hold their data."""

@@ -1,0 +1,226 @@
+"""The input gate: shapes, pandas indexes, and which rows count."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fitops.arrays import Array
+from fitops.batch import NOTHING, Batch, Source
+from fitops.errors import FitError, Status, require_choice
+from fitops.inputs.numbers import FLOAT, NotNumbers, as_floats, materialized
+
+GATE_OPTIONS = ("weights", "yerr", "nan_policy", "progress")
+_PLAIN = Source()
+
+
+class Screened(NamedTuple):
+    """Data with every row still in place, and the verdict on each row (None: all are fine)."""
+
+    batch: Batch
+    omitted: Array | None = None
+    invalid: Array | None = None
+    complaint: str = ""  # about the first invalid row
+
+
+def read(x: Any, y: Any, args: tuple[Any, ...] = (), options: Mapping[str, Any] = NOTHING) -> Batch:
+    """One data set as a batch of one, without its omitted rows."""
+    ungated = not options or options.keys().isdisjoint(GATE_OPTIONS)
+    if ungated and _is_clean(x) and _is_clean(y) and len(x) == len(y) > 0:
+        return Batch(x[None], y[None], None, None, _PLAIN, args, options)
+    batch = usable_rows(read_rows(x, y, args, options))
+    if batch.y.size == 0:
+        raise FitError(
+            "No rows are left: all are missing, masked or of zero weight.", Status.TOO_FEW_POINTS
+        )
+    return batch
+
+
+def _is_clean(values: Any) -> bool:
+    """Whether this is already what the gate would make of it: the common case, in a microsecond."""
+    plain = type(values) is np.ndarray and values.dtype is FLOAT and values.ndim == 1
+    return plain and values.flags.c_contiguous and math.isfinite(values.dot(values))
+
+
+def usable_rows(screened: Screened) -> Batch:
+    batch, omitted, invalid, complaint = screened
+    if invalid is not None:
+        raise FitError(complaint)
+    return batch if omitted is None else batch.take_rows(np.flatnonzero(~omitted)[None])
+
+
+def read_rows(
+    x: Any, y: Any, args: tuple[Any, ...], options: Mapping[str, Any], first_row: int | None = None
+) -> Screened:
+    """One table of rows. A chunk of a longer table gives its `first_row`, and may be empty."""
+    if options or type(x) is not np.ndarray:
+        require_same_index(x=x, y=y, weights=options.get("weights"), yerr=options.get("yerr"))
+    xs, x_mask, source = read_x(x)
+    ys, y_mask = _read_column(y, "y")
+    if len(xs) != len(ys):
+        raise _unequal_lengths(xs, ys)
+    if not len(ys) and first_row is None:
+        raise FitError("x and y are empty: there is nothing to fit.", Status.TOO_FEW_POINTS)
+    masks = [mask[None] for mask in (x_mask, y_mask) if mask is not None]
+    weighting = {}
+    for name, values in given_weighting(options).items():
+        weighting[name], mask = read_weighting(values, name, len(ys))
+        masks += [] if mask is None else [mask]
+    batch = Batch(xs[None], ys[None], weighting.get("weights"), weighting.get("yerr"), source, args)
+    return screen(batch, masks, options, first_row or 0)
+
+
+def read_x(x: Any) -> tuple[Array, Array | None, Source]:
+    """x in shape (n,) or (n, columns), its masked rows, and the form that it came in."""
+    source = _PLAIN
+    if type(x) is not np.ndarray:
+        x = materialized(x, "x")
+        if hasattr(x, "columns"):
+            source = Source(x, tuple(map(str, x.columns)))
+    try:
+        xs, mask = as_floats(x, "x")
+    except NotNumbers as error:
+        if np.ndim(x) == 0:
+            raise
+        return np.zeros(len(x)), None, source._replace(original=x, refusal=str(error))
+    if xs.ndim == 1:
+        return xs, mask, source
+    if xs.ndim != 2 or xs.shape[1] == 0:
+        raise FitError(f"x must have shape (n,) or (n, columns), but it has shape {xs.shape}.")
+    mask = None if mask is None else mask.any(axis=1)
+    if xs.shape[1] == 1:
+        return xs[:, 0], mask, source._replace(one_column=True)
+    return xs, mask, source
+
+
+def _read_column(values: Any, name: str) -> tuple[Array, Array | None]:
+    array, mask = as_floats(values, name)
+    if array.ndim == 1:
+        return array, mask
+    if array.shape[1:] != (1,):
+        raise FitError(
+            f"{name} must be one column of numbers, but it has shape {array.shape}."
+            + " To fit many curves, use each(fitter)." * (array.ndim > 1)
+        )
+    return array[:, 0], None if mask is None else mask[:, 0]
+
+
+def _unequal_lengths(x: Array, y: Array) -> FitError:
+    sideways = x.ndim == 2 and x.shape[1] == len(y)
+    cure = (
+        "Put predictors in columns: np.column_stack(x)." if sideways else "Give one x for each y."
+    )
+    return FitError(f"x and y differ in length: their shapes are {x.shape} and {y.shape}. {cure}")
+
+
+def given_weighting(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Whichever of `weights` and `yerr` was given, by its name."""
+    if not options:
+        return {}
+    given = {name: options[name] for name in ("weights", "yerr") if options.get(name) is not None}
+    if len(given) == 2:
+        raise FitError("Give weights (relative) or yerr (absolute 1σ errors), not both.")
+    return given
+
+
+def read_weighting(values: Any, name: str, n: int) -> tuple[Array, Array | None]:
+    """A number, or one for each row, in shape (1, n); and its mask."""
+    array, mask = as_floats(values, name)
+    if array.shape not in ((), (n,), (n, 1)):
+        raise FitError(
+            f"{name} must be one number or have the length of y, {n}, but its "
+            f"shape is {array.shape}."
+        )
+    return np.broadcast_to(array.reshape(1, -1), (1, n)), None if mask is None else mask.reshape(
+        1, -1
+    )
+
+
+def require_same_index(**arguments: Any) -> None:
+    """Rows are paired by position, which is wrong if their labels say otherwise."""
+    indexes = [(name, _index_of(value)) for name, value in arguments.items() if value is not None]
+    require_equal_indexes([(name, index) for name, index in indexes if index is not None])
+
+
+def require_equal_indexes(indexes: list[tuple[str, Any]]) -> None:
+    for name, index in indexes[1:]:
+        first, reference = indexes[0]
+        if len(index) == len(reference) and not index.equals(reference):
+            raise FitError(
+                f"The indexes of {first} and {name} differ. Pair them by label with "
+                f"{name}.reindex({first}.index), or by position with {name}.to_numpy()."
+            )
+
+
+def _index_of(value: Any) -> Any:
+    if hasattr(value, "iloc"):
+        return value.index
+    dims = getattr(value, "dims", None)  # xarray
+    return value.indexes.get(dims[0]) if dims and hasattr(value, "indexes") else None
+
+
+def screen(
+    batch: Batch, masks: list[Array], options: Mapping[str, Any], first_row: int = 0
+) -> Screened:
+    """Take the gate's own options out of the call, and judge each row."""
+    policy = "raise"
+    if options:
+        policy = options.get("nan_policy", policy)
+        require_choice("nan_policy", policy, ("raise", "omit"))
+        rest = {key: value for key, value in options.items() if key not in GATE_OPTIONS}
+        batch = batch._replace(options=rest, progress=bool(options.get("progress")))
+    scale = batch.weights if batch.yerr is None else batch.yerr
+    positive = scale is None or (_is_finite(scale) and scale.min(initial=1) > 0)
+    if not masks and positive and _is_finite(batch.x) and _is_finite(batch.y):
+        return Screened(batch)
+    return _judge_rows(batch, masks, policy == "omit", first_row)
+
+
+def _is_finite(values: Array) -> bool:
+    """True proves it in one pass with no temporary; False may be a mere overflow."""
+    if not values.flags.c_contiguous:
+        return math.isfinite(values.sum())
+    flat = values.ravel()
+    return math.isfinite(flat.dot(flat))
+
+
+def _judge_rows(batch: Batch, masks: list[Array], omit: bool, first_row: int) -> Screened:
+    omitted, invalid = np.zeros((2, *batch.y.shape), bool)
+    for mask in masks if batch.weights is None else [*masks, batch.weights == 0]:
+        omitted |= mask
+    missing = np.zeros_like(omitted)
+    complaint = ""
+    for name, problem, rows in _faults(batch):
+        if omit and problem is _MISSING:
+            missing |= rows
+            continue
+        faulty = rows & ~omitted
+        if not complaint and faulty.any():
+            row = first_row + batch.row_number(*np.argwhere(faulty)[0])
+            complaint = f"{name} is {problem[0]} in row {row}. {problem[1]}"
+        invalid |= faulty
+    omitted |= missing & ~invalid
+    return Screened(
+        batch, omitted if omitted.any() else None, invalid if complaint else None, complaint
+    )
+
+
+_MISSING = ("missing (NaN)", 'Pass nan_policy="omit" to leave such rows out.')
+_INFINITE = ("infinite", "Remove or mask the row; infinity is never omitted.")
+_NEGATIVE = ("negative", "Weights are 1/variance; a weight of 0 deletes a row.")
+_NOT_POSITIVE = ("zero or negative", "Errors must be positive; mask a row to leave it out.")
+
+
+def _faults(batch: Batch) -> list[tuple[str, tuple[str, str], Array]]:
+    faults = []
+    for name in ("x", "y", "weights", "yerr"):
+        values = getattr(batch, name)
+        if values is not None and not _is_finite(values):
+            for problem, flags in ((_MISSING, np.isnan(values)), (_INFINITE, np.isinf(values))):
+                faults.append((name, problem, flags.any(axis=2) if flags.ndim == 3 else flags))
+    if batch.weights is not None:
+        faults.append(("weights", _NEGATIVE, batch.weights < 0))
+    if batch.yerr is not None:
+        faults.append(("yerr", _NOT_POSITIVE, batch.yerr <= 0))
+    return faults

@@ -1,0 +1,118 @@
+"""The gate for an array of curves."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fitops.arrays import Array
+from fitops.batch import Batch, Source
+from fitops.errors import FitError, Status
+from fitops.inputs.gate import (
+    Screened,
+    given_weighting,
+    read_x,
+    screen,
+)
+from fitops.inputs.numbers import as_floats, materialized
+
+
+def read_stacked(
+    x: Any, y: Any, axis: int, args: tuple[Any, ...], options: Mapping[str, Any]
+) -> Screened:
+    """Curves along one axis of y, as a batch whose `shape` is that of the other axes."""
+    ys, y_mask = as_floats(y, "y")
+    if ys.ndim < 2:
+        raise FitError(
+            f"each needs several curves, but y has shape {ys.shape}. For one, "
+            "call the fitter itself."
+        )
+    if not -ys.ndim <= axis < ys.ndim:
+        raise FitError(f"axis={axis} is out of range, since y has shape {ys.shape}.")
+    if not ys.size:
+        raise FitError(f"y is empty: its shape is {ys.shape}.", Status.TOO_FEW_POINTS)
+    layout = _Layout(ys.shape, axis % ys.ndim)
+    weighting = given_weighting(options)
+
+    xs, x_mask, source = _read_curves_x(materialized(x, "x"), layout)
+    masks, arrays = [x_mask, None if y_mask is None else layout.flat(y_mask)], {}
+    for name, values in weighting.items():
+        array, mask = as_floats(values, name)
+        arrays[name] = layout.spread(array, name)
+        masks.append(None if mask is None else layout.spread(mask, name))
+    batch = Batch(
+        xs,
+        layout.flat(ys),
+        arrays.get("weights"),
+        arrays.get("yerr"),
+        source,
+        args,
+        shape=layout.outline,
+        members=np.arange(ys.size // layout.n),
+    )
+    return screen(batch, [mask for mask in masks if mask is not None], options)
+
+
+class _Layout:
+    def __init__(self, shape: tuple[int, ...], axis: int) -> None:
+        self.shape, self.axis, self.n = shape, axis, shape[axis]
+        self.outline = (*shape[:axis], *shape[axis + 1 :])
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return len(shape) == len(self.shape) and all(
+            own in (1, full) for own, full in zip(shape, self.shape)
+        )
+
+    def flat(self, array: Array) -> Array:
+        """From y's axes, and any more after them, to (members or 1, n, ...)."""
+        count = len(self.shape)
+        moved = np.moveaxis(array, self.axis, count - 1)
+        members = (
+            self.outline if np.prod(moved.shape[: count - 1]) > 1 else moved.shape[: count - 1]
+        )
+        return np.broadcast_to(moved, (*members, self.n, *array.shape[count:])).reshape(
+            -1, self.n, *array.shape[count:]
+        )
+
+    def spread(self, array: Array, name: str) -> Array:
+        """Weights or errors: one number, one a point, one a curve, or in y's own axes."""
+        if array.shape in ((), (self.n,)):
+            return np.broadcast_to(array, (1, self.n))
+        if array.shape == self.outline:
+            array = np.expand_dims(array, self.axis)
+        if not self.fits(array.shape):
+            raise FitError(
+                f"{name} has shape {array.shape}, which does not match y's, {self.shape}."
+            )
+        return self.flat(array)
+
+
+def _read_curves_x(x: Any, layout: _Layout) -> tuple[Array, Array | None, Source]:
+    try:
+        shape = np.shape(x)
+    except ValueError:
+        raise FitError(
+            "x has rows of different lengths, but all the curves in y have one length."
+        ) from None
+    count = len(layout.shape)
+    if layout.fits(shape[:count]) and shape[layout.axis] == layout.n and len(shape) <= count + 1:
+        xs, mask = as_floats(x, "x")
+        xs, mask = (
+            layout.flat(xs),
+            None if mask is None else np.atleast_3d(layout.flat(mask)).any(axis=2),
+        )
+        one_column = xs.shape[2:] == (1,)
+        return xs[:, :, 0] if one_column else xs, mask, Source(one_column=one_column)
+    if shape[:1] != (layout.n,) or len(shape) > 2:
+        turned = [i for i, length in enumerate(layout.shape) if shape[:1] == (length,)]
+        cure = (
+            f"Pass axis={turned[0]} if the curves run along that axis."
+            if turned
+            else "Give one x for each point."
+        )
+        raise FitError(
+            f"x has shape {shape}, but y, of shape {layout.shape}, has curves of "
+            f"length {layout.n}. {cure}"
+        )
+    xs, mask, source = read_x(x)
+    return xs[None], None if mask is None else mask[None], source

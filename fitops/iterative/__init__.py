@@ -1,0 +1,1 @@
+"""Levenberg-Marquardt over a batch: arrays in, arrays out."""

@@ -1,0 +1,237 @@
+"""Levenberg-Marquardt over a batch. Every test is relative, so units do not matter."""
+
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from fitops.arrays import (
+    EPSILON,
+    Array,
+    Entry,
+    Index,
+    across,
+    every,
+    put,
+    side_by_side,
+    some,
+    take,
+)
+from fitops.iterative.problem import Linearization, upper_factor
+from fitops.linear.triangles import Triangle, back_substitute, cholesky
+
+CONVERGED, STALLED, UNFINISHED = range(3)
+_PATIENCE = 12  # steps without a gain that rounding could not explain
+_EASING, _FIRST_GROWTH = 0.1, 4.0  # of the damping, after a good step and after a bad one
+_LAST_STEP, _RELATIVE_STEP = 1e-4, 3e-8  # in standard errors, and relative to each parameter
+# Plain arithmetic beats a call to LAPACK for one member of few parameters, and for many members.
+_FEW, _MANY = 5, 400
+
+
+class Objective(Protocol):
+    @property
+    def n(self) -> int: ...
+    @property
+    def lower(self) -> tuple[float, ...]: ...
+    @property
+    def upper(self) -> tuple[float, ...]: ...
+    @property
+    def solved(self) -> tuple[int, ...]: ...
+    def take(self, members: Index) -> Self: ...
+    def rounding(self) -> Array: ...
+    def projected(self, params: Array) -> Array: ...
+    def linearize(self, params: Array, exact: bool) -> Linearization: ...
+
+
+class Run(NamedTuple):
+    params: Array
+    local: Linearization
+    ending: Array
+
+
+class _State(NamedTuple):
+    """The members that are still running."""
+
+    params: Array
+    local: Linearization
+    scales: Entry = None  # how hard each parameter is damped: its column's recent length
+    damping: Entry = None
+    growth: Entry = _FIRST_GROWTH  # of the damping, at the next rejection
+    idle: Entry = 0
+    previous: Entry = 0.0  # the gain predicted for the last step
+
+
+def minimize(
+    problem: Objective, params: Array, steps: int, exact: bool = False, project: bool = False
+) -> Run:
+    """Take up to `steps` steps for each member.
+
+    `exact` works from QR factors. `project` solves for the linear parameters at every trial
+    (variable projection), which straightens the valleys that they make with the others.
+    """
+    project = project and bool(problem.solved)
+    stepper = _Stepper(problem, exact, project)
+    params = problem.projected(params) if project else params.copy()
+    local = problem.linearize(params, exact)
+    run, members = Run(params, local, np.full(len(params), UNFINISHED)), np.arange(len(params))
+    hopeless = _PATIENCE * (local.misfit == np.inf)
+    # The more the residual looks like the columns, the further the start is from the optimum.
+    likeness = np.vecdot(local.gram[:, :-1, -1], local.gram[:, :-1, -1])
+    damping = np.fmin(0.1, 0.3 * likeness + 1e-4)
+    state = _State(params, local, local.lengths[:, :-1], damping, idle=hopeless)
+    for remaining in range(steps, -1, -1):
+        trial, gain = stepper.propose(state, state.damping)
+        converged, final = stepper.finished(state, trial, gain)
+        stalled = state.idle >= _PATIENCE
+        if some(converged) or some(stalled) or not remaining:
+            ending = np.where(converged, CONVERGED, np.full(len(members), UNFINISHED) - stalled)
+            done = (ending != UNFINISHED) | (remaining == 0)
+            if len(members) == len(params) and every(done):
+                return Run(final, state.local, ending)
+            put(
+                [run.params, *run.local, run.ending],
+                members[done],
+                take([final, *state.local, ending], done),
+            )
+            if every(done):
+                break
+            going = np.flatnonzero(~done)
+            state, trial, gain, members, stepper.rounding = take(
+                [state, trial, gain, members, stepper.rounding], going
+            )
+            problem = problem.take(going)
+        trial = problem.projected(trial) if project else trial
+        state = stepper.judged(state, trial, problem.linearize(trial, exact), gain)
+    return run
+
+
+class _Stepper:
+    def __init__(self, problem: Objective, exact: bool, project: bool) -> None:
+        self.lower, self.upper = np.array(problem.lower), np.array(problem.upper)
+        unbounded = [limits == (-np.inf, np.inf) for limits in zip(problem.lower, problem.upper)]
+        undamped = [j for j in problem.solved if project and unbounded[j]]
+        self.bounded = not all(unbounded)
+        self.greatest_scale = np.array([1e6 * (j not in undamped) for j in range(len(unbounded))])
+        self.least_damping = 1e-28 if exact else 1e-14
+        self.dof = max(1, problem.n - len(unbounded))
+        self.rounding = problem.rounding()
+        self.smooth = False  # whether the last step gained, for every member, what it promised
+
+    def noise(self, state: _State) -> Array:
+        """The share of the RSS that rounding, in y and in the parameters, could change."""
+        lengths = state.local.lengths
+        blur = self.rounding + EPSILON * np.vecdot(np.abs(state.params), lengths[:, :-1])
+        return 2.0 * blur / lengths[:, -1]
+
+    def judged(self, state: _State, trial: Array, local: Linearization, gain: Array) -> _State:
+        """Accept or reject each trial, and set the damping by how well the gain was predicted."""
+        kept = local.lengths[:, -1] / state.local.lengths[:, -1]
+        achieved = 1.0 - kept * kept
+        scales = np.maximum(local.lengths[:, :-1], 0.5 * state.scales)
+        self.smooth = every(np.abs(achieved - gain) < 0.2 * gain)
+        if self.smooth:
+            return _State(trial, local, scales, _EASING * state.damping, _FIRST_GROWTH, 0, gain)
+        noise = self.noise(state)
+        as_promised, rejected = np.abs(achieved - gain) < 0.2 * gain, ~(achieved >= -noise)
+        excess = np.where(gain > noise, 2.0 * achieved / gain - 1.0, 1.0)
+        change, growth = np.where(excess > 0.6, _EASING, 1.0 - excess**3), _FIRST_GROWTH
+        if some(rejected):
+            trial[rejected], scales[rejected] = state.params[rejected], state.scales[rejected]
+            put(local, rejected, take(state.local, rejected))
+            change = np.where(rejected, state.growth, change)
+            growth = np.where(rejected, 2.0 * state.growth, growth)  # type: ignore[assignment]
+        idle = (state.idle + 1) * ~(as_promised | (achieved > noise))
+        damping = state.damping * np.minimum(change, 64.0)
+        return _State(trial, local, scales, damping, growth, idle, gain)
+
+    def propose(self, state: _State, damping: Entry) -> tuple[Array, Array]:
+        """The next point, and the share of the RSS that it should remove. None: Gauss-Newton."""
+        lengths, gram, factor = state.local
+        columns, downhill = lengths[:, :-1], gram[:, :-1, -1]
+        if damping is None:
+            penalty = np.full(columns.shape, self.least_damping)
+        else:
+            penalty = np.fmin(state.scales / columns, self.greatest_scale)
+            penalty = penalty * penalty * across(damping) + self.least_damping
+        if self.bounded:
+            penalty[_blocked(state.params, downhill, self.lower, self.upper)] = 1e100
+        step = self._damped_solution(gram, factor, penalty)
+        units = lengths[:, -1:] / (
+            columns if every(columns) else np.where(columns, columns, np.inf)
+        )
+        trial = state.params + step * units
+        if not self.bounded and factor is None:
+            return trial, np.vecdot(step, downhill + penalty * step)
+        inside = np.clip(trial, self.lower, self.upper)
+        step = np.where(inside == trial, step, (inside - state.params) / units)
+        if factor is None:
+            return inside, np.vecdot(
+                step, 2 * downhill - np.vecdot(gram[:, :-1, :-1], step[:, None])
+            )
+        moved = np.vecdot(factor[:, :, :-1], step[:, None])
+        return inside, np.vecdot(moved, 2 * factor[:, :, -1] - moved)
+
+    def _damped_solution(self, gram: Array, factor: Array | None, penalty: Array) -> Array:
+        """The penalty keeps every member's system regular, so none can fail the others."""
+        size, count = penalty.shape
+        if factor is not None:
+            rows = np.zeros((size, 2 * count + 1, count + 1))
+            rows[:, :count, :count] = np.sqrt(penalty)[:, None] * np.eye(count)
+            rows[:, count:] = factor
+            system = upper_factor(rows)[:, :count]
+            return np.linalg.solve(system[:, :, :count], system[:, :, count:])[:, :, 0]
+        if size == 1 and count <= _FEW:
+            columns = [row[:j] for j, row in enumerate(gram[0].tolist(), 1)]
+            return np.array([_solved(columns, penalty[0].tolist())])
+        if size >= _MANY:
+            columns = [list(gram[:, : j + 1, j].T) for j in range(count + 1)]
+            return side_by_side(_solved(columns, list(penalty.T)), size)
+        damped = gram[:, :-1, :-1] + penalty[:, None] * np.eye(count)
+        return np.linalg.solve(damped, gram[:, :-1, -1:])[:, :, 0]
+
+    def finished(self, state: _State, trial: Array, gain: Array) -> tuple[Entry, Array]:
+        """Who has converged; and the parameters, after one last step for those who have."""
+        far = gain > _LAST_STEP**2 / self.dof
+        if self.smooth and every(far):
+            return False, state.params
+        floor = 0.25 * self.noise(state) ** 2
+        near = ~(far & (gain > floor))
+        # What is left after this step, at the present rate. The errors come from before it.
+        left = np.fmax(0.15, np.fmin(1.0, 4.0 * np.sqrt(np.abs(gain) / state.previous)))
+        if not (some(near) and some(near := near & self._is_last(state, trial, gain, left, floor))):
+            return False, state.params
+        # A damped step can be short just for being damped, so the undamped one decides. From dot
+        # products, slight damping matters only to members that will be solved again from QR.
+        if state.local.factor is not None or some(state.damping > 1e-6):
+            trial, gain = self.propose(state, None)
+            near &= self._is_last(state, trial, gain, left, floor)
+        converged = near & (state.local.misfit < np.inf)
+        return converged, np.where(converged[:, None] & np.isfinite(trial), trial, state.params)
+
+    def _is_last(
+        self, state: _State, trial: Array, gain: Array, left: Array, floor: Array
+    ) -> Array:
+        gain = np.abs(gain)
+        errors, allowed = np.sqrt(gain * self.dof), _RELATIVE_STEP / left  # in standard errors
+        settled = (np.abs(trial - state.params) <= allowed[:, None] * np.abs(trial)).all(axis=1)
+        return (
+            (errors <= np.where(settled, _LAST_STEP, allowed)) | (gain <= floor) | (floor == np.inf)
+        )
+
+
+def _solved(gram: Triangle, penalty: list[Entry]) -> list[Entry]:
+    for column, extra in zip(gram, penalty):
+        column[-1] = column[-1] + extra
+    triangle = cholesky(gram)
+    return back_substitute(triangle, triangle[-1][:-1])
+
+
+def _blocked(params: Array, downhill: Array, lower: Array, upper: Array) -> Array:
+    """Parameters on a bound that the fit would push past it."""
+    return ((params <= lower) & (downhill < 0)) | ((params >= upper) & (downhill > 0))
+
+
+def distance_left(problem: Objective, run: Run) -> Array:
+    """From each member's point to the optimum of its linearization, in standard errors."""
+    stepper = _Stepper(problem, run.local.factor is not None, project=False)
+    state = _State(run.params, run.local)
+    return np.sqrt(np.abs(stepper.propose(state, None)[1]) * stepper.dof)

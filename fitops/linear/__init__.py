@@ -1,0 +1,1 @@
+"""Linear least squares from mergeable triangular factors: arrays in, arrays out."""

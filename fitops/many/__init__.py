@@ -1,0 +1,1 @@
+"""The operators that make many fits, or one fit from many chunks."""

@@ -1,1 +1,0 @@
-"""Numerical methods: arrays in, arrays out."""
