@@ -111,7 +111,7 @@ def _label(fit: Any, batch: Batch, predicted: Array) -> str:
         score = explained_share(sums_of(batch, predicted[None], np.nan))
     if isinstance(fit, Fit):
         sums = fit._solution.sums
-        if sums.weighting and sums.misfit is not None:
+        if sums.weighting and sums.residual_norm is not None:
             score = np.asarray(explained_share(sums)).item()
         title = fit._equation() or repr(fit.params).strip("()")
     else:

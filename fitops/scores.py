@@ -79,7 +79,7 @@ class Scorer:
         predicted = as_predictions(self.curve(given), batch.n)[None]
         free = self.curve._solution.sums.free if isinstance(self.curve, Fit) else np.nan
         sums = sums_of(batch, predicted, free)
-        if not sums.misfit < np.inf:
+        if not sums.residual_norm < np.inf:
             raise FitError(not_finite(batch, predicted, 0))
         return float(np.asarray(evaluate(self._rule, sums, batch, lambda: predicted)).item())
 
@@ -99,8 +99,8 @@ def evaluate(rule: Rule, sums: Sums, batch: Batch, predicted: Callable[[], Array
 
 def explained_share(sums: Sums) -> Entry:
     """R². The last term is 0, or NaN when y is constant."""
-    unexplained = sums.misfit / sums.spread
-    return 1.0 - unexplained * unexplained + 0.0 / sums.spread
+    unexplained = sums.residual_norm / sums.total_norm
+    return 1.0 - unexplained * unexplained + 0.0 / sums.total_norm
 
 
 def _adjusted_share(sums: Sums) -> Entry:
@@ -121,16 +121,18 @@ def _mean_absolute(residuals: Array, batch: Batch) -> Entry:
 def _criterion(penalty: Callable[[Entry, Entry], Entry]) -> Rule:
     def value(sums: Sums) -> Entry:
         if sums.weighting == "yerr":
-            return sums.misfit**2 + penalty(sums.free, sums.n)
+            return sums.residual_norm**2 + penalty(sums.free, sums.n)
         # Below rounding, a smaller RSS is luck: it must not decide between two exact fits.
-        misfit = np.maximum(sums.misfit, 1e-14 * sums.spread)
-        deviance = sums.n * (np.log(2 * np.pi * np.e / np.float64(sums.n)) + 2 * np.log(misfit))
+        residual_norm = np.maximum(sums.residual_norm, 1e-14 * sums.total_norm)
+        deviance = sums.n * (
+            np.log(2 * np.pi * np.e / np.float64(sums.n)) + 2 * np.log(residual_norm)
+        )
         return deviance - sums.log_weight + penalty(sums.free + 1, sums.n)
 
     return Rule(value, counts_parameters=True, penalty=penalty)
 
 
-@Rule(lambda sums: sums.misfit / sums.mass).defines
+@Rule(lambda sums: sums.residual_norm / sums.weight_norm).defines
 def rmse(fitted_fn: Curve) -> Scorer:
     """Score a curve by its root mean square error, a weighted mean if there are weights.
 

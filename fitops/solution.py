@@ -19,13 +19,13 @@ class Sums(NamedTuple):
     n: Entry
     free: Entry  # parameters that were fitted; NaN if that cannot be known
     weighting: str | None = None  # "weights", "yerr" or None
-    misfit: Entry = None  # √RSS
-    spread: Entry = None  # √TSS, about the weighted mean
-    mass: Entry = None  # √(sum of weights)
+    residual_norm: Entry = None  # √RSS
+    total_norm: Entry = None  # √TSS, about the weighted mean
+    weight_norm: Entry = None  # √(sum of weights)
     log_weight: Entry = None  # sum of the weights' logarithms
 
 
-class Noise(NamedTuple):
+class ErrorScale(NamedTuple):
     """The deviation of a point of unit weight, and how well it is known (inf: exactly)."""
 
     sigma: Entry
@@ -51,7 +51,7 @@ class Solution(NamedTuple):
     sums: Sums
     status: Entry = OK
     domain: Domain | None = None
-    noise: Noise | None = None  # None: from the sums
+    scale: ErrorScale | None = None  # None: from the sums
     scores: dict[str, Entry] = {}  # noqa: RUF012  (never changed in place)
     details: dict[str, Any] = {}  # noqa: RUF012
 
@@ -63,13 +63,15 @@ class Solution(NamedTuple):
     def dof(self) -> Entry:
         return self.details.get("dof", self.sums.n - self.sums.free)
 
-    def error_scale(self) -> Noise:
-        if self.noise is not None:
-            return self.noise
+    def error_scale(self) -> ErrorScale:
+        if self.scale is not None:
+            return self.scale
         if self.sums.weighting == "yerr":
-            return Noise(1.0, np.inf)
+            return ErrorScale(1.0, np.inf)
         dof = np.where(self.dof > 0, self.dof, np.nan)[()]
-        return Noise((np.nan if self.sums.misfit is None else self.sums.misfit) / dof**0.5, dof)
+        return ErrorScale(
+            (np.nan if self.sums.residual_norm is None else self.sums.residual_norm) / dof**0.5, dof
+        )
 
     def take(self, members: Index, size: int) -> "Solution":
         taken: Solution = take(self, members)
@@ -97,18 +99,20 @@ class Solution(NamedTuple):
     def measured(self, batch: Batch) -> "Solution":
         """With its domain and sums, taken from the data and predictions if it lacks them."""
         domain = self.domain or domain_of(batch)
-        if self.sums.misfit is not None:
+        if self.sums.residual_norm is not None:
             return self if self.domain else self._replace(domain=domain)
         if not some(self.usable):
-            blank = self.sums._replace(misfit=np.nan, spread=np.nan, mass=np.nan)
+            blank = self.sums._replace(residual_norm=np.nan, total_norm=np.nan, weight_norm=np.nan)
             return self._replace(domain=domain, sums=blank)
         predicted = predictions(self.curves, batch)
         sums = sums_of(batch, predicted, self.sums.free)
         solution = self._replace(domain=domain, sums=sums)
-        if every(sums.misfit < np.inf):
+        if every(sums.residual_norm < np.inf):
             return solution
         return solution.marked(
-            ~np.isfinite(sums.misfit), NOT_CONVERGED, lambda i: not_finite(batch, predicted, i)
+            ~np.isfinite(sums.residual_norm),
+            NOT_CONVERGED,
+            lambda i: not_finite(batch, predicted, i),
         )
 
 
@@ -121,11 +125,11 @@ def domain_of(batch: Batch) -> Domain:
 
 def sums_of(batch: Batch, predicted: Array, free: Entry) -> Sums:
     residuals = batch.weighted(batch.y - predicted)
-    misfit = norm(residuals[0] if batch.size == 1 else residuals)
-    return Sums(batch.n, free, batch.weighting, misfit, *spread_and_mass(batch))
+    residual_norm = norm(residuals[0] if batch.size == 1 else residuals)
+    return Sums(batch.n, free, batch.weighting, residual_norm, *total_and_weight_norms(batch))
 
 
-def spread_and_mass(batch: Batch) -> tuple[Entry, Entry]:
+def total_and_weight_norms(batch: Batch) -> tuple[Entry, Entry]:
     y, roots = batch.y, batch.root_weights()
     if batch.size == 1:
         y, roots = y[0], None if roots is None else roots[0]
@@ -135,9 +139,9 @@ def spread_and_mass(batch: Batch) -> tuple[Entry, Entry]:
     if roots is None:
         centred -= across(np.add.reduce(centred, axis=-1) / batch.n)
         return norm(centred), batch.n**0.5
-    mass = norm(roots)
-    centred -= across(np.vecdot(centred, (roots / across(mass)) ** 2))
-    return norm(centred * roots), mass
+    weight_norm = norm(roots)
+    centred -= across(np.vecdot(centred, (roots / across(weight_norm)) ** 2))
+    return norm(centred * roots), weight_norm
 
 
 def log_weight_of(batch: Batch) -> Entry:

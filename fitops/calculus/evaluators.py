@@ -217,12 +217,12 @@ def as_predictions(values: Any, n: int) -> Array:
     return np.broadcast_to(predictions.reshape(-1), (n,))
 
 
-def deviation(evaluator: Evaluator, params: Array, root: Array, n: int) -> Array:
-    """The standard deviation of the predictions, if `root @ root.T` is that of the parameters."""
+def deviation(evaluator: Evaluator, params: Array, cov_factor: Array, n: int) -> Array:
+    """The standard deviation of the predictions, from a factor of the parameters' covariance."""
     _, *slopes = evaluator.evaluate(params, range(params.shape[1]))
     slopes = [np.where(np.isfinite(slope), slope, 0.0) for slope in slopes]
     total = np.zeros((len(params), n))
-    for direction in np.moveaxis(root, 2, 0):
+    for direction in np.moveaxis(cov_factor, 2, 0):
         moves = (
             slope * np.reshape(share, (-1, 1))
             for slope, share in zip(slopes, entries_of(direction))

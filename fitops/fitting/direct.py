@@ -13,7 +13,7 @@ from fitops.fitting.design import Design
 from fitops.fitting.diagnosis import Diagnosis
 from fitops.fitting.model_curves import LinearCurves
 from fitops.linear.refinement import refined
-from fitops.linear.solving import Answer, solve, spread_of
+from fitops.linear.solving import Answer, solve, total_norm_of
 from fitops.linear.summary import Summary, summarize
 from fitops.linear.windows import window_summaries
 from fitops.models.base import Model
@@ -22,7 +22,7 @@ from fitops.solution import Domain, Solution, Sums
 
 # Refinement costs some thirty times the fit. So a small job is refined if it might lose its
 # twelfth digit, a larger one its tenth, and then only this many values' worth, the worst first.
-_SMALL_JOB, _SMALL_DOUBT, _LARGE_DOUBT, _REFINED_VALUES = 1024, 1e-12, 1e-10, 1 << 15
+_SMALL_JOB, _SMALL_ERROR, _LARGE_ERROR, _REFINED_VALUES = 1024, 1e-12, 1e-10, 1 << 15
 
 
 class LinearFit(NamedTuple):
@@ -39,13 +39,13 @@ class LinearFit(NamedTuple):
         if (
             batch.y.size * len(self.names) <= _SMALL_JOB
         ):  # exact data should give exact parameters, too
-            exact = answer.misfit < 1e-14 * abs(summary.triangle[-1][-2])
-            doubtful = ((answer.doubt > _SMALL_DOUBT) | exact) & answer.determined
+            exact = answer.residual_norm < 1e-14 * abs(summary.triangle[-1][-2])
+            doubtful = ((answer.rounding_error > _SMALL_ERROR) | exact) & answer.determined
         else:
-            doubtful = (answer.doubt > _LARGE_DOUBT) & answer.determined
+            doubtful = (answer.rounding_error > _LARGE_ERROR) & answer.determined
         if some(doubtful) and batch.n <= _REFINED_VALUES:
             answer = self._refined(
-                answer, batch, _worst(answer.doubt, doubtful, np.full(batch.size, batch.n))
+                answer, batch, _worst(answer.rounding_error, doubtful, np.full(batch.size, batch.n))
             )
         return self._solution(summary, answer, batch, batch.size)
 
@@ -65,13 +65,15 @@ class LinearFit(NamedTuple):
             members = block if occupied is None else occupied[block]
             yield members, self._solution(summary, answer, table, len(summary.n))
             overflowed = ~np.isfinite(summary.triangle[-1][-1])
-            if some(flags := overflowed | ((answer.doubt > _LARGE_DOUBT) & answer.determined)):
+            if some(
+                flags := overflowed | ((answer.rounding_error > _LARGE_ERROR) & answer.determined)
+            ):
                 suspects.append(
-                    (np.r_[members][flags], np.where(overflowed, 0, answer.doubt)[flags])
+                    (np.r_[members][flags], np.where(overflowed, 0, answer.rounding_error)[flags])
                 )
-        places, doubts = map(np.concatenate, zip(*suspects))
-        worst = _worst(doubts, doubts > 0, stops[places] - starts[places])
-        again = np.r_[places[doubts == 0], places[worst]]
+        places, rounding_errors = map(np.concatenate, zip(*suspects))
+        worst = _worst(rounding_errors, rounding_errors > 0, stops[places] - starts[places])
+        again = np.r_[places[rounding_errors == 0], places[worst]]
         for members, batch in segment_batches(table._replace(progress=False), starts, stops, again):
             yield members, self.fit(batch)
 
@@ -79,9 +81,9 @@ class LinearFit(NamedTuple):
         pins = self.design.pins(self.pins)
         if batch.size == 1:
             better = refined(answer, batch, pins)
-            return better if np.isfinite([*better.params, better.misfit]).all() else answer
+            return better if np.isfinite([*better.params, better.residual_norm]).all() else answer
         better = refined(take(answer, members), batch.take(members), take(dict(pins), members))
-        good = np.isfinite(sum(better.params, better.misfit))
+        good = np.isfinite(sum(better.params, better.residual_norm))
 
         def merged(old: Entry, new: Entry) -> Entry:
             whole = filled(old, batch.size).copy()
@@ -93,22 +95,24 @@ class LinearFit(NamedTuple):
         )
         params = list(map(merged, answer.params, better.params))
         return answer._replace(
-            params=params, frame=frame, misfit=merged(answer.misfit, better.misfit)
+            params=params,
+            frame=frame,
+            residual_norm=merged(answer.residual_norm, better.residual_norm),
         )
 
     def _solution(self, summary: Summary, answer: Answer, batch: Batch, size: int) -> Solution:
         columns, source, places = batch.columns, batch.source, self.design.places
         params, free = answer.params[places], len(self.names) - len(self.pins)
-        spread, mass = spread_of(summary), summary.triangle[0][0]
+        total_norm, weight_norm = total_norm_of(summary), summary.triangle[0][0]
         solution = Solution(
             size,
             dict(zip(self.names, params)),
             LinearCurves(self.model, columns, answer.frame, places),
-            Sums(summary.n, free, batch.weighting, answer.misfit, spread, mass),
+            Sums(summary.n, free, batch.weighting, answer.residual_norm, total_norm, weight_norm),
             OK,
             Domain(columns, source.names, source.one_column, *summary.span),
         )
-        finite = abs(sum(params, answer.misfit)) < np.inf
+        finite = abs(sum(params, answer.residual_norm)) < np.inf
         if every(answer.determined & finite & (summary.n >= free)):
             return solution
         return Diagnosis(self.model, self.names, self.design, self.pins, summary, batch).marked(
@@ -116,7 +120,7 @@ class LinearFit(NamedTuple):
         )
 
 
-def _worst(doubts: Entry, doubtful: Entry, lengths: Array) -> Array:
+def _worst(rounding_errors: Entry, doubtful: Entry, lengths: Array) -> Array:
     members = np.flatnonzero(doubtful)
-    members = members[np.argsort(-filled(doubts, len(lengths))[members], kind="stable")]
+    members = members[np.argsort(-filled(rounding_errors, len(lengths))[members], kind="stable")]
     return members[np.cumsum(lengths[members]) <= _REFINED_VALUES]

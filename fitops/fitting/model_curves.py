@@ -58,15 +58,15 @@ class ModelCurves(Curves):
 @dataclass(eq=False, repr=False)
 class NonlinearCurves(ModelCurves):
     params: list[Entry]
-    unscaled_root: Array
+    unscaled_factor: Array
     pointwise: bool = False
 
     def parameters(self) -> list[Entry]:
         return self.params
 
     def root(self, sigma: Entry) -> Array:
-        scaled = self.unscaled_root * across(across(sigma))
-        return np.where(self.unscaled_root == 0, 0.0, scaled)  # a pin's error is 0, always
+        scaled = self.unscaled_factor * across(across(sigma))
+        return np.where(self.unscaled_factor == 0, 0.0, scaled)  # a pin's error is 0, always
 
     def deviation(self, points: Batch, sigma: Entry) -> Array:
         model = bind(self.model.signature(self.columns), points.x)
@@ -92,11 +92,13 @@ class LinearCurves(ModelCurves):
         return self.frame.predict(points.x)
 
     def root(self, sigma: Entry) -> Array:
-        rows = np.broadcast_arrays(*map(np.atleast_2d, self.frame.root(local=False)[self.places]))
+        rows = np.broadcast_arrays(
+            *map(np.atleast_2d, self.frame.cov_factor(local=False)[self.places])
+        )
         root = np.stack(rows, axis=1)
         return np.where(root == 0, 0.0, root * across(across(sigma)))
 
     def deviation(self, points: Batch, sigma: Entry) -> Any:
-        rows = [np.atleast_2d(row)[:, None, :] for row in self.frame.root(local=True)]
+        rows = [np.atleast_2d(row)[:, None, :] for row in self.frame.cov_factor(local=True)]
         offsets = [offset[..., None] for offset in self.frame.offsets(points.x)]
         return norm(self.frame.basis.evaluate(rows, offsets)) * across(sigma)

@@ -21,7 +21,7 @@ from fitops.models.base import Model
 from fitops.models.formula import Formula
 from fitops.search import stages
 from fitops.search.starts import sample
-from fitops.solution import Solution, Sums, domain_of, spread_and_mass
+from fitops.solution import Solution, Sums, domain_of, total_and_weight_norms
 
 _WARNING_FILTERS = threading.RLock()
 
@@ -53,17 +53,19 @@ class NonlinearFit(NamedTuple):
         return Problem(evaluator, x, batch.y, batch.root_weights(), lower, upper, linear)
 
     def fit(self, batch: Batch, start: Array, warm: bool, evaluator: Evaluator | None) -> Solution:
-        spread, mass = spread_and_mass(batch)
-        spreads = np.atleast_1d(spread)
+        total_norm, weight_norm = total_and_weight_norms(batch)
+        total_norms = np.atleast_1d(total_norm)
         with quiet_trials(evaluator):
             problem = self.problem(batch, start, evaluator)
             guess = self._guess if self.model.guess else None
-            outcome = stages.solve(problem, start, spreads, guess, warm)
+            outcome = stages.solve(problem, start, total_norms, guess, warm)
             if type(self.model) is not Formula:  # which has no form of its own to report
-                found = np.flatnonzero(outcome.misfit < np.inf)
+                found = np.flatnonzero(outcome.residual_norm < np.inf)
                 canonical = self._canonical(outcome.params, batch)[found]
-                stages.relocate(problem, outcome, found, canonical, spreads)
-        sums = Sums(batch.n, len(self.free), batch.weighting, outcome.misfit, spread, mass)
+                stages.relocate(problem, outcome, found, canonical, total_norms)
+        sums = Sums(
+            batch.n, len(self.free), batch.weighting, outcome.residual_norm, total_norm, weight_norm
+        )
         return self.solution(batch, problem, outcome, sums)
 
     def _guess(self, problem: Problem) -> Array:
@@ -92,11 +94,13 @@ class NonlinearFit(NamedTuple):
 
     def solution(self, batch: Batch, problem: Problem, outcome: Outcome, sums: Sums) -> Solution:
         params = self.all_params(outcome.params)
-        root = np.zeros((batch.size, len(self.names), max(1, len(self.free))))
-        root[:, self.free, : len(self.free)] = np.where(
-            (outcome.status == OK)[:, None, None], outcome.root, np.nan
+        cov_factor = np.zeros((batch.size, len(self.names), max(1, len(self.free))))
+        cov_factor[:, self.free, : len(self.free)] = np.where(
+            (outcome.status == OK)[:, None, None], outcome.cov_factor, np.nan
         )
-        curves = NonlinearCurves(self.model, batch.columns, params, root, problem.model.pointwise)
+        curves = NonlinearCurves(
+            self.model, batch.columns, params, cov_factor, problem.model.pointwise
+        )
         solution = Solution(
             batch.size, dict(zip(self.names, params)), curves, sums, domain=domain_of(batch)
         )
@@ -111,7 +115,7 @@ class NonlinearFit(NamedTuple):
             return listed(self.names[j] for j, flag in zip(self.free, flags) if flag)
 
         def failure(i: int) -> str:
-            if outcome.misfit[i] == np.inf:
+            if outcome.residual_norm[i] == np.inf:
                 return (
                     f"{self.model} is not finite at the start, nor at any other start that was "
                     "tried. Check that it is defined at every x, or give start=."
@@ -132,8 +136,12 @@ class NonlinearFit(NamedTuple):
                 f"{max(strength[i], 0):.2g}, below {SIGNAL_F:g}), so its parameters mean little."
             )
 
-        strength = signal(problem, outcome.misfit, solution.sums.spread)
-        quiet = (strength < SIGNAL_F) & (outcome.misfit < np.inf) & self._can_lack_signal(problem)
+        strength = signal(problem, outcome.residual_norm, solution.sums.total_norm)
+        quiet = (
+            (strength < SIGNAL_F)
+            & (outcome.residual_norm < np.inf)
+            & self._can_lack_signal(problem)
+        )
         on_bound = (outcome.params <= problem.lower) | (outcome.params >= problem.upper)
         if not (some(outcome.status) or some(quiet) or some(on_bound)):
             return solution

@@ -12,7 +12,7 @@ from fitops.iterative.marquardt import CONVERGED, STALLED, Run, distance_left, m
 from fitops.iterative.nested import Block, SharedProblem
 from fitops.iterative.polish import MAX_STEPS, Outcome
 from fitops.search import stages
-from fitops.solution import Noise, Solution, Sums, spread_and_mass
+from fitops.solution import ErrorScale, Solution, Sums, total_and_weight_norms
 
 _PILOTS = 16  # curves fitted alone, to start the shared parameters from
 
@@ -26,11 +26,11 @@ def fit_together(
 ) -> list[Solution]:
     """`shared` counts among the free parameters. Each batch has rows enough for its own ones."""
     names = [setups[0].names[setups[0].free[j]] for j in shared]
-    spreads = [filled(spread_and_mass(batch)[0], batch.size) for batch in batches]
+    total_norms = [filled(total_and_weight_norms(batch)[0], batch.size) for batch in batches]
     first_values = _first_values(batches, starts[0][0, shared], names, fit_alone)
     blocks = [
-        _block(setup, batch, start, shared, spread, first_values)
-        for setup, batch, start, spread in zip(setups, batches, starts, spreads)
+        _block(setup, batch, start, shared, total_norm, first_values)
+        for setup, batch, start, total_norm in zip(setups, batches, starts, total_norms)
     ]
     problem = SharedProblem(blocks, shared)
     if problem.n < len(shared):
@@ -46,7 +46,9 @@ def _solved(problem: SharedProblem, first_values: Array, names: list[str]) -> Ru
         run.ending[0] == STALLED and distance_left(problem, run)[0] < 1e-2
     )
     if not (settled and problem.determines(run.local)):
-        status = Status.NOT_CONVERGED if run.local.misfit[0] == np.inf else Status.UNDETERMINED
+        status = (
+            Status.NOT_CONVERGED if run.local.residual_norm[0] == np.inf else Status.UNDETERMINED
+        )
         raise FitError(
             (
                 f"The curves cannot determine the shared {listed(names)}. Give "
@@ -63,22 +65,34 @@ def _solutions(
     values, blocks = run.params[0], problem.blocks
     dof = problem.n - len(values)
     outcomes = [block.fit_own(values, block.own) for block in problem.blocks]
-    sigma = norm(np.concatenate([outcome.misfit for outcome in outcomes])) / np.sqrt(dof or np.nan)
-    noise = Noise(1.0, np.inf) if batches[0].yerr is not None else Noise(sigma, dof or np.nan)
+    sigma = norm(np.concatenate([outcome.residual_norm for outcome in outcomes])) / np.sqrt(
+        dof or np.nan
+    )
+    scale = (
+        ErrorScale(1.0, np.inf) if batches[0].yerr is not None else ErrorScale(sigma, dof or np.nan)
+    )
     solutions = []
-    for setup, batch, block, outcome, root in zip(
-        setups, batches, blocks, outcomes, problem.roots(values, run.local)
+    for setup, batch, block, outcome, cov_factor in zip(
+        setups, batches, blocks, outcomes, problem.cov_factors(values, run.local)
     ):
         suspects = problem.joined(outcome.suspects, np.zeros(len(values))) > 0
         whole = Outcome(
-            problem.joined(outcome.params, values), outcome.misfit, root, outcome.status, suspects
+            problem.joined(outcome.params, values),
+            outcome.residual_norm,
+            cov_factor,
+            outcome.status,
+            suspects,
         )
         sums = Sums(
-            batch.n, len(setup.free), batch.weighting, outcome.misfit, *spread_and_mass(batch)
+            batch.n,
+            len(setup.free),
+            batch.weighting,
+            outcome.residual_norm,
+            *total_and_weight_norms(batch),
         )
         solutions.append(
             setup.solution(batch, block.problem, whole, sums)
-            ._replace(noise=noise)
+            ._replace(scale=scale)
             .detailed(dof=dof)
         )
     return solutions
@@ -119,14 +133,19 @@ def _pooled(batches: list[Batch]) -> Batch:
 
 
 def _block(
-    setup: NonlinearFit, batch: Batch, start: Array, shared: list[int], spread: Array, values: Array
+    setup: NonlinearFit,
+    batch: Batch,
+    start: Array,
+    shared: list[int],
+    total_norm: Array,
+    values: Array,
 ) -> Block:
     own = [j for j in range(start.shape[1]) if j not in shared]
 
     def fit_own(values: Array, start: Array, warm: bool = True) -> Outcome:
         pins = dict(zip((setup.free[j] for j in shared), values))
         problem = setup._replace(pins={**setup.pins, **pins}).problem(batch, start)
-        return stages.solve(problem, start, spread, None, warm)
+        return stages.solve(problem, start, total_norm, None, warm)
 
     first = fit_own(values, start[:, own], warm=False)
     whole = start.copy()

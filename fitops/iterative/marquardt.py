@@ -73,7 +73,7 @@ def minimize(
     params = problem.projected(params) if project else params.copy()
     local = problem.linearize(params, exact)
     run, members = Run(params, local, np.full(len(params), UNFINISHED)), np.arange(len(params))
-    hopeless = _PATIENCE * (local.misfit == np.inf)
+    hopeless = _PATIENCE * (local.residual_norm == np.inf)
     # The more the residual looks like the columns, the further the start is from the optimum.
     likeness = np.vecdot(local.gram[:, :-1, -1], local.gram[:, :-1, -1])
     damping = np.fmin(0.1, 0.3 * likeness + 1e-4)
@@ -204,7 +204,7 @@ class _Stepper:
         if state.local.factor is not None or some(state.damping > 1e-6):
             trial, gain = self.propose(state, None)
             near &= self._is_last(state, trial, gain, left, floor)
-        converged = near & (state.local.misfit < np.inf)
+        converged = near & (state.local.residual_norm < np.inf)
         return converged, np.where(converged[:, None] & np.isfinite(trial), trial, state.params)
 
     def _is_last(

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fitops.arrays import Array, Index, norm
-from fitops.iterative.polish import Outcome, covariance_root
+from fitops.iterative.polish import Outcome, cov_factor_of
 from fitops.iterative.problem import Linearization, Problem, upper_factor
 
 
@@ -36,7 +36,7 @@ class SharedProblem:
             tuple(side[j] for j in shared) for side in (first.lower, first.upper)
         )
         self.n = sum(block.problem.size * (block.problem.n - len(self.own)) for block in blocks)
-        self._least_misfit = np.inf
+        self._least_residual_norm = np.inf
         self._shared_lengths = np.full(len(shared), np.nan)  # before the own columns are taken out
 
     def take(self, members: Index) -> Self:
@@ -60,8 +60,8 @@ class SharedProblem:
         local = Linearization.of_rows(
             factors[:, count:, count:].reshape(1, -1, len(self.shared) + 1)
         )
-        if local.misfit[0] < self._least_misfit:
-            self._least_misfit = local.misfit[0]
+        if local.residual_norm[0] < self._least_residual_norm:
+            self._least_residual_norm = local.residual_norm[0]
             self._shared_lengths = norm(factors[:, :, count:-1].reshape(-1, len(self.shared)).T)
             self.blocks = [
                 block._replace(own=outcome.params) for block, outcome in zip(self.blocks, outcomes)
@@ -70,7 +70,7 @@ class SharedProblem:
 
     def determines(self, outer: Linearization) -> bool:
         """Whether the shared parameters do something that the others cannot do as well."""
-        return bool((norm(covariance_root(outer)[0][0]) * self._shared_lengths < 1e11).all())
+        return bool((norm(cov_factor_of(outer)[0][0]) * self._shared_lengths < 1e11).all())
 
     def joined(self, own: Array, shared: Array) -> Array:
         params = np.empty((len(own), len(self.own) + len(shared)))
@@ -90,13 +90,13 @@ class SharedProblem:
         stand_ins = stuck[:, None, :] * np.eye(len(order))
         return upper_factor(np.concatenate([stand_ins, rows], axis=1))
 
-    def roots(self, shared: Array, outer: Linearization) -> list[Array]:
-        """For each block, its curves' parts of the root of the joint covariance."""
+    def cov_factors(self, shared: Array, outer: Linearization) -> list[Array]:
+        """For each block, its curves' parts of a factor of the joint covariance."""
         assert outer.factor is not None
-        count, roots = len(self.own), []
+        count, cov_factors = len(self.own), []
         for block in self.blocks:
             rows = self._factor(block, block.own, shared, bounded=False)
             rows[:, count:, count:] = outer.factor * outer.lengths[:, None, :]
-            root = covariance_root(Linearization.of_rows(rows))[0]
-            roots.append(root[:, np.argsort([*self.own, *self.shared])])
-        return roots
+            cov_factor = cov_factor_of(Linearization.of_rows(rows))[0]
+            cov_factors.append(cov_factor[:, np.argsort([*self.own, *self.shared])])
+        return cov_factors

@@ -19,25 +19,31 @@ _WELL_CONDITIONED = 3e3  # dot products then leave eight digits in the errors
 
 class Outcome(NamedTuple):
     params: Array
-    misfit: Array
-    root: Array  # of the unscaled covariance
+    residual_norm: Array
+    cov_factor: Array  # K, whose K @ K.T is the unscaled covariance
     status: Array  # OK, UNDETERMINED or NOT_CONVERGED
     suspects: Array  # flags the parameters to blame for another status than OK
 
 
-def polish(problem: Problem, params: Array, spread: Array, patient: bool = True) -> Outcome:
+def polish(problem: Problem, params: Array, total_norm: Array, patient: bool = True) -> Outcome:
     """The quick way first; members that it does not settle go on the careful way."""
     run = minimize(problem, params, _QUICK_STEPS)
-    root, inflation = covariance_root(run.local)
+    cov_factor, inflation = cov_factor_of(run.local)
     if not some(run.ending) and every(inflation < _WELL_CONDITIONED):
-        return Outcome(run.params, run.local.misfit, root, np.full(len(root), OK), inflation < 0)
+        return Outcome(
+            run.params,
+            run.local.residual_norm,
+            cov_factor,
+            np.full(len(cov_factor), OK),
+            inflation < 0,
+        )
     outcome = judged(problem, run)
     unsettled = np.flatnonzero(
         (run.ending != CONVERGED) | ~(inflation.max(axis=1, initial=0) < _WELL_CONDITIONED)
     )
     long = min(MAX_STEPS, max(_CAREFUL_STEPS, 30_000_000 // problem.n))
     for steps in (_CAREFUL_STEPS, long) if patient else (_CAREFUL_STEPS,):
-        unsettled = unsettled[outcome.misfit[unsettled] < np.inf]
+        unsettled = unsettled[outcome.residual_norm[unsettled] < np.inf]
         if not len(unsettled):
             break
         part = problem.take(unsettled)
@@ -45,22 +51,23 @@ def polish(problem: Problem, params: Array, spread: Array, patient: bool = True)
         put(outcome, unsettled, judged(part, run))
         # Noise alone has no optimum to find, so more steps would be wasted on it.
         unsettled = unsettled[
-            (run.ending > STALLED) & (signal(part, run.local.misfit, spread[unsettled]) >= SIGNAL_F)
+            (run.ending > STALLED)
+            & (signal(part, run.local.residual_norm, total_norm[unsettled]) >= SIGNAL_F)
         ]
     return outcome
 
 
-def signal(problem: Problem, misfit: Array, spread: Array) -> Array:
+def signal(problem: Problem, residual_norm: Array, total_norm: Array) -> Array:
     """The F statistic against a constant; infinite where there is nothing to judge it by."""
     count = len(problem.lower)
     if problem.n == count:
-        return np.full(len(misfit), np.inf)
-    statistic = ((spread / misfit) ** 2 - 1) * (problem.n - count) / max(count - 1, 1)
-    return np.where(spread > 0, statistic, 0.0)
+        return np.full(len(residual_norm), np.inf)
+    statistic = ((total_norm / residual_norm) ** 2 - 1) * (problem.n - count) / max(count - 1, 1)
+    return np.where(total_norm > 0, statistic, 0.0)
 
 
 def judged(problem: Problem, run: Run) -> Outcome:
-    root, inflation = covariance_root(run.local)
+    cov_factor, inflation = cov_factor_of(run.local)
     exact = isinstance(problem.model, Traced)
     limit = 1e11 if exact else 1e-2 * problem.model.precision ** (-2 / 3)
     suspects = ~(inflation < limit)
@@ -74,20 +81,20 @@ def judged(problem: Problem, run: Run) -> Outcome:
         near = distance_left(problem, take(run, short)) < (1e-3 if smooth else 1.0)
         short = short[~(near & (run.ending[short] == STALLED))]
         errors = (
-            norm(root[short])
-            * run.local.misfit[short, None]
-            / max(problem.n - root.shape[1], 1) ** 0.5
+            norm(cov_factor[short])
+            * run.local.residual_norm[short, None]
+            / max(problem.n - cov_factor.shape[1], 1) ** 0.5
         )
         loose = errors > 1e3 * np.abs(run.params[short])
         status[short] = np.where(loose.any(axis=1), UNDETERMINED, NOT_CONVERGED)
-        doubts = np.nan_to_num(errors / np.abs(run.params[short]))
-        suspects[short] = loose | (doubts >= 0.1 * doubts.max(axis=1, keepdims=True, initial=0))
-    status[run.local.misfit == np.inf] = NOT_CONVERGED
-    return Outcome(run.params, run.local.misfit.copy(), root, status, suspects)
+        shares = np.nan_to_num(errors / np.abs(run.params[short]))
+        suspects[short] = loose | (shares >= 0.1 * shares.max(axis=1, keepdims=True, initial=0))
+    status[run.local.residual_norm == np.inf] = NOT_CONVERGED
+    return Outcome(run.params, run.local.residual_norm.copy(), cov_factor, status, suspects)
 
 
-def covariance_root(local: Linearization) -> tuple[Array, Array]:
-    """The root, and by how much the other parameters inflate each one's error."""
+def cov_factor_of(local: Linearization) -> tuple[Array, Array]:
+    """A factor of the covariance, and by how much the other parameters inflate each one's error."""
     size, count = len(local.lengths), local.lengths.shape[1] - 1
     rows = inverse_rows(local.triangle()[:-1])
     zero = np.zeros(size) if size > 1 else 0.0

@@ -32,7 +32,7 @@ class Linearization(NamedTuple):
     factor: Array | None  # their triangular factor, if it was asked for
 
     @property
-    def misfit(self) -> Array:
+    def residual_norm(self) -> Array:
         return self.lengths[:, -1]
 
     @classmethod

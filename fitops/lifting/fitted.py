@@ -120,6 +120,6 @@ class WithFitted(Operator):
             )
         return solution._replace(
             curves=PlainCurves(solution.curves, self._fitted, results),
-            noise=solution.error_scale(),
+            scale=solution.error_scale(),
             sums=Sums(batch.n, solution.sums.free, batch.weighting),
         )

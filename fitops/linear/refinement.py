@@ -70,19 +70,23 @@ def refined(answer: Answer, batch: Batch, pins: Mapping[int, Entry]) -> Answer:
     pull = excess if weights is None else excess * weights
     gradient = [across(term.total()) for term in (pull, *(pull * column for column in columns))]
 
-    local_root = frame.root(local=True)
-    step = -inner(local_root, gradient)
-    local_moves = [across(np.vecdot(row, step)) for row in local_root]
+    local_factor = frame.cov_factor(local=True)
+    step = -inner(local_factor, gradient)
+    local_moves = [across(np.vecdot(row, step)) for row in local_factor]
     moves = (
-        [across(np.vecdot(row, step)) for row in frame.root(local=False)] if pins else local_moves
+        [across(np.vecdot(row, step)) for row in frame.cov_factor(local=False)]
+        if pins
+        else local_moves
     )
     unknowns = [value + move for value, move in zip(unknowns, moves)]
     params = unknowns if pins else _moved(basis, unknowns, origins, -1)
     coefs = [coef + move for coef, move in zip(coefs, local_moves)]
     residuals = excess.rounded() + basis.evaluate(local_moves, [offset.high for offset in offsets])
-    misfit = norm(residuals if weights is None else residuals * np.sqrt(weights))
+    residual_norm = norm(residuals if weights is None else residuals * np.sqrt(weights))
     return answer._replace(
-        params=_entries(params), frame=frame._replace(coefs=_entries(coefs)), misfit=misfit
+        params=_entries(params),
+        frame=frame._replace(coefs=_entries(coefs)),
+        residual_norm=residual_norm,
     )
 
 

@@ -31,7 +31,7 @@ class Frame(NamedTuple):
     basis: Basis
     origins: list[Entry]  # of each feature, then of y
     coefs: list[Entry]
-    inverse: list[list[Entry]]  # rows of the root of the covariance, of the unknowns solved for
+    inverse: list[list[Entry]]  # rows of the covariance's factor, of the unknowns solved for
     free: tuple[int, ...] | None  # those unknowns, if raw coefficients; None: all, and local
 
     def offsets(self, x: Array) -> list[Array]:
@@ -41,8 +41,8 @@ class Frame(NamedTuple):
         local = self.basis.evaluate([across(coef) for coef in self.coefs], self.offsets(x))
         return local + across(self.origins[-1])
 
-    def root(self, local: bool) -> list[Array]:
-        """For each coefficient, local or raw, its row of the root of the unscaled covariance."""
+    def cov_factor(self, local: bool) -> list[Array]:
+        """For each coefficient, local or raw, its row of the unscaled covariance's factor."""
         width = max(1, len(self.inverse))
         solved = dict(zip(self.free or range(width), dense(self.inverse, width, from_end=True)))
         rows = [solved.get(j, np.zeros(width)) for j in range(len(self.coefs))]
@@ -54,9 +54,9 @@ class Frame(NamedTuple):
 class Answer(NamedTuple):
     params: list[Entry]  # raw coefficients
     frame: Frame
-    misfit: Entry
+    residual_norm: Entry
     determined: Entry
-    doubt: Entry  # about the greatest relative rounding error in a parameter
+    rounding_error: Entry  # about the greatest relative rounding error in a parameter
 
 
 def solve(summary: Summary, pins: Mapping[int, Entry]) -> Answer:
@@ -69,9 +69,11 @@ def solve(summary: Summary, pins: Mapping[int, Entry]) -> Answer:
     params[0] = params[0] + origins[-1]
     distances = list(map(abs, origins[:-1]))
     blur = _SOLVER_BLUR * conditioning + _DATA_BLUR * triangle[0][0] * inner(reach[1:], distances)
-    doubt = rounding * conditioning * _mean_ratio(basis.shift_coefs(reach, distances), params)
+    rounding_error = (
+        rounding * conditioning * _mean_ratio(basis.shift_coefs(reach, distances), params)
+    )
     frame = Frame(basis, origins, coefs, inverse, None)
-    return Answer(params, frame, triangle[-1][-1], blur < 1.0, doubt)
+    return Answer(params, frame, triangle[-1][-1], blur < 1.0, rounding_error)
 
 
 def _solve_pinned(summary: Summary, pins: Mapping[int, Entry]) -> Answer:
@@ -92,18 +94,18 @@ def _solve_pinned(summary: Summary, pins: Mapping[int, Entry]) -> Answer:
     terms = basis.evaluate([abs(param) for param in params], [abs(o) for o in origins[:-1]])
     if some(terms * triangle[0][0] > 1e3 * magnitude(triangle[-1])):
         frame = _recentred(frame, local, target)
-    doubt = rounding * (_mean_ratio(reach, solved) if free else 0.0)
+    rounding_error = rounding * (_mean_ratio(reach, solved) if free else 0.0)
     return Answer(
-        params, frame, reduced[-1][-1], _SOLVER_BLUR * conditioning < np.float64(1), doubt
+        params, frame, reduced[-1][-1], _SOLVER_BLUR * conditioning < np.float64(1), rounding_error
     )
 
 
 def _recentred(frame: Frame, columns: list[Array], target: Array) -> Frame:
     """Win back, by one Newton step, the digits that local coefficients lose to raw ones."""
     residual = target - inner([across(coef) for coef in frame.coefs], columns)
-    root = frame.root(local=True)
-    step = inner(root, [across(np.vecdot(column, residual)) for column in columns])
-    moves = [np.nan_to_num(np.vecdot(row, step), posinf=0, neginf=0) for row in root]
+    cov_factor = frame.cov_factor(local=True)
+    step = inner(cov_factor, [across(np.vecdot(column, residual)) for column in columns])
+    moves = [np.nan_to_num(np.vecdot(row, step), posinf=0, neginf=0) for row in cov_factor]
     return frame._replace(coefs=[coef + move for coef, move in zip(frame.coefs, moves)])
 
 
@@ -128,7 +130,7 @@ def _mean_ratio(errors: list[Entry], params: list[Entry]) -> Entry:
     return total / len(params)
 
 
-def spread_of(summary: Summary) -> Entry:
+def total_norm_of(summary: Summary) -> Entry:
     """√TSS: what is left of y once the column of ones is taken out."""
     return hypot(*summary.triangle[-1][1:])
 

@@ -109,7 +109,7 @@ class BestOf(Fitter):
         parts = [
             (
                 members,
-                solution._replace(noise=solution.error_scale()).take(members, len(members)),
+                solution._replace(scale=solution.error_scale()).take(members, len(members)),
             )
             for i, solution in enumerate(solutions)
             if len(members := np.flatnonzero(winner == i))

@@ -15,7 +15,7 @@ from fitops.lifting.lift import predicting
 from fitops.operators.losses import LOSSES, Loss, despiked, rounding_of, scale_of
 from fitops.operators.nesting import refinable
 from fitops.protocol import Fitter, Operator
-from fitops.solution import Noise, Solution, Sums
+from fitops.solution import ErrorScale, Solution, Sums
 
 MAX_REFITS = 500
 _SETTLED = 1e-9  # the greatest change in a residual, relative to their scale
@@ -228,7 +228,7 @@ def _pooled(rounds: list[_Round]) -> tuple[Array, float]:
 def _with_noise(solution: Solution, sigma: Any, dof: Any) -> Solution:
     """Its sums are dropped, to be taken again on the user's own data."""
     sums = Sums(*solution.sums[:3])
-    return solution._replace(sums=sums, noise=Noise(sigma, np.where(dof > 0, dof, np.nan)[()]))
+    return solution._replace(sums=sums, scale=ErrorScale(sigma, np.where(dof > 0, dof, np.nan)[()]))
 
 
 def _as_failed(present: _Round) -> Solution:

@@ -80,7 +80,7 @@ class Transformed(Wrapper):
             curves=TransformedCurves(solution.curves, self.x, self.y),
             sums=Sums(*solution.sums[:3]),
             domain=domain_of(batch),
-            noise=solution.error_scale(),
+            scale=solution.error_scale(),
         )
 
     def fit_shared(self, batches: list[Batch], shared: tuple[str, ...]) -> list[Solution]:

@@ -162,9 +162,9 @@ class Fit(View):
     @quietly
     def rss(self) -> Any:
         """The residual sum of squares, weighted if the fit is; χ² with `yerr`."""
-        if self._solution.sums.misfit is None:
+        if self._solution.sums.residual_norm is None:
             self(0.0)  # raises, and says how to make it predict
-        return self._shown(np.square(self._solution.sums.misfit))
+        return self._shown(np.square(self._solution.sums.residual_norm))
 
     # Uncertainty
 
@@ -173,20 +173,22 @@ class Fit(View):
     @quietly
     def stderr(self) -> Record:
         """The parameters' standard errors, by position or by name; 0 for a pinned one."""
-        return self._by_parameter(norm(required(self._root)).T)
+        return self._by_parameter(norm(required(self._cov_factor)).T)
 
     @property
     @_unless_shadowed
     @quietly
     def covariance(self) -> Array:
         """The parameters' covariance matrix; in a batch, one on the last two axes for each."""
-        root = required(self._root)[:, [*self._own.values()]]
-        return self._tabulated(root @ root.mT, (*self._shape, root.shape[1], root.shape[1]))
+        cov_factor = required(self._cov_factor)[:, [*self._own.values()]]
+        return self._tabulated(
+            cov_factor @ cov_factor.mT, (*self._shape, cov_factor.shape[1], cov_factor.shape[1])
+        )
 
     @quietly
     def interval(self, level: float = 0.95) -> Record:
         """A `(low, high)` confidence interval for each parameter."""
-        required(self._root)
+        required(self._cov_factor)
         low, high = self._solution.curves.interval(self._values(), margin_of(self._solution, level))
         lows, highs = self._by_parameter(low.T), self._by_parameter(high.T)
         return Record(dict(zip(lows.keys(), zip(lows, highs))), self._aliases())
@@ -222,8 +224,8 @@ class Fit(View):
     def derive(self, fn: Callable[[Record], Any]) -> tuple[Any, Any]:
         """`(value, stderr)` of `fn(params)`, with the parameters' covariance taken into account."""
         own = [*self._own.values()]
-        root = required(self._root)[:, own]
-        value, stderr = derived(fn, [*self._own], self._values()[:, own], root)
+        cov_factor = required(self._cov_factor)[:, own]
+        value, stderr = derived(fn, [*self._own], self._values()[:, own], cov_factor)
         return self._shown(value), self._shown(stderr)
 
     @quietly
@@ -232,7 +234,7 @@ class Fit(View):
 
         The curve must meet it exactly once within the fitted range of x.
         """
-        required(self._root)
+        required(self._cov_factor)
         values = as_floats(y, "y")[0]
         outline = self._shape or values.shape
         if values.size != 1 and values.shape != outline:
@@ -278,7 +280,9 @@ class Fit(View):
 
     @quietly
     def _columns(self) -> list[tuple[str, Any]]:
-        errors = Record({}) if self._root is None else self._by_parameter(norm(self._root).T)
+        errors = (
+            Record({}) if self._cov_factor is None else self._by_parameter(norm(self._cov_factor).T)
+        )
         columns = [
             *dict(self.params).items(),
             *((f"{name}_stderr", value) for name, value in dict(errors).items()),
@@ -304,7 +308,9 @@ class Fit(View):
 
     @quietly
     def _table(self) -> report.Table:
-        errors = None if self._root is None else dict(self._by_parameter(norm(self._root).T))
+        errors = (
+            None if self._cov_factor is None else dict(self._by_parameter(norm(self._cov_factor).T))
+        )
         return report.single_table(
             self._solution, self._equation(), dict(self.params), errors, dict(self.scores)
         )

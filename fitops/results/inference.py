@@ -30,7 +30,7 @@ def margin_of(solution: Solution, level: float) -> Margin:
 
 
 def derived(
-    fn: Callable[[Record], Any], names: list[str], values: Array, root: Array
+    fn: Callable[[Record], Any], names: list[str], values: Array, cov_factor: Array
 ) -> tuple[Array, Array]:
     """`fn(params)` for each member, and its standard error by the delta method."""
 
@@ -45,7 +45,7 @@ def derived(
             raise ValueError("derive needs a function that returns one number. Call it for each.")
     value = np.broadcast_to(evaluator.evaluate(values)[0], (len(values), 1))[:, 0]
     # A parameter that a member lacks must not spoil a quantity that does not use it.
-    stderr = deviation(evaluator, values, np.where(known[:, :, None], root, 0.0), 1)[:, 0]
+    stderr = deviation(evaluator, values, np.where(known[:, :, None], cov_factor, 0.0), 1)[:, 0]
     return value, np.where(np.isnan(value), np.nan, stderr)
 
 

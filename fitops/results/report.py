@@ -40,7 +40,7 @@ def message(solution: Solution) -> str:
         return tally(solution) if statuses.any() else ""
     if statuses[0] != OK:
         return solution.reason(0) or f"The fit ended as {STATUSES[statuses[0]]}."
-    return "R² is undefined, because y is constant." if solution.sums.spread == 0 else ""
+    return "R² is undefined, because y is constant." if solution.sums.total_norm == 0 else ""
 
 
 def single_table(

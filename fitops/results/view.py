@@ -54,7 +54,7 @@ class View:
 
     @cached_property
     @quietly
-    def _root(self) -> Array | None:
+    def _cov_factor(self) -> Array | None:
         root = self._solution.curves.root(self._solution.error_scale().sigma)
         return (
             None if root is None else np.broadcast_to(root, (self._solution.size, *root.shape[1:]))

@@ -18,9 +18,9 @@ from fitops.search.sizing import WAVES
 from fitops.search.starts import terms_of
 
 
-def natural(problem: Problem, params: Array, misfit: Array, start: Array) -> Array:
+def natural(problem: Problem, params: Array, residual_norm: Array, start: Array) -> Array:
     """Signs and the order of like terms follow `start`; where it is NaN, positive and rising."""
-    mover = _Mover(problem, params.copy(), misfit)
+    mover = _Mover(problem, params.copy(), residual_norm)
     signs = np.where(start < 0, -1.0, 1.0)
     model = problem.model
     waves = not isinstance(model, Traced) or not model.program.functions.isdisjoint(WAVES)
@@ -35,14 +35,14 @@ def natural(problem: Problem, params: Array, misfit: Array, start: Array) -> Arr
 
 
 class _Mover:
-    def __init__(self, problem: Problem, params: Array, misfit: Array) -> None:
-        self.problem, self.params, self.misfit = problem, params, misfit
+    def __init__(self, problem: Problem, params: Array, residual_norm: Array) -> None:
+        self.problem, self.params, self.residual_norm = problem, params, residual_norm
         self.terms = terms_of(problem)
 
     @cached_property
     def ceiling(self) -> Array:
-        """The greatest misfit that counts as unchanged."""
-        return self.misfit * (1 + 1e-7) + 1e3 * self.problem.rounding()
+        """The greatest residual_norm that counts as unchanged."""
+        return self.residual_norm * (1 + 1e-7) + 1e3 * self.problem.rounding()
 
     def attempt(self, wanted: Array, moved: Array) -> None:
         """Move the `wanted` members (flags), where that is within bounds and costs nothing."""
@@ -130,12 +130,14 @@ class _Mover:
             lower=_with(one.lower, j, trials[0, j]), upper=_with(one.upper, j, trials[0, j])
         )
         run = minimize(held, trials, 12, project=True)
-        best = run.local.misfit.argmin()
+        best = run.local.residual_norm.argmin()
         # On nearly even x aliases differ a little, but by no more than the noise could explain.
-        fits = run.local.misfit[best] <= self.ceiling[member] * (1 + 4 / one.n) ** 0.5
+        fits = run.local.residual_norm[best] <= self.ceiling[member] * (1 + 4 / one.n) ** 0.5
         if fits:
             self.params[member] = run.params[best]
-            self.ceiling[member] = max(self.ceiling[member], run.local.misfit[best] * (1 + 1e-7))
+            self.ceiling[member] = max(
+                self.ceiling[member], run.local.residual_norm[best] * (1 + 1e-7)
+            )
         return bool(fits)
 
     def _folded(self, params: Array, j: int, step: float) -> Iterator[Array]:

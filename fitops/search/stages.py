@@ -33,10 +33,10 @@ Guess = Callable[[Problem], Array]
 
 
 def solve(
-    problem: Problem, start: Array, spread: Array, guess: Guess | None, warm: bool
+    problem: Problem, start: Array, total_norm: Array, guess: Guess | None, warm: bool
 ) -> Outcome:
     """`start` is NaN where none is given. A `warm` one is trusted, and nothing else is tried."""
-    best = _Best(problem, spread)
+    best = _Best(problem, total_norm)
     everyone = np.arange(problem.size)
     lacking = np.isnan(start[:, problem.nonlinear])
     complete = ~lacking.any(axis=1)
@@ -51,7 +51,7 @@ def solve(
         _search(best, everyone[~sound], np.full(start.shape, np.nan), guess)
     best.move_to(
         lambda part, members: natural(
-            part, best.outcome.params[members], best.outcome.misfit[members], start[members]
+            part, best.outcome.params[members], best.outcome.residual_norm[members], start[members]
         )
     )
     return best.outcome
@@ -136,8 +136,8 @@ def _settle_for_finite(best: "_Best", members: Array, known: Array) -> None:
             ),
         )
         limit, found = (
-            (outcome / best.spread[members]) ** 2
-            for outcome in (best.outcome.misfit[members], rival.outcome.misfit)
+            (outcome / best.total_norm[members]) ** 2
+            for outcome in (best.outcome.residual_norm[members], rival.outcome.residual_norm)
         )
         best.adopt(
             members, rival, (rival.outcome.status == OK) & (1 - found > _NEARLY * (1 - limit))
@@ -153,16 +153,16 @@ def _second_opinion(best: "_Best", members: Array) -> None:
             members,
             lambda part, _: quick_starts(part, np.full((part.size, len(part.lower)), np.nan)),
         )
-        better = rival.outcome.misfit < 0.9 * best.outcome.misfit[members]
+        better = rival.outcome.residual_norm < 0.9 * best.outcome.residual_norm[members]
         best.adopt(members, rival, better & rival.is_convincing(np.arange(len(members))))
 
 
 class _Best:
     """Each member's best outcome so far."""
 
-    def __init__(self, problem: Problem, spread: Array) -> None:
+    def __init__(self, problem: Problem, total_norm: Array) -> None:
         size, count = problem.size, len(problem.lower)
-        self.problem, self.spread, self.untried = problem, spread, True
+        self.problem, self.total_norm, self.untried = problem, total_norm, True
         self.outcome = Outcome(
             np.full((size, count), np.nan),
             np.full(size, np.inf),
@@ -180,7 +180,7 @@ class _Best:
         if len(members):
             part = self.part(members)
             rival = polish(
-                part, _nearer(part, starts(part, members)), self.spread[members], patient
+                part, _nearer(part, starts(part, members)), self.total_norm[members], patient
             )
             if self.untried and part is self.problem:
                 self.outcome = rival
@@ -190,7 +190,7 @@ class _Best:
 
     def rival(self, members: Array, starts: Callable[[Problem, Array], Array]) -> "_Best":
         """A separate attempt for these members, to `adopt` on other terms than `offer` has."""
-        rival = _Best(self.problem.take(members), self.spread[members])
+        rival = _Best(self.problem.take(members), self.total_norm[members])
         rival.offer(np.arange(len(members)), starts, patient=False)
         return rival
 
@@ -199,24 +199,24 @@ class _Best:
         put(self.outcome, members[wins], [field[wins] for field in rival.outcome])
 
     def move_to(self, equivalent: Callable[[Problem, Array], Array]) -> None:
-        members = np.flatnonzero(self.outcome.misfit < np.inf)
+        members = np.flatnonzero(self.outcome.residual_norm < np.inf)
         if len(members):
             relocate(
                 self.problem,
                 self.outcome,
                 members,
                 equivalent(self.part(members), members),
-                self.spread,
+                self.total_norm,
             )
 
     def signal(self, members: Array) -> Array:
-        return signal(self.problem, self.outcome.misfit[members], self.spread[members])
+        return signal(self.problem, self.outcome.residual_norm[members], self.total_norm[members])
 
     def structure(self, members: Array) -> Array:
         if not len(members):
             return np.zeros(0)
         part = sample(self.part(members), _SAMPLE_ROWS)
-        exact = self.outcome.misfit[members] <= 1e-9 * self.spread[members]
+        exact = self.outcome.residual_norm[members] <= 1e-9 * self.total_norm[members]
         return np.where(exact, 0, structure(part.x, part.residuals(self.outcome.params[members])))
 
     def is_sound(self, members: Array) -> Array:
@@ -234,14 +234,16 @@ class _Best:
         """No hint of a signal, in data short enough for the quick search to have covered."""
         if self.problem.n > 128 or not len(members):
             return np.zeros(len(members), bool)
-        as_a_constant = 1.1 * self.spread[members] + 1e3 * self.part(members).rounding()
-        quiet = (self.signal(members) < SIGNAL_F) & (self.outcome.misfit[members] <= as_a_constant)
+        as_a_constant = 1.1 * self.total_norm[members] + 1e3 * self.part(members).rounding()
+        quiet = (self.signal(members) < SIGNAL_F) & (
+            self.outcome.residual_norm[members] <= as_a_constant
+        )
         quiet[quiet] = self.structure(members[quiet]) < STRUCTURED / 2
         return quiet
 
 
 def relocate(
-    problem: Problem, outcome: Outcome, members: Array, params: Array, spread: Array
+    problem: Problem, outcome: Outcome, members: Array, params: Array, total_norm: Array
 ) -> None:
     """Move members to equivalent parameters, where their errors must be worked out again."""
     moved = (params != outcome.params[members]).any(axis=1)
@@ -250,7 +252,7 @@ def relocate(
         put(
             outcome,
             members,
-            polish(problem.take(members), params[moved], spread[members], patient=False),
+            polish(problem.take(members), params[moved], total_norm[members], patient=False),
         )
 
 

@@ -14,7 +14,7 @@ from fitops.arrays import Array, blocks, norm, put, take
 from fitops.calculus.evaluators import Traced
 from fitops.errors import OK
 from fitops.iterative.marquardt import CONVERGED, minimize
-from fitops.iterative.polish import Outcome, covariance_root, polish
+from fitops.iterative.polish import Outcome, cov_factor_of, polish
 from fitops.iterative.problem import TILE, Problem
 from fitops.linear.triangles import inner
 from fitops.search.candidates import draw
@@ -76,7 +76,7 @@ def _order_of(x: Array) -> Array:
     return np.argsort(x if x.ndim == 1 else x[:, 0], kind="stable")
 
 
-def _misfits(problem: Problem, candidates: Array) -> Array:
+def _candidate_rss(problem: Problem, candidates: Array) -> Array:
     """(members, candidates) RSS, in units of each member's y. The members share x and weights."""
     first = problem.take(slice(1))
     y = problem.weighted(problem.y)
@@ -118,10 +118,10 @@ def quick_starts(problem: Problem, known: Array) -> Array:
         if shared and not read_y:
             for members in blocks(problem.size, _QUICK_DRAWS, 1 << 18):
                 starts[members] = candidates[
-                    _misfits(small.take(members), candidates).argmin(axis=1)
+                    _candidate_rss(small.take(members), candidates).argmin(axis=1)
                 ]
             break
-        starts[member] = candidates[_misfits(own, candidates).argmin()]
+        starts[member] = candidates[_candidate_rss(own, candidates).argmin()]
     return problem.projected(starts)
 
 
@@ -188,7 +188,7 @@ class _DeepSearch:
             known,
             self.rng,
         )
-        found, misfits = self.funnel(candidates)
+        found, residual_norms = self.funnel(candidates)
         idle = 0
         for _ in range(2 * len(self.terms) + 3):
             residuals = problem.residuals(found[:1])
@@ -196,17 +196,19 @@ class _DeepSearch:
             if (
                 not np.isnan(known).all()
                 or idle >= self.patience(settled)
-                or misfits[0] <= 1e3 * problem.rounding()[0]
+                or residual_norms[0] <= 1e3 * problem.rounding()[0]
             ):
                 break
-            more, more_misfits = self.funnel(
+            more, more_residual_norms = self.funnel(
                 self.mutants(found, np.nan_to_num(residuals[0]), known)
             )
-            idle = 0 if more_misfits[0] < misfits[0] * (1 - 1e-4) else idle + 1
-            found, misfits = self.distinct(
-                np.r_[found, more], np.r_[misfits, more_misfits], self.effort.finalists
+            idle = 0 if more_residual_norms[0] < residual_norms[0] * (1 - 1e-4) else idle + 1
+            found, residual_norms = self.distinct(
+                np.r_[found, more],
+                np.r_[residual_norms, more_residual_norms],
+                self.effort.finalists,
             )
-        return self.best(found, misfits)
+        return self.best(found, residual_norms)
 
     def patience(self, settled: bool) -> int:
         """How many rounds in a row may bring nothing."""
@@ -228,7 +230,7 @@ class _DeepSearch:
         return np.where(masks[self.rng.integers(len(masks), size=count)], fresh, parents)
 
     def funnel(self, candidates: Array) -> tuple[Array, Array]:
-        scores = _misfits(self.problem, candidates)[0]
+        scores = _candidate_rss(self.problem, candidates)[0]
         order = np.argsort(scores, kind="stable")
         # The very best are often all in one basin, so half come from further down the ranking.
         half = self.effort.improved // 2
@@ -237,25 +239,27 @@ class _DeepSearch:
         for steps in (8, 25):
             run = minimize(self.copies(len(points)), points, steps, project=True)
             kept = len(points) if self.finite and steps == 8 else self.effort.finalists
-            misfits = run.local.misfit
+            residual_norms = run.local.residual_norm
             if self.finite and steps > 8:
-                determined = (covariance_root(run.local)[1] < 1e5).all(axis=1)
-                misfits = np.where((run.ending == CONVERGED) & determined, misfits, np.inf)
-            points, misfits = self.distinct(run.params, misfits, kept)
-        return points, misfits
+                determined = (cov_factor_of(run.local)[1] < 1e5).all(axis=1)
+                residual_norms = np.where(
+                    (run.ending == CONVERGED) & determined, residual_norms, np.inf
+                )
+            points, residual_norms = self.distinct(run.params, residual_norms, kept)
+        return points, residual_norms
 
     def copies(self, count: int) -> Problem:
         return self.problem.take(np.zeros(count, int))
 
     @staticmethod
-    def distinct(points: Array, misfits: Array, count: int) -> tuple[Array, Array]:
-        order = np.argsort(misfits, kind="stable")
-        ranked = misfits[order]
+    def distinct(points: Array, residual_norms: Array, count: int) -> tuple[Array, Array]:
+        order = np.argsort(residual_norms, kind="stable")
+        ranked = residual_norms[order]
         order = order[np.r_[True, ranked[1:] > ranked[:-1] * (1 + 1e-6)]][:count]
-        return points[order], misfits[order]
+        return points[order], residual_norms[order]
 
-    def best(self, found: Array, misfits: Array) -> Array:
-        close = found[misfits <= 3 * misfits[0]]
+    def best(self, found: Array, residual_norms: Array) -> Array:
+        close = found[residual_norms <= 3 * residual_norms[0]]
         copies = self.copies(len(close))
         outcomes = polish(copies, close, np.full(len(close), np.inf), patient=False)
         winner = take(outcomes, np.zeros(1, int))
@@ -276,9 +280,9 @@ def keep_better(best: Outcome, members: Array, rival: Outcome, dof: int) -> None
     """
     handicap = (1 + 4 / max(dof, 1)) ** 0.5
 
-    def merit(misfit: Array, status: Array) -> Array:
-        return misfit * np.where(status == OK, 1, handicap)
+    def merit(residual_norm: Array, status: Array) -> Array:
+        return residual_norm * np.where(status == OK, 1, handicap)
 
-    held = merit(best.misfit[members], best.status[members])
-    better = merit(rival.misfit, rival.status) < held * (1 - 1e-9)
+    held = merit(best.residual_norm[members], best.status[members])
+    better = merit(rival.residual_norm, rival.status) < held * (1 - 1e-9)
     put(best, members[better], [field[better] for field in rival])
