@@ -12,8 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-# NumPy's stubs type much of its arithmetic as Any; the union accepts that, and still checks uses.
-Array: TypeAlias = NDArray[Any] | Any
+Array: TypeAlias = NDArray[Any]
 Entry: TypeAlias = Any
 Index: TypeAlias = Array | slice
 
@@ -35,6 +34,10 @@ def every(flags: Entry) -> bool:
     return bool(np.count_nonzero(flags) == flags.size if type(flags) is np.ndarray else flags)
 
 
+def any_along(flags: Array, axis: int) -> Array:
+    return np.asarray(flags.any(axis=axis))
+
+
 def across(entry: Entry) -> Entry:
     """The entry, ready to broadcast along each member's rows."""
     return entry[..., None] if isinstance(entry, np.ndarray) else entry
@@ -43,6 +46,11 @@ def across(entry: Entry) -> Entry:
 def filled(entry: Entry, size: int) -> Array:
     """The entry as a read-only array of shape (size,)."""
     return np.broadcast_to(entry, (size,))
+
+
+def of_member(array: Array, member: int | Index) -> Entry:
+    """The part of some members; if all share the array, without its member axis."""
+    return array[member if len(array) > 1 else 0]
 
 
 def side_by_side(entries: Sequence[Entry], size: int) -> Array:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, Index, map_arrays, take
+from fitops.arrays import Array, Entry, Index, map_arrays, of_member, take
 from fitops.errors import FitError
 from fitops.inputs.numbers import NotNumbers, as_floats
+from fitops.noise import UNWEIGHTED, Noise
 
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
@@ -31,8 +32,7 @@ class Batch(NamedTuple):
 
     x: Array
     y: Array
-    weights: Array | None = None
-    yerr: Array | None = None
+    noise: Noise = UNWEIGHTED
     source: Source = Source()
     args: tuple[Any, ...] = ()
     options: Mapping[str, Any] = NOTHING
@@ -53,7 +53,15 @@ class Batch(NamedTuple):
 
     @property
     def weighting(self) -> str | None:
-        return "yerr" if self.yerr is not None else None if self.weights is None else "weights"
+        return self.noise.keyword
+
+    @property
+    def weights(self) -> Array | None:
+        return self.noise.values if self.weighting == "weights" else None
+
+    @property
+    def yerr(self) -> Array | None:
+        return self.noise.values if self.weighting == "yerr" else None
 
     @property
     def columns(self) -> tuple[str, ...] | None:
@@ -62,33 +70,24 @@ class Batch(NamedTuple):
             return None
         return self.source.names or tuple(f"slope_{j}" for j in range(self.x.shape[2]))
 
-    def root_weights(self, members: int | Index | None = None) -> Any:
-        """What each residual is multiplied by before it is squared; None without weights."""
-        given = self.weights if self.yerr is None else self.yerr
-        if given is None:
-            return None
-        given = given if members is None else of_member(given, members)
-        return np.sqrt(given) if self.yerr is None else 1 / given
-
     def weighted(self, values: Array) -> Array:
-        roots = self.root_weights()
-        return values if roots is None else values * roots
+        """Each value times the root of its row's weight."""
+        return self.noise.whiten(values)
 
     def with_arrays(self, change: Callable[[Array], Array], **others: Any) -> "Batch":
         """With x, y and any weights or errors all rearranged in one way."""
-        x, y, weights, yerr = map_arrays(change, [self.x, self.y, self.weights, self.yerr])
-        return self._replace(x=x, y=y, weights=weights, yerr=yerr, **others)
+        x, y, noise = map_arrays(change, [self.x, self.y, self.noise])
+        return self._replace(x=x, y=y, noise=noise, **others)
 
     def take(self, members: Index) -> "Batch":
         """Some of the members; an index array may repeat them."""
-        x, weights, yerr, rows, positions, warm = take(
-            [self.x, self.weights, self.yerr, self.rows, self.members, self.warm], members
+        x, noise, rows, positions, warm = take(
+            [self.x, self.noise, self.rows, self.members, self.warm], members
         )
         return self._replace(
             x=x,
             y=self.y[members],
-            weights=weights,
-            yerr=yerr,
+            noise=noise,
             rows=rows,
             members=positions,
             warm=warm,
@@ -116,6 +115,12 @@ class Batch(NamedTuple):
         return self.with_arrays(
             gather, rows=numbers, members=positions, warm=warm, drawn_from=self.drawn_from or self.n
         )
+
+    def with_common_x(self) -> "Batch":
+        """With one copy of x, if every member's is the same."""
+        x = self.x
+        same = len(x) > 1 and (x[-1] == x[0]).all() and (x == x[:1]).all()
+        return self._replace(x=x[:1]) if same else self
 
     def at(self, x: Array) -> "Batch":
         """The same members at other x, to predict there."""
@@ -154,13 +159,3 @@ class Batch(NamedTuple):
         if isinstance(original, list | tuple):
             return [original[row] for row in rows]
         return getattr(original, "iloc", original)[rows]
-
-    def given_weights(self, member: int) -> dict[str, Array]:
-        """A copy of one member's `weights` or `yerr`, by its keyword."""
-        name = self.weighting
-        return {name: of_member(getattr(self, name), member).copy()} if name else {}
-
-
-def of_member(array: Array, member: int | Index) -> Any:
-    """The part of some members; if all share the array, without its member axis."""
-    return array[member if len(array) > 1 else 0]

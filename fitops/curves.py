@@ -61,7 +61,7 @@ class Curves:
 
     def uncertainty(self, points: Batch, sigma: Entry) -> Array:
         """`deviation`, with the noise of new readings if the points have weights or yerr."""
-        return np.hypot(self.deviation(points, sigma), reading_noise(points, sigma))
+        return np.hypot(self.deviation(points, sigma), points.noise.deviation(sigma))
 
     def band(self, points: Batch, margin: Margin) -> tuple[Array, Array]:
         half = across(margin.quantile) * self.uncertainty(points, margin.sigma)
@@ -114,12 +114,6 @@ def required(root: Array | None) -> Array:
     if root is None:
         raise no_errors()
     return root
-
-
-def reading_noise(points: Batch, sigma: Entry) -> Entry:
-    if points.yerr is not None:
-        return points.yerr
-    return 0.0 if points.weights is None else across(sigma) / np.sqrt(points.weights)
 
 
 def predictions(curves: Curves, points: Batch) -> Array:

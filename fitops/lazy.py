@@ -12,7 +12,8 @@ from fitops.arrays import Array
 from fitops.batch import Batch
 from fitops.errors import FitError, Status
 from fitops.extras import require
-from fitops.inputs.gate import given_weighting, read_rows, usable_rows
+from fitops.inputs.gate import read_rows, usable_rows
+from fitops.noise import given_noise
 
 FAN_IN = 16  # summaries merged at once
 
@@ -72,7 +73,7 @@ def reduce(
         )
     dask = require("dask", "A fit on Dask arrays")
     names = list(x.columns) if hasattr(x, "columns") else None
-    by_row = {name: value for name, value in given_weighting(options).items() if np.ndim(value)}
+    by_row = {name: value for name, value in given_noise(options).items() if np.ndim(value)}
     arrays = [_as_dask(values) for values in (x, y, *by_row.values())]
     if len({len(array) for array in arrays}) > 1:
         raise FitError(

@@ -13,8 +13,9 @@ from fitops.errors import FitError, require_callable
 from fitops.expression import show_call
 from fitops.inputs.gate import read
 from fitops.models import Model
+from fitops.noise import is_absolute
 from fitops.results.fit import Fit
-from fitops.solution import Sums, log_weight_of, not_finite, sums_of
+from fitops.solution import Sums, not_finite, sums_of
 
 Curve: TypeAlias = Callable[[Any], Any]
 Score: TypeAlias = Callable[[Any], Callable[..., Any]]
@@ -93,7 +94,7 @@ def evaluate(rule: Rule, sums: Sums, batch: Batch, predicted: Callable[[], Array
             "This score counts parameters, so the fitting function must return them as numbers."
         )
     if rule.penalty and sums.log_weight is None:
-        sums = sums._replace(log_weight=log_weight_of(batch))
+        sums = sums._replace(log_weight=batch.noise.log_weight())
     return rule.of_sums(sums)
 
 
@@ -109,7 +110,7 @@ def _adjusted_share(sums: Sums) -> Entry:
 
 
 def _mean_absolute(residuals: Array, batch: Batch) -> Entry:
-    roots = batch.root_weights()
+    roots = batch.noise.roots()
     shares = (
         np.ones(batch.n)
         if roots is None
@@ -120,7 +121,7 @@ def _mean_absolute(residuals: Array, batch: Batch) -> Entry:
 
 def _criterion(penalty: Callable[[Entry, Entry], Entry]) -> Rule:
     def value(sums: Sums) -> Entry:
-        if sums.weighting == "yerr":
+        if is_absolute(sums.weighting):
             return sums.residual_norm**2 + penalty(sums.free, sums.n)
         # Below rounding, a smaller RSS is luck: it must not decide between two exact fits.
         residual_norm = np.maximum(sums.residual_norm, 1e-14 * sums.total_norm)

@@ -9,6 +9,7 @@ from fitops.arrays import Array, Entry, Index, across, every, extremes, filled, 
 from fitops.batch import Batch
 from fitops.curves import Curves, predictions
 from fitops.errors import NO_SIGNAL, NOT_CONVERGED, OK
+from fitops.noise import is_absolute
 
 _EXPLAINED_FAILURES = 3  # in a batch; the rest have only their status
 
@@ -52,6 +53,7 @@ class Solution(NamedTuple):
     status: Entry = OK
     domain: Domain | None = None
     scale: ErrorScale | None = None  # None: from the sums
+    joint_dof: Entry = None  # of a fit that shares parameters
     scores: dict[str, Entry] = {}  # noqa: RUF012  (never changed in place)
     details: dict[str, Any] = {}  # noqa: RUF012
 
@@ -61,12 +63,12 @@ class Solution(NamedTuple):
 
     @property
     def dof(self) -> Entry:
-        return self.details.get("dof", self.sums.n - self.sums.free)
+        return self.sums.n - self.sums.free if self.joint_dof is None else self.joint_dof
 
     def error_scale(self) -> ErrorScale:
         if self.scale is not None:
             return self.scale
-        if self.sums.weighting == "yerr":
+        if is_absolute(self.sums.weighting):
             return ErrorScale(1.0, np.inf)
         dof = np.where(self.dof > 0, self.dof, np.nan)[()]
         return ErrorScale(
@@ -130,7 +132,7 @@ def sums_of(batch: Batch, predicted: Array, free: Entry) -> Sums:
 
 
 def total_and_weight_norms(batch: Batch) -> tuple[Entry, Entry]:
-    y, roots = batch.y, batch.root_weights()
+    y, roots = batch.y, batch.noise.roots()
     if batch.size == 1:
         y, roots = y[0], None if roots is None else roots[0]
     centred = y - (
@@ -142,10 +144,6 @@ def total_and_weight_norms(batch: Batch) -> tuple[Entry, Entry]:
     weight_norm = norm(roots)
     centred -= across(np.vecdot(centred, (roots / across(weight_norm)) ** 2))
     return norm(centred * roots), weight_norm
-
-
-def log_weight_of(batch: Batch) -> Entry:
-    return 0.0 if batch.weights is None else np.log(batch.weights).sum(axis=1)
 
 
 def not_finite(batch: Batch, predicted: Array, member: int) -> str:

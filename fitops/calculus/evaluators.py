@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fitops.arrays import EPSILON, Array, Entry, Index, entries_of, take
-from fitops.batch import NOTHING, of_member
+from fitops.arrays import EPSILON, Array, Entry, Index, entries_of, of_member, take
+from fitops.batch import NOTHING
 from fitops.calculus.differences import slope_along
 from fitops.calculus.program import Program, compiled
 from fitops.calculus.tracing import Graph, SymbolTable, Untraceable

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Entry, filled, map_arrays
-from fitops.batch import Batch, of_member
+from fitops.arrays import Entry, filled, map_arrays, of_member
+from fitops.batch import Batch
 from fitops.errors import INVALID_DATA, TOO_FEW_POINTS, UNDETERMINED, counted, listed
 from fitops.fitting.design import Design
 from fitops.linear.solving import entangled

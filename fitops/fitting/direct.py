@@ -1,6 +1,6 @@
 """Fit a model that is linear in its parameters, from rows or from their summary."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from fitops.errors import OK
 from fitops.fitting.design import Design
 from fitops.fitting.diagnosis import Diagnosis
 from fitops.fitting.model_curves import LinearCurves
+from fitops.fitting.parameters import ParameterMap
 from fitops.linear.refinement import refined
 from fitops.linear.solving import Answer, solve, total_norm_of
 from fitops.linear.summary import Summary, summarize
@@ -29,15 +30,14 @@ class LinearFit(NamedTuple):
     """A model, set up for one call."""
 
     model: Model
-    names: tuple[str, ...]
+    parameters: ParameterMap
     design: Design
-    pins: Mapping[int, Entry]  # by parameter
 
     def fit(self, batch: Batch) -> Solution:
         summary = summarize(self.design.basis, batch)
-        answer = solve(summary, self.design.pins(self.pins))
+        answer = solve(summary, self.design.pins(self.parameters.pins))
         if (
-            batch.y.size * len(self.names) <= _SMALL_JOB
+            batch.y.size * len(self.parameters.names) <= _SMALL_JOB
         ):  # exact data should give exact parameters, too
             exact = answer.residual_norm < 1e-14 * abs(summary.triangle[-1][-2])
             doubtful = ((answer.rounding_error > _SMALL_ERROR) | exact) & answer.determined
@@ -50,7 +50,9 @@ class LinearFit(NamedTuple):
         return self._solution(summary, answer, batch, batch.size)
 
     def finish(self, summary: Summary, batch: Batch) -> Solution:
-        return self._solution(summary, solve(summary, self.design.pins(self.pins)), batch, 1)
+        return self._solution(
+            summary, solve(summary, self.design.pins(self.parameters.pins)), batch, 1
+        )
 
     def fit_windows(self, table: Batch, starts: Array, stops: Array) -> Solution:
         return assemble_alike(self._window_parts(table, starts, stops), len(starts))
@@ -61,7 +63,7 @@ class LinearFit(NamedTuple):
         ends = (starts, stops) if occupied is None else (starts[occupied], stops[occupied])
         suspects = [(np.zeros(0, int), np.zeros(0))]
         for block, summary in window_summaries(self.design.basis, table, *ends):
-            answer = solve(summary, self.design.pins(self.pins))
+            answer = solve(summary, self.design.pins(self.parameters.pins))
             members = block if occupied is None else occupied[block]
             yield members, self._solution(summary, answer, table, len(summary.n))
             overflowed = ~np.isfinite(summary.triangle[-1][-1])
@@ -78,7 +80,7 @@ class LinearFit(NamedTuple):
             yield members, self.fit(batch)
 
     def _refined(self, answer: Answer, batch: Batch, members: Array) -> Answer:
-        pins = self.design.pins(self.pins)
+        pins = self.design.pins(self.parameters.pins)
         if batch.size == 1:
             better = refined(answer, batch, pins)
             return better if np.isfinite([*better.params, better.residual_norm]).all() else answer
@@ -102,11 +104,11 @@ class LinearFit(NamedTuple):
 
     def _solution(self, summary: Summary, answer: Answer, batch: Batch, size: int) -> Solution:
         columns, source, places = batch.columns, batch.source, self.design.places
-        params, free = answer.params[places], len(self.names) - len(self.pins)
+        params, free = answer.params[places], len(self.parameters.names) - len(self.parameters.pins)
         total_norm, weight_norm = total_norm_of(summary), summary.triangle[0][0]
         solution = Solution(
             size,
-            dict(zip(self.names, params)),
+            dict(zip(self.parameters.names, params)),
             LinearCurves(self.model, columns, answer.frame, places),
             Sums(summary.n, free, batch.weighting, answer.residual_norm, total_norm, weight_norm),
             OK,
@@ -115,9 +117,9 @@ class LinearFit(NamedTuple):
         finite = abs(sum(params, answer.residual_norm)) < np.inf
         if every(answer.determined & finite & (summary.n >= free)):
             return solution
-        return Diagnosis(self.model, self.names, self.design, self.pins, summary, batch).marked(
-            solution, answer.determined
-        )
+        return Diagnosis(
+            self.model, self.parameters.names, self.design, self.parameters.pins, summary, batch
+        ).marked(solution, answer.determined)
 
 
 def _worst(rounding_errors: Entry, doubtful: Entry, lengths: Array) -> Array:

@@ -18,13 +18,14 @@ from fitops.fitting.diagnosis import too_few
 from fitops.fitting.direct import LinearFit
 from fitops.fitting.model_curves import NonlinearCurves
 from fitops.fitting.options import by_name, read_limits, read_pins, read_starts, require_within
+from fitops.fitting.parameters import ParameterMap
 from fitops.linear.summary import Summary, summarize
 from fitops.models import Model, line
 from fitops.models import model as as_model
 from fitops.models.formula import Formula
 from fitops.models.polynomials import Line
 from fitops.protocol import Fitter
-from fitops.solution import Solution, Sums, log_weight_of
+from fitops.solution import Solution, Sums
 
 if TYPE_CHECKING:  # the iterative solvers are imported on first use
     from fitops.fitting.nonlinear import NonlinearFit
@@ -101,9 +102,10 @@ class LeastSquares(Fitter):
     def fit(self, batch: Batch) -> Solution:
         usual = batch.x.ndim == 2 and not (batch.options or batch.args or batch.source.refusal)
         setup, evaluator = (usual and self._usual_setup) or self._set_up(batch)
-        free = len(setup.names) - len(setup.pins)
+        names, pins, *_ = setup.parameters
+        free = len(names) - len(pins)
         if batch.n < (free or 1):
-            return self._too_few(batch, setup.names, free)
+            return self._too_few(batch, names, free)
         if isinstance(setup, LinearFit):
             return setup.fit(batch)
         return setup.fit(batch, *self._starts(batch, setup), evaluator)
@@ -114,7 +116,12 @@ class LeastSquares(Fitter):
         design = (
             None if self.bounds or self.start is not None else declared_design(self.model, None)
         )
-        return design and (LinearFit(self.model, self.model.names(None), design, {}), None)
+        if design is None:
+            return None
+        names = self.model.names(None)
+        return LinearFit(
+            self.model, ParameterMap(names, {}, read_limits(None, names)), design
+        ), None
 
     def _set_up(
         self, batch: Batch, direct: bool = True
@@ -128,6 +135,7 @@ class LeastSquares(Fitter):
                 f"A fit can have at most {MAX_PARAMETERS} parameters; this has {len(names)}."
             )
         pins = read_pins(batch, names, self) if batch.options or batch.args else {}
+        parameters = ParameterMap(names, pins, read_limits(self.bounds, names))
         design, evaluator = declared_design(self.model, columns), None
         if design is None and batch.n:
             evaluator = bind(self.model.signature(columns), batch.x)
@@ -136,18 +144,17 @@ class LeastSquares(Fitter):
             if batch.options or self.start is not None:
                 for start in (self.start, batch.options.get("start")):
                     by_name(start if hasattr(start, "keys") else None, names, "start")
-            return LinearFit(self.model, names, design, pins), None
+            return LinearFit(self.model, parameters, design), None
         from fitops.fitting.nonlinear import NonlinearFit
 
-        limits = read_limits(self.bounds, names)
-        require_within(pins, names, limits, "pin")
+        require_within(pins, names, parameters.limits, "pin")
         if pins and batch.n:
-            evaluator = bind(self.model.signature(columns), batch.x, pins)
-        return NonlinearFit(self.model, names, pins, limits, design is not None), evaluator
+            evaluator = parameters.bind(self.model, batch)
+        return NonlinearFit(self.model, parameters, design is not None), evaluator
 
     def _starts(self, batch: Batch, setup: "NonlinearFit") -> tuple[Array, bool]:
         defaults = self.model.starts(batch.columns)
-        return read_starts(batch, setup.names, setup.free, setup.limits, self.start, defaults)
+        return read_starts(batch, setup.parameters, self.start, defaults)
 
     def _too_few(self, batch: Batch, names: tuple[str, ...], free: int) -> Solution:
         blank = [np.nan] * len(names)
@@ -190,7 +197,9 @@ class LeastSquares(Fitter):
         setup = self._set_up(batch)[0]
         if not (isinstance(setup, LinearFit) and setup.design.basis.pointwise):
             raise FitError(f"{self.model} does not give one linear term a row on x of this shape.")
-        return _Stream(setup, summarize(setup.design.basis, batch), np.sum(log_weight_of(batch)))
+        return _Stream(
+            setup, summarize(setup.design.basis, batch), np.sum(batch.noise.log_weight())
+        )
 
     def finish(self, summary: _Stream, batch: Batch) -> Solution:
         solution = summary.setup.finish(summary.summary, batch)
@@ -222,14 +231,14 @@ class LeastSquares(Fitter):
 
         prepared: list[Any] = [self._set_up(batch, direct=False) for batch in batches]
         setups = [setup for setup, _ in prepared]
-        free = [setups[0].names[j] for j in setups[0].free]
+        free = setups[0].parameters.free_names
         for name in shared:
             if name not in free:
                 raise ValueError(
                     f"shared names {name!r}, which is no free parameter. {suggestion(name, free)}"
                 )
         own = len(free) - len(shared)
-        solutions = [self._too_few(batch, setups[0].names, own) for batch in batches]
+        solutions = [self._too_few(batch, setups[0].parameters.names, own) for batch in batches]
         usable = [i for i, batch in enumerate(batches) if batch.n >= max(own, 1)]
         if usable:
             starts = [self._starts(batches[i], setups[i])[0] for i in usable]

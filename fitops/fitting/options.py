@@ -8,8 +8,8 @@ import numpy as np
 from fitops.arrays import Array, Entry, side_by_side
 from fitops.batch import Batch
 from fitops.errors import FitError, counted, listed, suggestion, unknown_keyword
-
-Limits = tuple[tuple[float, ...], tuple[float, ...]]
+from fitops.fitting.parameters import Limits, ParameterMap
+from fitops.noise import KINDS
 
 
 def read_pins(batch: Batch, names: tuple[str, ...], owner: object) -> dict[int, Entry]:
@@ -20,7 +20,7 @@ def read_pins(batch: Batch, names: tuple[str, ...], owner: object) -> dict[int, 
         if name == "start":
             continue
         if name not in names:
-            raise unknown_keyword(name, [*names, "weights", "yerr", "start"], owner)
+            raise unknown_keyword(name, [*names, *KINDS, "start"], owner)
         if value is not None:
             pins[names.index(name)] = pin = batch.per_member(value, name)
             if np.ndim(pin) == 0 and not np.isfinite(pin):
@@ -90,14 +90,12 @@ def require_within(
 
 def read_starts(
     batch: Batch,
-    names: tuple[str, ...],
-    free: list[int],
-    limits: Limits,
+    parameters: ParameterMap,
     built: Any,
     defaults: Mapping[str, float],
 ) -> tuple[Array, bool]:
     """(members, free parameters) with NaN where none is given; and whether they are warm."""
-    own = tuple(names[j] for j in free)
+    names, free, own = parameters.names, parameters.free, parameters.free_names
     given = by_name(built, names, "start", own) | by_name(
         batch.options.get("start"), names, "start", own
     )
@@ -106,10 +104,10 @@ def read_starts(
         for j in free
         if names[j] in given
     }
-    require_within(explicit, names, limits, "start")
+    require_within(explicit, names, parameters.limits, "start")
     warm = batch.warm or {}
     starts = [warm.get(names[j], explicit.get(j, defaults.get(names[j], np.nan))) for j in free]
     table = side_by_side(starts, batch.size)
     table[np.isinf(table)] = np.nan
-    lower, upper = ([side[j] for j in free] for side in limits)
+    lower, upper = parameters.free_limits
     return np.minimum(np.maximum(table, lower), upper, order="C"), bool(warm)

@@ -11,6 +11,7 @@ from fitops.fitting.nonlinear import NonlinearFit
 from fitops.iterative.marquardt import CONVERGED, STALLED, Run, distance_left, minimize
 from fitops.iterative.nested import Block, SharedProblem
 from fitops.iterative.polish import MAX_STEPS, Outcome
+from fitops.noise import UNWEIGHTED
 from fitops.search import stages
 from fitops.solution import ErrorScale, Solution, Sums, total_and_weight_norms
 
@@ -25,7 +26,7 @@ def fit_together(
     fit_alone: Callable[[Batch], Solution],
 ) -> list[Solution]:
     """`shared` counts among the free parameters. Each batch has rows enough for its own ones."""
-    names = [setups[0].names[setups[0].free[j]] for j in shared]
+    names = [setups[0].parameters.free_names[j] for j in shared]
     total_norms = [filled(total_and_weight_norms(batch)[0], batch.size) for batch in batches]
     first_values = _first_values(batches, starts[0][0, shared], names, fit_alone)
     blocks = [
@@ -69,7 +70,7 @@ def _solutions(
         dof or np.nan
     )
     scale = (
-        ErrorScale(1.0, np.inf) if batches[0].yerr is not None else ErrorScale(sigma, dof or np.nan)
+        ErrorScale(1.0, np.inf) if batches[0].noise.absolute else ErrorScale(sigma, dof or np.nan)
     )
     solutions = []
     for setup, batch, block, outcome, cov_factor in zip(
@@ -85,15 +86,13 @@ def _solutions(
         )
         sums = Sums(
             batch.n,
-            len(setup.free),
+            len(setup.parameters.free),
             batch.weighting,
             outcome.residual_norm,
             *total_and_weight_norms(batch),
         )
         solutions.append(
-            setup.solution(batch, block.problem, whole, sums)
-            ._replace(scale=scale)
-            .detailed(dof=dof)
+            setup.solution(batch, block.problem, whole, sums)._replace(scale=scale, joint_dof=dof)
         )
     return solutions
 
@@ -129,7 +128,7 @@ def _pooled(batches: list[Batch]) -> Batch:
         return np.concatenate([a.reshape(-1, *a.shape[2:]) for a in full])[None]
 
     x, y = joined([batch.x for batch in batches]), joined([batch.y for batch in batches])
-    return batches[0].take(slice(1))._replace(x=x, y=y, weights=None, yerr=None, rows=None)
+    return batches[0].take(slice(1))._replace(x=x, y=y, noise=UNWEIGHTED, rows=None)
 
 
 def _block(
@@ -143,8 +142,8 @@ def _block(
     own = [j for j in range(start.shape[1]) if j not in shared]
 
     def fit_own(values: Array, start: Array, warm: bool = True) -> Outcome:
-        pins = dict(zip((setup.free[j] for j in shared), values))
-        problem = setup._replace(pins={**setup.pins, **pins}).problem(batch, start)
+        held = setup.parameters.pinned(dict(zip(shared, values)))
+        problem = setup._replace(parameters=held).problem(batch, start)
         return stages.solve(problem, start, total_norm, None, warm)
 
     first = fit_own(values, start[:, own], warm=False)

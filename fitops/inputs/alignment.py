@@ -7,6 +7,7 @@ from toolz import valmap
 
 from fitops.errors import FitError, listed
 from fitops.inputs.gate import require_equal_indexes, require_same_index
+from fitops.noise import KINDS, given_noise
 
 
 def aligned(
@@ -20,8 +21,7 @@ def aligned(
         axis = dims.index(axis)
     position = int(axis)
     if not (dims or hasattr(y, "iloc")):
-        by_point = {name: options.get(name) for name in ("weights", "yerr")}
-        require_same_index(x=x, **by_point)
+        require_same_index(x=x, **given_noise(options))
     if not (dims or hasattr(y, "iloc")) or y.ndim < 2 or not -y.ndim <= position < y.ndim:
         return x, position, dict(options)
     axes = _Axes(y, position % y.ndim)
@@ -29,7 +29,7 @@ def aligned(
     def arranged(name: str, value: Any) -> Any:
         if isinstance(value, Mapping):
             return valmap(lambda own: arranged(name, own), value)
-        return axes.arranged(name, value, by_point=name in ("x", "weights", "yerr"))
+        return axes.arranged(name, value, by_point=name in ("x", *KINDS))
 
     return (
         arranged("x", x),

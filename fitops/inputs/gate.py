@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array
+from fitops.arrays import Array, any_along
 from fitops.batch import NOTHING, Batch, Source
 from fitops.errors import FitError, Status, require_choice
 from fitops.inputs.numbers import FLOAT, NotNumbers, as_floats, materialized
+from fitops.noise import KINDS, UNWEIGHTED, Fault, given_noise, noise_from
 
-GATE_OPTIONS = ("weights", "yerr", "nan_policy", "progress")
+GATE_OPTIONS = (*KINDS, "nan_policy", "progress")
 _PLAIN = Source()
 
 
@@ -28,7 +29,7 @@ def read(x: Any, y: Any, args: tuple[Any, ...] = (), options: Mapping[str, Any] 
     """One data set as a batch of one, without its omitted rows."""
     ungated = not options or options.keys().isdisjoint(GATE_OPTIONS)
     if ungated and _is_clean(x) and _is_clean(y) and len(x) == len(y) > 0:
-        return Batch(x[None], y[None], None, None, _PLAIN, args, options)
+        return Batch(x[None], y[None], UNWEIGHTED, _PLAIN, args, options)
     batch = usable_rows(read_rows(x, y, args, options))
     if batch.y.size == 0:
         raise FitError(
@@ -55,7 +56,7 @@ def read_rows(
 ) -> Screened:
     """One table of rows. A chunk of a longer table gives its `first_row`, and may be empty."""
     if options or type(x) is not np.ndarray:
-        require_same_index(x=x, y=y, weights=options.get("weights"), yerr=options.get("yerr"))
+        require_same_index(x=x, y=y, **given_noise(options))
     xs, x_mask, source = read_x(x)
     ys, y_mask = _read_column(y, "y")
     if len(xs) != len(ys):
@@ -64,10 +65,10 @@ def read_rows(
         raise FitError("x and y are empty: there is nothing to fit.", Status.TOO_FEW_POINTS)
     masks = [mask[None] for mask in (x_mask, y_mask) if mask is not None]
     weighting = {}
-    for name, values in given_weighting(options).items():
+    for name, values in given_noise(options).items():
         weighting[name], mask = read_weighting(values, name, len(ys))
         masks += [] if mask is None else [mask]
-    batch = Batch(xs[None], ys[None], weighting.get("weights"), weighting.get("yerr"), source, args)
+    batch = Batch(xs[None], ys[None], noise_from(weighting), source, args)
     return screen(batch, masks, options, first_row or 0)
 
 
@@ -88,7 +89,7 @@ def read_x(x: Any) -> tuple[Array, Array | None, Source]:
         return xs, mask, source
     if xs.ndim != 2 or xs.shape[1] == 0:
         raise FitError(f"x must have shape (n,) or (n, columns), but it has shape {xs.shape}.")
-    mask = None if mask is None else mask.any(axis=1)
+    mask = None if mask is None else any_along(mask, 1)
     if xs.shape[1] == 1:
         return xs[:, 0], mask, source._replace(one_column=True)
     return xs, mask, source
@@ -112,16 +113,6 @@ def _unequal_lengths(x: Array, y: Array) -> FitError:
         "Put predictors in columns: np.column_stack(x)." if sideways else "Give one x for each y."
     )
     return FitError(f"x and y differ in length: their shapes are {x.shape} and {y.shape}. {cure}")
-
-
-def given_weighting(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Whichever of `weights` and `yerr` was given, by its name."""
-    if not options:
-        return {}
-    given = {name: options[name] for name in ("weights", "yerr") if options.get(name) is not None}
-    if len(given) == 2:
-        raise FitError("Give weights (relative) or yerr (absolute 1σ errors), not both.")
-    return given
 
 
 def read_weighting(values: Any, name: str, n: int) -> tuple[Array, Array | None]:
@@ -170,7 +161,7 @@ def screen(
         require_choice("nan_policy", policy, ("raise", "omit"))
         rest = {key: value for key, value in options.items() if key not in GATE_OPTIONS}
         batch = batch._replace(options=rest, progress=bool(options.get("progress")))
-    scale = batch.weights if batch.yerr is None else batch.yerr
+    scale = batch.noise.values
     positive = scale is None or (_is_finite(scale) and scale.min(initial=1) > 0)
     if not masks and positive and _is_finite(batch.x) and _is_finite(batch.y):
         return Screened(batch)
@@ -187,18 +178,18 @@ def _is_finite(values: Array) -> bool:
 
 def _judge_rows(batch: Batch, masks: list[Array], omit: bool, first_row: int) -> Screened:
     omitted, invalid = np.zeros((2, *batch.y.shape), bool)
-    for mask in masks if batch.weights is None else [*masks, batch.weights == 0]:
+    for mask in [*masks, *batch.noise.deleted()]:
         omitted |= mask
     missing = np.zeros_like(omitted)
     complaint = ""
-    for name, problem, rows in _faults(batch):
-        if omit and problem is _MISSING:
+    for name, fault, rows in _faults(batch):
+        if omit and fault is _MISSING:
             missing |= rows
             continue
         faulty = rows & ~omitted
         if not complaint and faulty.any():
             row = first_row + batch.row_number(*np.argwhere(faulty)[0])
-            complaint = f"{name} is {problem[0]} in row {row}. {problem[1]}"
+            complaint = f"{name} is {fault.problem} in row {row}. {fault.cure}"
         invalid |= faulty
     omitted |= missing & ~invalid
     return Screened(
@@ -206,21 +197,14 @@ def _judge_rows(batch: Batch, masks: list[Array], omit: bool, first_row: int) ->
     )
 
 
-_MISSING = ("missing (NaN)", 'Pass nan_policy="omit" to leave such rows out.')
-_INFINITE = ("infinite", "Remove or mask the row; infinity is never omitted.")
-_NEGATIVE = ("negative", "Weights are 1/variance; a weight of 0 deletes a row.")
-_NOT_POSITIVE = ("zero or negative", "Errors must be positive; mask a row to leave it out.")
+_MISSING = Fault("missing (NaN)", 'Pass nan_policy="omit" to leave such rows out.')
+_INFINITE = Fault("infinite", "Remove or mask the row; infinity is never omitted.")
 
 
-def _faults(batch: Batch) -> list[tuple[str, tuple[str, str], Array]]:
+def _faults(batch: Batch) -> list[tuple[str | None, Fault, Array]]:
     faults = []
-    for name in ("x", "y", "weights", "yerr"):
-        values = getattr(batch, name)
+    for name, values in (("x", batch.x), ("y", batch.y), (batch.weighting, batch.noise.values)):
         if values is not None and not _is_finite(values):
-            for problem, flags in ((_MISSING, np.isnan(values)), (_INFINITE, np.isinf(values))):
-                faults.append((name, problem, flags.any(axis=2) if flags.ndim == 3 else flags))
-    if batch.weights is not None:
-        faults.append(("weights", _NEGATIVE, batch.weights < 0))
-    if batch.yerr is not None:
-        faults.append(("yerr", _NOT_POSITIVE, batch.yerr <= 0))
-    return faults
+            for fault, flags in ((_MISSING, np.isnan(values)), (_INFINITE, np.isinf(values))):
+                faults.append((name, fault, any_along(flags, 2) if flags.ndim == 3 else flags))
+    return faults + [(batch.weighting, *fault) for fault in batch.noise.faults()]

@@ -8,8 +8,9 @@ import numpy as np
 from fitops.arrays import Array
 from fitops.batch import Batch, Source
 from fitops.errors import FitError, listed
-from fitops.inputs.gate import given_weighting, read_x
+from fitops.inputs.gate import read_x
 from fitops.inputs.numbers import as_floats, materialized
+from fitops.noise import given_noise, is_absolute, noise_from
 from fitops.solution import Domain
 
 
@@ -75,11 +76,11 @@ def _matching_columns(table: Any, names: tuple[str, ...]) -> Any:
 
 
 def with_reading_noise(
-    points: Batch, outline: tuple[int, ...], weighting: str | None, weights: Any, yerr: Any
+    points: Batch, outline: tuple[int, ...], weighting: str | None, **options: object
 ) -> Batch:
-    """Attach the weights or yerr of new readings, which a weighted fit cannot guess."""
-    given = given_weighting({"weights": weights, "yerr": yerr})
-    if (weighting and not given) or (weighting == "yerr" and "weights" in given):
+    """Attach the noise of new readings, which a weighted fit cannot guess."""
+    given = given_noise(options)
+    if (weighting and not given) or (is_absolute(weighting) and weighting not in given):
         raise FitError(
             f"This fit was made with {weighting}, so give the new readings' {weighting}=."
         )
@@ -93,4 +94,4 @@ def with_reading_noise(
         raise FitError(
             f"{name} has shape {values.shape}, which does not match {outline}."
         ) from None
-    return points._replace(yerr=values) if name == "yerr" else points._replace(weights=values)
+    return points._replace(noise=noise_from({name: values}))

@@ -7,7 +7,8 @@ import numpy as np
 
 from fitops.arrays import Array
 from fitops.errors import FitError
-from fitops.inputs.gate import Screened, given_weighting, read_rows
+from fitops.inputs.gate import Screened, read_rows
+from fitops.noise import given_noise
 
 
 def is_ragged(x: Any, y: Any) -> bool:
@@ -29,7 +30,7 @@ def read_ragged(
     x: Any, y: Any, args: tuple[Any, ...], options: Mapping[str, Any]
 ) -> tuple[Screened, Array]:
     """All the curves end to end in one table, and their lengths."""
-    given = {"x": x, **given_weighting(options)}
+    given = {"x": x, **given_noise(options)}
     by_curve = {name: _for_each(values, name, y) for name, values in given.items()}
     curves = []
     for i, own_y in enumerate(y):
@@ -73,13 +74,12 @@ def _end_to_end(curves: list[Screened]) -> Screened:
             [np.zeros(b.y.shape, bool) if rows is None else rows for b, rows in zip(batches, own)]
         )
 
-    x, y, weights, yerr = map(joined, zip(*(batch[:4] for batch in batches)))
+    x, y, scale = map(joined, zip(*((b.x, b.y, b.noise.values) for b in batches)))
     first = batches[0]
     table = first._replace(
         x=x,
         y=y,
-        weights=weights,
-        yerr=yerr,
+        noise=first.noise.map_arrays(lambda _: scale),
         source=first.source._replace(original=None),
         rows=np.hstack([np.arange(batch.n) for batch in batches])[None],
         shape=(len(curves),),

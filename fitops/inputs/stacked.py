@@ -10,11 +10,11 @@ from fitops.batch import Batch, Source
 from fitops.errors import FitError, Status
 from fitops.inputs.gate import (
     Screened,
-    given_weighting,
     read_x,
     screen,
 )
 from fitops.inputs.numbers import as_floats, materialized
+from fitops.noise import given_noise, noise_from
 
 
 def read_stacked(
@@ -32,7 +32,7 @@ def read_stacked(
     if not ys.size:
         raise FitError(f"y is empty: its shape is {ys.shape}.", Status.TOO_FEW_POINTS)
     layout = _Layout(ys.shape, axis % ys.ndim)
-    weighting = given_weighting(options)
+    weighting = given_noise(options)
 
     xs, x_mask, source = _read_curves_x(materialized(x, "x"), layout)
     masks, arrays = [x_mask, None if y_mask is None else layout.flat(y_mask)], {}
@@ -43,8 +43,7 @@ def read_stacked(
     batch = Batch(
         xs,
         layout.flat(ys),
-        arrays.get("weights"),
-        arrays.get("yerr"),
+        noise_from(arrays),
         source,
         args,
         shape=layout.outline,

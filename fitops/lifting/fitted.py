@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array, filled
-from fitops.batch import Batch, of_member
+from fitops.arrays import Array, filled, of_member
+from fitops.batch import Batch
 from fitops.calculus.evaluators import as_predictions
 from fitops.curves import Around, Curves
 from fitops.expression import Function, show

@@ -111,7 +111,7 @@ class Plain(Fitter):
         x, y = batch.given_x(member), batch.y[member].copy()
         try:
             result = self.fitting_fn(
-                x, y, *batch.args, **batch.options, **batch.given_weights(member)
+                x, y, *batch.args, **batch.options, **batch.noise.as_options(member)
             )
         except (TypeError, ValueError) as error:
             batch.require_numbers()  # if x is text or dates, that is the likely cause

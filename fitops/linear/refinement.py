@@ -57,7 +57,7 @@ def refined(answer: Answer, batch: Batch, pins: Mapping[int, Entry]) -> Answer:
     frame = answer.frame
     basis, origins = frame.basis, [across(origin) for origin in frame.origins]
     x, y = batch.x[0] if len(batch.x) == 1 else batch.x, batch.y[0] if batch.size == 1 else batch.y
-    weights = batch.weights if batch.yerr is None else batch.yerr**-2
+    weights = batch.noise.weights()
     if weights is not None and len(weights) == 1:
         weights = weights[0]
 

@@ -17,9 +17,10 @@ from fitops.arrays import (
     entries_of,
     extremes,
     filled,
+    of_member,
     some,
 )
-from fitops.batch import Batch, of_member
+from fitops.batch import Batch
 from fitops.linear.bases import Basis
 from fitops.linear.triangles import Triangle, cholesky, dense, orthogonalize
 
@@ -141,10 +142,10 @@ def _local_columns(
         origins = [values.T[middle] for values in (*features, y)]
         columns = [values - across(origin) for values, origin in zip(features, origins)]
     columns.append(y - across(origins[-1]))
-    if batch.weights is None and batch.yerr is None:
+    roots = batch.noise.roots(members)
+    if roots is None:
         n = y.shape[-1]
         return [_ONES[:n] if n <= PIECE else np.ones(n), *columns], origins, span
-    roots = batch.root_weights(members)
     return [roots, *(column * roots for column in columns)], origins, span
 
 

@@ -26,7 +26,7 @@ def window_summaries(
 ) -> Iterator[tuple[Index, Summary]]:
     """Blocks of windows, and their summaries. No window is empty, and none moves back."""
     x = table.x[0]
-    series, roots = [*basis.features(x), table.y[0]], table.root_weights(0)
+    series, roots = [*basis.features(x), table.y[0]], table.noise.roots(0)
     firsts = _first_windows(starts, stops)
     counts = np.diff(firsts, append=len(starts))
     anchors = stops[firsts] - 1

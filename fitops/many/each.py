@@ -12,7 +12,7 @@ from fitops.arrays import Array, Index, blocks
 from fitops.assembly import assemble
 from fitops.batch import Batch
 from fitops.inputs.alignment import aligned
-from fitops.inputs.gate import Screened, given_weighting
+from fitops.inputs.gate import Screened
 from fitops.inputs.numbers import materialized
 from fitops.inputs.ragged import is_ragged, read_ragged
 from fitops.inputs.stacked import read_stacked
@@ -25,6 +25,7 @@ from fitops.many.spreading import (
     require_some,
     with_invalid,
 )
+from fitops.noise import given_noise
 from fitops.protocol import Fitter, Spreader
 from fitops.results.batch_fit import BatchFit
 from fitops.segments import batch_budget
@@ -93,7 +94,7 @@ class Each(Spreader):
             name: np.expand_dims(value, axis)
             if np.shape(value) == shape != (y.shape[axis],)
             else value
-            for name, value in given_weighting(options).items()
+            for name, value in given_noise(options).items()
         }
         rest = {
             name: value for name, value in options.items() if name not in (*weighting, "progress")

@@ -8,10 +8,10 @@ import numpy as np
 
 from fitops.errors import FitError
 from fitops.extras import tracked
-from fitops.inputs.gate import given_weighting
 from fitops.inputs.numbers import materialized
 from fitops.lazy import FAN_IN, Piece, merge_pieces, require_rows, summarize_chunk
 from fitops.lifting.lift import lift
+from fitops.noise import KINDS, given_noise
 from fitops.protocol import Fitter, Spreader
 from fitops.results.fit import Fit
 
@@ -35,9 +35,9 @@ class Streamed(Spreader):
     inner: Fitter
 
     def __call__(self, chunks: Iterable[Any], *args: Any, **options: Any) -> Fit:
-        """Each chunk is `(x, y)`, or `(x, y, {"weights": w})`, or the same with `yerr`."""
+        """Each chunk is `(x, y)`, or `(x, y, {"weights": w})`, or the same with other noise."""
         options = {**self.inner.gate_defaults, **options}
-        if any(map(np.ndim, given_weighting(options).values())):
+        if any(map(np.ndim, given_noise(options).values())):
             raise FitError('Weights by row go with their chunk: (x, y, {"weights": w}).')
         # As in a counter, only summaries of like size merge, so rounding grows as log n.
         pending: list[Piece] = []
@@ -58,7 +58,7 @@ def _unpacked(chunk: Any) -> tuple[Any, Any, Mapping[str, Any]]:
     match chunk:
         case (x, y):
             return x, materialized(y, "y"), {}
-        case (x, y, Mapping() as own) if own.keys() <= {"weights", "yerr"}:
+        case (x, y, Mapping() as own) if own.keys() <= KINDS.keys():
             return x, materialized(y, "y"), own
     raise FitError(
         'Each chunk must be (x, y) or (x, y, {"weights": w}), as from '

@@ -15,13 +15,13 @@ from fitops.curves import (
     Curves,
     Margin,
     predictions,
-    reading_noise,
     treats_rows_alone,
 )
 from fitops.errors import NOT_CONVERGED, FitError, require_choice, require_count
 from fitops.extras import tracked
 from fitops.lifting.lift import lift, predicting
 from fitops.many.spreading import attempt
+from fitops.noise import UNWEIGHTED
 from fitops.operators.cross_validated import CrossValidated
 from fitops.operators.nesting import moved_inside
 from fitops.protocol import Fitter, Operator
@@ -150,7 +150,7 @@ class _Resampling(Operator):
         def draw(rows: Array) -> Batch:
             owners = np.arange(batch.size).repeat(len(rows))
             copies, offsets = batch.take(owners), noise[:, rows].reshape(len(owners), batch.n)
-            roots = copies.root_weights()
+            roots = copies.noise.roots()
             return copies._replace(
                 y=predicted[owners] + (offsets if roots is None else offsets / roots)
             )
@@ -204,16 +204,16 @@ class ResampledCurves(Around):
 
     def uncertainty(self, points: Batch, sigma: Entry) -> Array:
         deviation = self._over_draws(
-            points._replace(weights=None, yerr=None),
+            points._replace(noise=UNWEIGHTED),
             sigma,
             lambda drawn: np.ma.masked_invalid(drawn).std(axis=1, ddof=1).filled(np.nan),
         )[0]
-        return np.hypot(deviation, reading_noise(points, sigma))
+        return np.hypot(deviation, points.noise.deviation(sigma))
 
     def _over_draws(self, points: Batch, sigma: Entry, reduce: Callable[[Array], Any]) -> Array:
         """`reduce` the (members, draws, n) predictions, noise included, to two planes."""
         draws = self.samples.shape[1]
-        noise = np.broadcast_to(reading_noise(points, sigma), points.y.shape)
+        noise = np.broadcast_to(points.noise.deviation(sigma), points.y.shape)
         normal = np.random.default_rng(self.seed).standard_normal((draws, 1))
         failed = np.broadcast_to(np.isnan(self.samples).all(axis=2), (points.size, draws))
         table = np.empty((2, *points.y.shape))

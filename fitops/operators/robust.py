@@ -68,7 +68,7 @@ class _Round(NamedTuple):
 
     def observing(self, u: Array) -> Batch:
         """The batch, with y moved to lie `u` scales from the curve."""
-        roots, offsets = self.batch.root_weights(), u * self.scale[:, None]
+        roots, offsets = self.batch.noise.roots(), u * self.scale[:, None]
         y = self.predicted + (offsets if roots is None else offsets / roots)
         return self.batch._replace(y=y, warm=self.solution.params)
 
@@ -138,9 +138,7 @@ class _Reweighting(Operator):
         near = np.clip(u, -_FAR, _FAR) + 1e-200
         weights = np.maximum(self.loss.psi(near) / near, 1e-12)
         batch = present.observing(near)
-        if batch.yerr is not None:
-            return batch._replace(yerr=batch.yerr / np.sqrt(weights))
-        return batch._replace(weights=weights if batch.weights is None else weights * batch.weights)
+        return batch._replace(noise=batch.noise.reweighted(weights))
 
     def _cleaned(self, present: _Round) -> Batch:
         """At the fixed point, this data gives the same fit with the user's own weights."""
@@ -183,7 +181,7 @@ class _Reweighting(Operator):
                 break
         solutions = self.inner.fit_shared([self._or_data(r, self._cleaned) for r in rounds], shared)
         u, scale = _pooled(rounds)
-        dof = max(np.max(s.details.get("dof", 0)) for s in solutions)
+        dof = max(np.max(s.joint_dof or 0) for s in solutions)
         solutions = [
             _with_noise(s, scale * self._inflation(u / scale, len(u) - dof), dof) for s in solutions
         ]

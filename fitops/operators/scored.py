@@ -93,7 +93,7 @@ def score_of(score: Score, batch: Batch, solution: Solution) -> Entry:
     values = np.full(batch.size, np.nan)
     for member in np.flatnonzero(filled(solution.usable, batch.size)).tolist():
         scorer = score(Fit(solution.take(slice(member, member + 1), 1)))
-        weighting = _weighting_for(scorer, score, batch.given_weights(member))
+        weighting = _weighting_for(scorer, score, batch.noise.as_options(member))
         values[member] = scorer(batch.given_x(member), batch.y[member].copy(), **weighting)
     return values
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array, Entry
-from fitops.batch import Batch, of_member
+from fitops.arrays import Array, Entry, of_member
+from fitops.batch import Batch
 from fitops.curves import Around, Margin, predictions
 from fitops.errors import INVALID_DATA, FitError, require_callable
 from fitops.expression import show
@@ -155,8 +155,8 @@ def _transform(batch: Batch, x: Transform | None, y: tuple[Transform, Transform]
         batch = batch._replace(x=_apply(x, batch.x), source=batch.source._replace(original=None))
     if y is None:
         return batch
-    yerr = None if batch.yerr is None else batch.yerr * _slope(y[0], batch.y, batch.yerr)
-    return batch._replace(y=_apply(y[0], batch.y), yerr=yerr)
+    noise = batch.noise.stretched(lambda step: _slope(y[0], batch.y, step))
+    return batch._replace(y=_apply(y[0], batch.y), noise=noise)
 
 
 @dataclass(eq=False, repr=False)

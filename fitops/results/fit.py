@@ -211,7 +211,7 @@ class Fit(View):
         points, outline = self._points(x)
         if kind == "prediction":
             points = with_reading_noise(
-                points, outline, self._solution.sums.weighting, weights, yerr
+                points, outline, self._solution.sums.weighting, weights=weights, yerr=yerr
             )
         elif weights is not None or yerr is not None:
             raise TypeError(
@@ -241,7 +241,11 @@ class Fit(View):
             raise FitError(f"y must be one reading, or one for each member, in shape {outline}.")
         column = np.broadcast_to(values, outline).reshape(-1, 1)
         readings = with_reading_noise(
-            Batch(column, column), outline, self._solution.sums.weighting, weights, yerr
+            Batch(column, column),
+            outline,
+            self._solution.sums.weighting,
+            weights=weights,
+            yerr=yerr,
         )
         x, stderr, crossings = inverted(self._solution, readings)
         self._report_crossings(column[:, 0], crossings)
