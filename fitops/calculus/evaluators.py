@@ -39,7 +39,10 @@ class Traced(NamedTuple):
     precision: float = EPSILON
 
     def take_rows(self, rows: Index) -> "Traced":
-        return self._replace(inputs=[a if a.shape[1] == 1 else a[:, rows] for a in self.inputs])
+        """The same rows of every member, or by a (members or 1, n) index each member's own."""
+        return self._replace(
+            inputs=[a if a.shape[1] == 1 else _rows_of(a, rows) for a in self.inputs]
+        )
 
     def evaluate(self, params: Array, by: Sequence[int] = ()) -> list[Any]:
         """The predictions, then their derivatives `by` those parameters; each broadcasts."""
@@ -60,12 +63,13 @@ class Called(NamedTuple):
     x: Array
     pins: dict[int, Entry]
     precision: float = EPSILON
-    rows: tuple[Index, ...] = ()  # selections to make after each call
+    rows: Array | None = None  # (members or 1, n): those of x's rows that are kept after a call
     on_trial: bool = False  # the model is known to work, so an error means wild parameters
     pointwise: bool = False
 
     def take_rows(self, rows: Index) -> "Called":
-        return self._replace(rows=(*self.rows, rows))
+        present = np.arange(self.x.shape[1])[None] if self.rows is None else self.rows
+        return self._replace(rows=_rows_of(present, rows))
 
     def evaluate(self, params: Array, by: Sequence[int] = ()) -> list[Any]:
         def differences(call: Callable[[int, float], Array], point: Array, middle: Array) -> Any:
@@ -88,9 +92,7 @@ class Called(NamedTuple):
             table[0, member] = middle = self._call(member, point)
             if count and np.isfinite(middle).all():
                 table[1:, member] = derive(call, point, middle)
-        for rows in self.rows:
-            table = table[:, :, rows]
-        return list(table)
+        return [plane if self.rows is None else _rows_of(plane, self.rows) for plane in table]
 
     def _call_changed(self, member: int, point: Array, j: int, value: float) -> Array:
         changed = point.copy()
@@ -113,6 +115,12 @@ class Called(NamedTuple):
 
 
 Evaluator: TypeAlias = Traced | Called
+
+
+def _rows_of(array: Array, rows: Index) -> Array:
+    if isinstance(rows, slice) or rows.ndim == 1:
+        return array[:, rows]
+    return array[:, rows[0]] if len(rows) == 1 else np.take_along_axis(array, rows, axis=1)
 
 
 def bind(signature: Signature, x: Array, pins: _Pins = NOTHING) -> Evaluator:

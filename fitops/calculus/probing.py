@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fitops.arrays import Array
+from fitops.arrays import Array, take
 from fitops.calculus.evaluators import Called
 from fitops.errors import NUMERICAL_FAILURES, FitError
 
@@ -83,9 +83,7 @@ def _is_straight(
     points = np.tile(point, (4, 1))
     points[:, chosen] = np.outer([0, 0.4, 1, 1], np.where(point[chosen] == 0, 1.0, point[chosen]))
     points[3, moved[-1]] = 0
-    zero, part, whole, without = model._replace(
-        x=model.x[:1], pins={j: np.ravel(pin)[0] for j, pin in model.pins.items()}
-    ).evaluate(points)[0]
+    zero, part, whole, without = take(model, slice(1)).evaluate(points)[0]
     tolerance = 100 * model.precision * np.abs([zero, whole]).max()
     return bool(
         np.abs(part - 0.6 * zero - 0.4 * whole).max()
