@@ -18,7 +18,8 @@ _HOMES = {
     "division": "domino",
     "errors": "FitError FitWarning Status",
     "fitting.least_squares": "least_squares linear_fit",
-    "lifting.lift": "fitter",
+    "composing.operator": "batch_operator",
+    "composing.pairing": "fitter",
     "models": "basis constant line model polynomial",
     "operators.best_of": "best_of",
     "operators.bootstrap": "bootstrap",
@@ -28,7 +29,7 @@ _HOMES = {
     "on_points": "on_points",
     "operators.robust": "robust",
     "many.rolling": "expanding rolling",
-    "operators.scored": "with_scores",
+    "scoring": "with_scores",
     "many.streamed": "streamed",
     "operators.transformed": "transformed",
     "plotting": "plot",
@@ -48,19 +49,20 @@ __all__ = [  # noqa: RUF022  (by topic)
     "each", "grouped", "rolling", "expanding", "streamed",
     "over", "fork", "beside", "commute", "under", "power", "domino",
     "Fit", "Status", "FitError", "FitWarning",
-    "Fitter", "Batch", "Solution", "Sums", "Curves",
+    "batch_operator", "Fitter", "Batch", "Solution", "Sums", "Curves",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
     from fitops import models
     from fitops.batch import Batch
     from fitops.combinators import beside, commute, fork, over, power, under
+    from fitops.composing.operator import batch_operator
+    from fitops.composing.pairing import fitter
     from fitops.core import linear_r2, r2, with_r2
     from fitops.curves import Curves
     from fitops.division import domino
     from fitops.errors import FitError, FitWarning, Status
     from fitops.fitting.least_squares import least_squares, linear_fit
-    from fitops.lifting.lift import fitter
     from fitops.many.each import each
     from fitops.many.grouped import grouped
     from fitops.many.rolling import expanding, rolling
@@ -71,12 +73,12 @@ if TYPE_CHECKING:
     from fitops.operators.bootstrap import bootstrap
     from fitops.operators.cross_validated import cross_validated
     from fitops.operators.robust import robust
-    from fitops.operators.scored import with_scores
     from fitops.operators.transformed import transformed
     from fitops.plotting import plot
     from fitops.protocol import Fitter
     from fitops.results.fit import Fit
     from fitops.scores import adjusted_r2, aic, aicc, bic, mae, rmse
+    from fitops.scoring import with_scores
     from fitops.solution import Solution, Sums
 else:
 

@@ -7,7 +7,8 @@ scalars, many times faster than on arrays of length one.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from copy import copy
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,6 +52,12 @@ def filled(entry: Entry, size: int) -> Array:
 def of_member(array: Array, member: int | Index) -> Entry:
     """The part of some members; if all share the array, without its member axis."""
     return array[member if len(array) > 1 else 0]
+
+
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def side_by_side(entries: Sequence[Entry], size: int) -> Array:
@@ -121,6 +128,16 @@ def as_slice(indexes: Array) -> Index:
     return slice(first, last + 1) if last - first + 1 == len(indexes) else indexes
 
 
+def along_rows(array: Array, rows: Array) -> Array:
+    """Of (members or 1, n, ...), each member's own `rows`, of shape (members or 1, k)."""
+    if len(array) == 1:
+        return np.asarray(array[0].take(rows, axis=0))
+    if len(rows) == 1:
+        return np.asarray(array.take(rows[0], axis=1))
+    flat = rows + array.shape[1] * np.arange(len(rows))[:, None]
+    return np.asarray(array.reshape(-1, *array.shape[2:]).take(flat, axis=0))
+
+
 def map_arrays(change: Callable[[Array], Any], tree: Any) -> Any:
     """Change each array inside nested lists, dicts, named tuples and objects that opt in."""
     if isinstance(tree, np.ndarray):
@@ -137,6 +154,22 @@ def map_arrays(change: Callable[[Array], Any], tree: Any) -> Any:
 def take(tree: Any, members: Index) -> Any:
     """Select members from each array in the tree. An array of length one is shared by all."""
     return map_arrays(lambda array: array if len(array) == 1 else array[members], tree)
+
+
+class PerMember:
+    """Names in `per_member` its attributes that have an entry for each member, or hold some."""
+
+    per_member: ClassVar[tuple[str, ...]] = ()
+
+    def take(self, members: Index) -> Self:
+        if not self.per_member:
+            return self
+        taken = copy(self)
+        for name in self.per_member:
+            held = getattr(self, name)
+            own_way = hasattr(held, "take") and not isinstance(held, np.ndarray | np.generic)
+            vars(taken)[name] = held.take(members) if own_way else take(held, members)
+        return taken
 
 
 def put(target: Any, members: Index, source: Any) -> None:

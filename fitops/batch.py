@@ -1,17 +1,33 @@
 """A batch: several fits' data, all with the same number of usable rows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fitops.arrays import Array, Entry, Index, map_arrays, of_member, take
-from fitops.errors import FitError
+from fitops.arrays import Array, Entry, Index, along_rows, map_arrays, of_member, take
+from fitops.errors import FitError, unknown_keyword
 from fitops.inputs.numbers import NotNumbers, as_floats
-from fitops.noise import UNWEIGHTED, Noise
+from fitops.noise import KINDS, UNWEIGHTED, Noise, given_noise, noise_from
 
-NOTHING: Mapping[str, Any] = MappingProxyType({})
+NOTHING: Mapping[Any, Any] = MappingProxyType({})
+
+# While a plain function fits one curve of many: their shape, and its flat position. A fitter that
+# it calls can then pick its own value out of an option that has one for each curve.
+CURVE_IN_HAND: ContextVar[tuple[tuple[int, ...], int] | None] = ContextVar("curve", default=None)
+
+
+@contextmanager
+def curve_in_hand(shape: tuple[int, ...], position: int) -> Iterator[None]:
+    token = CURVE_IN_HAND.set((shape, position))
+    try:
+        yield
+    finally:
+        CURVE_IN_HAND.reset(token)
 
 
 class Source(NamedTuple):
@@ -21,6 +37,27 @@ class Source(NamedTuple):
     names: tuple[str, ...] | None = None  # a DataFrame's columns
     refusal: str | None = None  # why x is not numeric
     one_column: bool = False  # x came with shape (n, 1)
+
+
+class Domain(NamedTuple):
+    """What a result remembers of x."""
+
+    columns: tuple[str, ...] | None
+    names: tuple[str, ...] | None  # a DataFrame's
+    one_column: bool
+    low: Entry = None
+    high: Entry = None
+
+
+class Whole(NamedTuple):
+    """x with its omitted rows in place, for a model that reads all of it."""
+
+    x: Array
+    kept: Array  # (members or 1, n): where in it the batch's rows are
+
+
+class ByMember(np.ndarray[tuple[int], np.dtype[np.float64]]):
+    """An option with a value for each member of a batch, which follows the members."""
 
 
 class Batch(NamedTuple):
@@ -34,14 +71,16 @@ class Batch(NamedTuple):
     y: Array
     noise: Noise = UNWEIGHTED
     source: Source = Source()
-    args: tuple[Any, ...] = ()
+    args: tuple[object, ...] = ()
     options: Mapping[str, Any] = NOTHING
     progress: bool = False
     rows: Array | None = None  # the user's row numbers, where they are not 0, 1, 2, ...
     shape: tuple[int, ...] = ()  # of the user's batch, if options may differ by member
     members: Array | None = None  # flat positions in that shape
-    warm: dict[str, Entry] | None = None  # a fit to nearly the same data; {} if more will follow
+    warm: dict[str, Entry] | None = None  # the parameters of a fit to nearly the same data
     drawn_from: int = 0  # the length of the table that `rows` counts in
+    whole: Whole | None = None  # None if no row was omitted
+    screened: bool = True  # False after `replace`, whose values may be anything
 
     @property
     def size(self) -> int:
@@ -53,6 +92,7 @@ class Batch(NamedTuple):
 
     @property
     def weighting(self) -> str | None:
+        """The keyword that gave the noise, if any did."""
         return self.noise.keyword
 
     @property
@@ -74,24 +114,66 @@ class Batch(NamedTuple):
         """Each value times the root of its row's weight."""
         return self.noise.whiten(values)
 
+    def replace(self, **arrays: ArrayLike | None) -> "Batch":
+        """With other `x`, `y`, `weights` or `yerr`, in shapes that broadcast to these."""
+        for name in arrays.keys() - {"x", "y", *KINDS}:
+            raise unknown_keyword(name, ["x", "y", *KINDS], "batch.replace")
+        changed = self._replace(screened=False)
+        if "y" in arrays:
+            y = np.broadcast_to(self.like_rows(arrays["y"], "y"), self.y.shape)
+            changed = changed._replace(y=y)
+        if arrays.keys() & KINDS.keys():
+            given = {name: self.like_rows(v, name) for name, v in given_noise(arrays).items()}
+            changed = changed._replace(noise=noise_from(given))
+        return changed._with_other_x(arrays["x"]) if "x" in arrays else changed
+
+    def like_rows(self, values: object, name: str, columns: bool = False) -> Array:
+        """The values as floats, in shape (members or 1, n), and any `columns` after that."""
+        given = as_floats(values, name)[0]
+        array = np.atleast_2d(given)
+        fits = len(array) in (1, self.size) and array.shape[1] in (1, self.n)
+        if not fits or array.ndim > 2 + columns:
+            raise ValueError(
+                f"{name} has shape {given.shape}, but the batch has (members, rows) = "
+                f"{self.y.shape}."
+            )
+        return np.broadcast_to(array, (len(array), self.n, *array.shape[2:]))
+
+    def _with_other_x(self, values: object) -> "Batch":
+        x = self.like_rows(values, "x", columns=True)
+        source = self.source._replace(original=None, refusal=None)
+        unknown = self.whole and self.whole._replace(
+            x=np.full((1, *self.whole.x.shape[1:]), np.nan)
+        )
+        alike = x.shape[2:] == self.x.shape[2:]
+        return self._replace(x=x, source=source if alike else Source(), whole=unknown)
+
+    # Selecting members and rows
+
     def with_arrays(self, change: Callable[[Array], Array], **others: Any) -> "Batch":
-        """With x, y and any weights or errors all rearranged in one way."""
+        """With x, y and the noise all rearranged in one way."""
         x, y, noise = map_arrays(change, [self.x, self.y, self.noise])
         return self._replace(x=x, y=y, noise=noise, **others)
 
     def take(self, members: Index) -> "Batch":
         """Some of the members; an index array may repeat them."""
-        x, noise, rows, positions, warm = take(
-            [self.x, self.noise, self.rows, self.members, self.warm], members
-        )
+        x, noise, rows, whole = take([self.x, self.noise, self.rows, self.whole], members)
         return self._replace(
             x=x,
             y=self.y[members],
             noise=noise,
             rows=rows,
-            members=positions,
-            warm=warm,
+            whole=whole,
+            **self._settings_of(members),
         )
+
+    def _settings_of(self, members: Index) -> dict[str, Any]:
+        positions, warm = take([self.members, self.warm], members)
+        options = self.options and {
+            name: value[members] if isinstance(value, ByMember) else value
+            for name, value in self.options.items()
+        }
+        return {"members": positions, "warm": warm, "options": options}
 
     def take_rows(self, rows: Array) -> "Batch":
         """Make a member of each line of `rows`, an index array (k, n), for every present member.
@@ -111,36 +193,54 @@ class Batch(NamedTuple):
             numbers = np.tile(rows, (self.size, 1)) if repeated else rows
         else:
             numbers = gather(self.rows)
-        positions, warm = take([self.members, self.warm], np.arange(self.size).repeat(count))
+        settings = self._settings_of(np.arange(self.size).repeat(count))
         return self.with_arrays(
-            gather, rows=numbers, members=positions, warm=warm, drawn_from=self.drawn_from or self.n
+            gather, rows=numbers, drawn_from=self.drawn_from or self.n, whole=None, **settings
+        )
+
+    def without(self, omitted: Array) -> "Batch":
+        """Less the flagged rows, of which every member has equally many."""
+        omitted = omitted[:1] if (omitted == omitted[:1]).all() else omitted
+        kept = np.flatnonzero(~omitted).reshape(len(omitted), -1)
+        kept -= self.n * np.arange(len(kept))[:, None]
+        all_x, places = self.whole or (self.x, None)
+        return self.with_arrays(
+            lambda array: along_rows(array, kept),
+            rows=kept if self.rows is None else along_rows(self.rows, kept),
+            drawn_from=self.drawn_from or self.n,
+            whole=Whole(all_x, kept if places is None else along_rows(places, kept)),
         )
 
     def with_common_x(self) -> "Batch":
         """With one copy of x, if every member's is the same."""
         x = self.x
         same = len(x) > 1 and (x[-1] == x[0]).all() and (x == x[:1]).all()
-        return self._replace(x=x[:1]) if same else self
+        return self._replace(x=x[:1]) if same and self.whole is None else self
 
     def at(self, x: Array) -> "Batch":
         """The same members at other x, to predict there."""
         y = np.broadcast_to(np.nan, (self.size, x.shape[1]))
         return Batch(x, y, source=self.source._replace(original=None))
 
+    # Back to what the user gave
+
     def row_number(self, member: int, row: int) -> int:
         return row if self.rows is None else int(of_member(self.rows, member)[row])
 
-    def per_member(self, value: Any, name: str) -> Entry:
+    def per_member(self, value: object, name: str) -> Entry:
         """An option that is one number, or under `each` one for each curve, as an entry."""
-        if type(value) in (int, float):
+        if type(value) is int or type(value) is float:
             return np.float64(value)
         values = as_floats(value, name)[0]
         if values.size == 1:
             return values.reshape(())[()]
+        if isinstance(value, ByMember):
+            return values.copy()
+        shape, members = (not self.shape and CURVE_IN_HAND.get()) or (self.shape, self.members)
         try:
-            return np.broadcast_to(values, self.shape).flat[np.asarray(self.members)]
+            return np.broadcast_to(values, shape).flat[np.asarray(members)]
         except ValueError:
-            allowed = f" or one for each curve, in shape {self.shape}" if self.shape else ""
+            allowed = f" or one for each curve, in shape {shape}" if shape else ""
             raise FitError(
                 f"{name} must be one number{allowed}, but it has shape {values.shape}."
             ) from None

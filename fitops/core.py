@@ -1,18 +1,21 @@
 """The two operators that the library is built around, after APL's `_R2` and `_R2_`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import overload
 
-from fitops.expression import documented
+from fitops.arrays import Entry
+from fitops.expression import ready_made
 from fitops.fitting.least_squares import linear_fit
+from fitops.lifting.fitted import FittedFunction
 from fitops.models import line
-from fitops.operators.scored import with_scores
-from fitops.protocol import Fitter
-from fitops.scores import Curve, Rule, Scorer, explained_share
+from fitops.protocol import Fitter, FittingFunction
+from fitops.scores import score
+from fitops.scoring import with_scores
+from fitops.solution import Sums
 
 
-@Rule(explained_share, rewards_complexity=True).defines
-def r2(fitted_fn: Curve) -> Scorer:
+@score(rewards_complexity=True)
+def r2(sums: Sums) -> Entry:
     """Score any curve: `r2(curve)(x, y, weights=None)` is 1 - RSS/TSS.
 
     TSS is about the mean of y, weighted if there are weights. R² is never clipped, so it can be
@@ -21,10 +24,17 @@ def r2(fitted_fn: Curve) -> Scorer:
     >>> round(r2(lambda x: 2 * x)([1, 2, 3], [2, 4, 7]), 4)
     0.9211
     """
-    return Scorer(r2, fitted_fn)
+    unexplained = sums.residual_norm / sums.total_norm
+    return 1.0 - unexplained * unexplained + 0.0 / sums.total_norm  # the last is NaN, or 0
 
 
-def with_r2(fitting_fn: Callable[..., Any], fitted_fn: Callable[..., Any] | None = None) -> Fitter:
+@overload
+def with_r2(fitting_fn: FittingFunction, fitted_fn: FittedFunction | None = None) -> Fitter: ...
+@overload
+def with_r2(*, fitted_fn: FittedFunction | None = None) -> Callable[[FittingFunction], Fitter]: ...
+def with_r2(
+    fitting_fn: FittingFunction | None = None, fitted_fn: FittedFunction | None = None
+) -> Callable[..., object]:
     """A fitting function that returns the parameters, then R², flat.
 
     `fitting_fn` is `(x, y, **options) -> params`, and gets the options of each call. `fitted_fn`
@@ -35,13 +45,14 @@ def with_r2(fitting_fn: Callable[..., Any], fitted_fn: Callable[..., Any] | None
     >>> round(slope, 4), round(score, 4)
     (2.5, 0.9868)
     """
-    return with_scores(fitting_fn, fitted_fn, r2=r2)
+    waiting = with_scores(fitted_fn=fitted_fn, r2=r2)
+    return waiting if fitting_fn is None else waiting(fitting_fn)
 
 
-linear_r2: Fitter = documented(
-    with_r2(linear_fit, line),
+@ready_made
+def linear_r2() -> Fitter:
     """`with_r2(linear_fit, line)`: `intercept, slope, score = linear_r2(x, y)`.
 
     Pin a parameter by its name: `linear_r2(x, y, intercept=0)`.
-    """,
-)
+    """
+    return with_r2(linear_fit, line)

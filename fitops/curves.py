@@ -1,38 +1,30 @@
 """Fitted curves, one for each member of a batch: what a result predicts with."""
 
-from collections.abc import Callable, Mapping
-from copy import copy
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, across, map_arrays, norm
+from fitops.arrays import Array, Entry, PerMember
 from fitops.batch import Batch
-from fitops.errors import FitError
+from fitops.errors import FitError, NoCurve
 
 
-class Margin(NamedTuple):
-    """How wide an interval is to be."""
-
-    level: float
-    sigma: Entry  # the deviation of a point of unit weight
-    quantile: Entry
-
-
-class Curves:
-    """Subclasses hold their numbers as attributes whose arrays have members on the first axis.
+class Curves(PerMember):
+    """A subclass holds its numbers as attributes, and names in `per_member` those that have
+    members on their first axis.
 
     Only `predict` is required. `root` adds standard errors and intervals, and `deviation` bands.
     """
 
     pointwise = False  # True only if proved: no row's prediction depends on another row
+    predicts = True
+    transformed = False  # whether it was fitted in other units than it predicts in
 
     def predict(self, points: Batch) -> Array:
         """Predictions at `points.x`, in a shape that broadcasts to (members, n)."""
-        raise FitError(
-            "This fit cannot predict, because its fitting function came without a fitted "
-            "function. Pair the two: fitter(fitting_fn, fitted_fn)."
+        raise NoCurve(
+            "This needs predictions, and the fitting function came without a fitted function. "
+            "Pair the two: fitter(fitting_fn, fitted_fn)."
         )
 
     def root(self, sigma: Entry) -> Array | None:
@@ -46,74 +38,39 @@ class Curves:
     def components(self, points: Batch) -> dict[str, Array]:
         return {"curve": self.predict(points)}
 
-    def equation(self, params: Mapping[str, Any], x: Array | None) -> str | None:
+    def equation(self, params: Mapping[str, float], x: Array | None) -> str | None:
         """One member's formula, with enough digits to reproduce it over the sample `x`."""
         return None
 
-    def returned(self, member: int) -> Any:
+    def returned(self, member: int) -> object:
         """What a plain fitting function returned, if one did."""
         return None
 
-    def interval(self, values: Array, margin: Margin) -> tuple[Array, Array]:
-        """Limits for the parameters `values`, of shape (members, parameters)."""
-        half = across(margin.quantile) * norm(required(self.root(margin.sigma)))
-        return values - half, values + half
-
-    def uncertainty(self, points: Batch, sigma: Entry) -> Array:
-        """`deviation`, with the noise of new readings if the points have weights or yerr."""
-        return np.hypot(self.deviation(points, sigma), points.noise.deviation(sigma))
-
-    def band(self, points: Batch, margin: Margin) -> tuple[Array, Array]:
-        half = across(margin.quantile) * self.uncertainty(points, margin.sigma)
-        centre = self.predict(points)
-        return centre - half, centre + half
-
-    def map_arrays(self, change: Callable[[Array], Any]) -> Self:
-        changed = copy(self)
-        vars(changed).update(map_arrays(change, vars(self)))
-        return changed
+    def through(self, other: "Curves") -> "Curves":
+        """The `other` curves, taken to be in the units that these were fitted in."""
+        return other
 
 
-@dataclass(eq=False, repr=False)
-class Around(Curves):
-    """Curves that differ from `inner` only where a subclass says so."""
+class NoCurves(Curves):
+    """Of members that failed before there was anything to predict with."""
 
-    inner: Curves
-
-    @property
-    def pointwise(self) -> bool:  # type: ignore[override]
-        return self.inner.pointwise
+    pointwise = True
 
     def predict(self, points: Batch) -> Array:
-        return self.inner.predict(points)
+        return np.full((1, 1), np.nan)
 
-    def root(self, sigma: Entry) -> Array | None:
-        return self.inner.root(sigma)
+    def deviation(self, points: Batch, sigma: Entry) -> Array:
+        return self.predict(points)
 
     def components(self, points: Batch) -> dict[str, Array]:
-        return self.inner.components(points)
-
-    def equation(self, params: Mapping[str, Any], x: Array | None) -> str | None:
-        return self.inner.equation(params, x)
-
-    def returned(self, member: int) -> Any:
-        return self.inner.returned(member)
-
-    def interval(self, values: Array, margin: Margin) -> tuple[Array, Array]:
-        return self.inner.interval(values, margin)
+        return {}
 
 
 def no_errors() -> FitError:
     return FitError(
-        "A plain function gives no standard errors, intervals or bands. "
-        "Get them by resampling: bootstrap(fitter(fitting_fn, fitted_fn))."
+        "A plain function gives no standard errors, intervals or bands. Get them by resampling, "
+        "with bootstrap(fitter(fitting_fn, fitted_fn)); if it returns no numbers, only bands."
     )
-
-
-def required(root: Array | None) -> Array:
-    if root is None:
-        raise no_errors()
-    return root
 
 
 def predictions(curves: Curves, points: Batch) -> Array:
@@ -122,11 +79,12 @@ def predictions(curves: Curves, points: Batch) -> Array:
     return values if np.shape(values) == points.y.shape else np.broadcast_to(values, points.y.shape)
 
 
-def treats_rows_alone(curves: Curves, points: Batch) -> bool:
-    """Whether some of the rows, in another order, get the predictions that they get among all."""
+def treats_rows_alone(curves: Curves, points: Batch, reverse: bool = True) -> bool:
+    """Whether some of the rows, in `reverse` order, get the predictions that they get among all."""
     if curves.pointwise or points.n < 2:
         return True
     rows = np.arange(points.n)[::-1][: max(1, 2 * points.n // 3)]
+    rows = rows if reverse else rows[::-1]
     whole = predictions(curves, points)[:, rows]
     try:
         part = predictions(curves, points.take_rows(rows[None]))

@@ -5,6 +5,10 @@ import warnings
 from collections.abc import Iterable
 from enum import StrEnum
 from types import FrameType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fitops.results.fit import Fit
 
 
 class Status(StrEnum):
@@ -32,11 +36,21 @@ NUMERICAL_FAILURES = (ArithmeticError, RuntimeError, ValueError)
 
 
 class FitError(ValueError):
-    """The data cannot give a fit. The message names the cause, and `status` its kind."""
+    """The data cannot give a fit. The message names the cause, and `status` its kind.
+
+    After `undetermined` or `not_converged`, `fit` is the best curve that was found, if any was.
+    """
+
+    fit: "Fit | None" = None
+    _attempt: "Fit | None" = None  # as a member of a batch would be, for a closure under `each`
 
     def __init__(self, message: str, status: Status = Status.INVALID_DATA) -> None:
         super().__init__(message)
         self.status = status
+
+
+class NoCurve(FitError, TypeError):
+    """Predictions were wanted of a fitting function that has no fitted function."""
 
 
 class FitWarning(UserWarning):

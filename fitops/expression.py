@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import MISSING, fields
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
@@ -14,14 +14,16 @@ T = TypeVar("T")
 
 def show(value: Any) -> str:
     """Spell a value as a user would type it: a function by its name."""
+    if isinstance(value, Expression):
+        return repr(value)
     if isinstance(value, partial):
         return show_call("partial", value.func, *value.args, **value.keywords)
     if isinstance(value, curry):
         return show_call("curry", value.func, *value.args, **value.keywords)
     if isinstance(value, tuple):
         return f"({', '.join(map(show, value))}{',' * (len(value) == 1)})"
-    if isinstance(value, np.ndarray) and value.size > 6:
-        return f"<array {value.shape}>"
+    if (shape := getattr(value, "shape", ())) and np.prod(shape) > 6:
+        return f"<array {shape}>"
     name = getattr(value, "__name__", None)
     if isinstance(name, str) and callable(value):
         return f"np.{name}" if vars(np).get(name) is value else name
@@ -50,6 +52,21 @@ class Expression:
             if field.default is not MISSING and show(value) != show(field.default)
         }
         return show_call(self.spelling, *args, **keywords)
+
+
+class Named(Expression):
+    """An expression with a `__name__`, as other functions have: that of its outermost operator."""
+
+    @cached_property
+    def __name__(self) -> str:
+        return repr(self).partition("(")[0]
+
+
+def ready_made(build: Callable[[], T]) -> T:
+    """What `build` returns, under its name and docstring, for editors and for `help()` alike."""
+    instance = documented(build(), build.__doc__ or "")
+    vars(instance)["__name__"] = build.__name__
+    return instance
 
 
 def documented(instance: T, text: str) -> T:

@@ -40,7 +40,11 @@ def summarize_chunk(
     summary = fitter.summarize(batch._replace(rows=rows + first_row))
     source = batch.source._replace(original=None)
     return summary, batch.with_arrays(
-        lambda array: array[:, :0].copy(), rows=None, source=source, options=dict(batch.options)
+        lambda array: array[:, :0].copy(),
+        rows=None,
+        whole=None,
+        source=source,
+        options=dict(batch.options),
     )
 
 
@@ -73,7 +77,7 @@ def reduce(
         )
     dask = require("dask", "A fit on Dask arrays")
     names = list(x.columns) if hasattr(x, "columns") else None
-    by_row = {name: value for name, value in given_noise(options).items() if np.ndim(value)}
+    by_row = {name: value for name in given_noise(options) if np.ndim(value := options[name])}
     arrays = [_as_dask(values) for values in (x, y, *by_row.values())]
     if len({len(array) for array in arrays}) > 1:
         raise FitError(

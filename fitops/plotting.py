@@ -9,16 +9,17 @@ import numpy as np
 from fitops.arrays import Array
 from fitops.batch import Batch
 from fitops.calculus.evaluators import as_predictions
+from fitops.composing.applied import Spread
+from fitops.core import r2
 from fitops.curves import treats_rows_alone
 from fitops.errors import FitError
 from fitops.expression import show
 from fitops.extras import require
 from fitops.inputs.gate import read
 from fitops.models import Model
-from fitops.protocol import Fitter, Spreader
+from fitops.protocol import Fitter
 from fitops.results.batch_fit import BatchFit
 from fitops.results.fit import Fit
-from fitops.scores import explained_share
 from fitops.solution import sums_of
 
 _CURVE_POINTS = 600
@@ -71,7 +72,7 @@ def plot(
 
 def _require_drawable(fits: tuple[Any, ...], batch: Batch, band: Any) -> None:
     for fit in fits:
-        if isinstance(fit, BatchFit | Fitter | Spreader | Model) or not callable(fit):
+        if isinstance(fit, BatchFit | Fitter | Spread | Model) or not callable(fit):
             raise TypeError(
                 "plot draws single fits or curves, such as linear_r2(x, y) or fits.at(0)."
             )
@@ -108,11 +109,11 @@ def _draw_curve(ax: Any, fit: Any, batch: Batch, predicted: Array, band: Any, co
 def _label(fit: Any, batch: Batch, predicted: Array) -> str:
     """A fit's own R² if it has one, since that one knows the weights."""
     with np.errstate(all="ignore"):
-        score = explained_share(sums_of(batch, predicted[None], np.nan))
+        score = r2.formula(sums_of(batch, predicted[None], np.nan))
     if isinstance(fit, Fit):
         sums = fit._solution.sums
         if sums.weighting and sums.residual_norm is not None:
-            score = np.asarray(explained_share(sums)).item()
+            score = np.asarray(r2.formula(sums)).item()
         title = fit._equation() or repr(fit.params).strip("()")
     else:
         title = show(fit) if hasattr(fit, "__name__") and fit.__name__ != "<lambda>" else "curve"

@@ -1,45 +1,74 @@
 """Scores. Each is written once, over sums that either predictions or a summary can supply."""
 
+import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from functools import update_wrapper
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fitops.arrays import Array, Entry
 from fitops.batch import Batch
 from fitops.calculus.evaluators import as_predictions
-from fitops.errors import FitError, require_callable
+from fitops.errors import NUMERICAL_FAILURES, FitError, require_callable, unknown_keyword
 from fitops.expression import show_call
 from fitops.inputs.gate import read
 from fitops.models import Model
-from fitops.noise import is_absolute
+from fitops.noise import KINDS, is_absolute
 from fitops.results.fit import Fit
 from fitops.solution import Sums, not_finite, sums_of
 
-Curve: TypeAlias = Callable[[Any], Any]
-Score: TypeAlias = Callable[[Any], Callable[..., Any]]
-S = TypeVar("S", bound=Score)
+Curve: TypeAlias = Callable[..., object]
+AnyScore: TypeAlias = Callable[[Any], Callable[..., Any]]  # score(curve)(x, y, weights=None)
+Penalty: TypeAlias = Callable[[Entry, Entry], Entry]  # of k parameters and n points
 
 
-class Rule(NamedTuple):
-    """How to work a score out for a whole batch: from sums if possible, else from residuals."""
+@dataclass(eq=False, repr=False)
+class Score:
+    """Call it with a curve. Operators use its formula instead, for a whole batch at once."""
 
-    of_sums: Callable[[Sums], Entry] | None = None
-    of_residuals: Callable[[Array, Batch], Entry] | None = None
+    formula: Callable[..., Entry]  # of `Sums`; or of the residuals and their batch
+    of_residuals: bool = False
     counts_parameters: bool = False
-    penalty: Callable[[Entry, Entry], Entry] | None = None  # an information criterion's, of (k, n)
     rewards_complexity: bool = False
+    penalty: Penalty | None = None  # an information criterion's
 
-    def defines(self, score: S) -> S:
-        """Decorate a score, so that operators can work it out by this rule."""
-        score.rule = self  # type: ignore[attr-defined]
-        return score
+    def __call__(self, fitted_fn: Curve) -> "Scorer":
+        return Scorer(self, fitted_fn)
+
+    def of(self, sums: Sums, batch: Batch, predict: Callable[[Batch], Array]) -> Entry:
+        if self.of_residuals:
+            return self.formula(batch.y - predict(batch), batch)
+        if self.counts_parameters and np.isnan(sums.free).all():
+            raise TypeError(
+                "This score counts parameters, so the fitting function must return them as numbers."
+            )
+        if self.penalty and sums.log_weight is None:
+            sums = sums._replace(log_weight=batch.noise.log_weight())
+        return self.formula(sums)
+
+    def __repr__(self) -> str:
+        return str(vars(self)["__name__"])
+
+    def __reduce__(self) -> str:
+        return repr(self)  # by name, as functions are
 
 
-def rule_of(score: Any) -> Rule | None:
-    # functools.wraps copies attributes to a wrapper, which may well compute something else.
-    return None if hasattr(score, "__wrapped__") else getattr(score, "rule", None)
+def score(
+    of_residuals: bool = False, counts_parameters: bool = False, rewards_complexity: bool = False
+) -> Callable[[Callable[..., Entry]], Score]:
+    """Decorate a formula, to make it a score."""
+    return lambda formula: _named(
+        Score(formula, of_residuals, counts_parameters, rewards_complexity), formula
+    )
+
+
+def _named(made: Score, definition: Callable[..., Entry]) -> Score:
+    update_wrapper(made, definition)
+    vars(made)["__signature__"] = inspect.signature(made.__call__)
+    return made
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,126 +85,99 @@ class Scorer:
                 f"{self.curve} has no parameters yet. Score a Fit, or "
                 f"partial({self.curve}, params)."
             )
-        if self._rule.counts_parameters and not isinstance(self.curve, Fit):
+        if self.score.counts_parameters and not isinstance(self.curve, Fit):
             raise TypeError(f"{self} needs a Fit, which knows how many parameters are free.")
 
-    @property
-    def _rule(self) -> Rule:
-        return self.score.rule  # type: ignore[attr-defined, no-any-return]
-
     def __repr__(self) -> str:
-        return show_call(self.score.__name__, self.curve)
+        return show_call(repr(self.score), self.curve)
 
     @np.errstate(all="ignore")
-    def __call__(
-        self, x: Any, y: Any, weights: Any = None, *, yerr: Any = None, nan_policy: str = "raise"
-    ) -> float:
-        """Score the curve on this data."""
-        plain = weights is None and yerr is None and nan_policy == "raise"
-        batch = read(
-            x, y, (), {} if plain else {"weights": weights, "yerr": yerr, "nan_policy": nan_policy}
-        )
-        untouched = batch.source.original is not None and batch.rows is None
-        given = batch.source.original if untouched else batch.given_x(0)
-        predicted = as_predictions(self.curve(given), batch.n)[None]
+    def __call__(self, x: object, y: object, weights: object = None, **options: object) -> float:
+        """Score the curve on this data. `yerr` and `nan_policy` are as in a fit."""
+        batch = read(x, y, (), options if weights is None else {"weights": weights, **options})
+        for name in batch.options:
+            raise unknown_keyword(name, KINDS, self)
+        predicted = predictions_of(self.curve, batch)[None]
         free = self.curve._solution.sums.free if isinstance(self.curve, Fit) else np.nan
         sums = sums_of(batch, predicted, free)
         if not sums.residual_norm < np.inf:
             raise FitError(not_finite(batch, predicted, 0))
-        return float(np.asarray(evaluate(self._rule, sums, batch, lambda: predicted)).item())
+        return float(np.asarray(self.score.of(sums, batch, lambda _: predicted)).item())
 
 
-def evaluate(rule: Rule, sums: Sums, batch: Batch, predicted: Callable[[], Array]) -> Entry:
-    if rule.of_residuals:
-        return rule.of_residuals(batch.y - predicted(), batch)
-    assert rule.of_sums
-    if rule.counts_parameters and np.isnan(sums.free).all():
-        raise TypeError(
-            "This score counts parameters, so the fitting function must return them as numbers."
-        )
-    if rule.penalty and sums.log_weight is None:
-        sums = sums._replace(log_weight=batch.noise.log_weight())
-    return rule.of_sums(sums)
+def predictions_of(curve: Curve, batch: Batch) -> Array:
+    """For a batch of one. A model that reads all of x gets the omitted rows too, if it can."""
+    whole = batch.whole
+    if whole and batch.source.original is None and isinstance(curve, Fit):
+        with suppress(*NUMERICAL_FAILURES):
+            values = as_predictions(curve(whole.x[0]), whole.x.shape[1])[whole.kept[0]]
+            if np.isfinite(values).all():
+                return np.asarray(values)
+    untouched = batch.source.original is not None and batch.rows is None
+    return as_predictions(curve(batch.source.original if untouched else batch.given_x(0)), batch.n)
 
 
-def explained_share(sums: Sums) -> Entry:
-    """R². The last term is 0, or NaN when y is constant."""
-    unexplained = sums.residual_norm / sums.total_norm
-    return 1.0 - unexplained * unexplained + 0.0 / sums.total_norm
-
-
-def _adjusted_share(sums: Sums) -> Entry:
-    dof = sums.n - sums.free
-    return 1 - (1 - explained_share(sums)) * (sums.n - 1) / np.where(dof > 0, dof, np.nan)
-
-
-def _mean_absolute(residuals: Array, batch: Batch) -> Entry:
-    roots = batch.noise.roots()
-    shares = (
-        np.ones(batch.n)
-        if roots is None
-        else (roots / roots.max(axis=1, keepdims=True, initial=0)) ** 2
-    )
-    return (np.abs(residuals) * shares).sum(axis=1) / shares.sum(axis=-1)
-
-
-def _criterion(penalty: Callable[[Entry, Entry], Entry]) -> Rule:
-    def value(sums: Sums) -> Entry:
-        if is_absolute(sums.weighting):
-            return sums.residual_norm**2 + penalty(sums.free, sums.n)
-        # Below rounding, a smaller RSS is luck: it must not decide between two exact fits.
-        residual_norm = np.maximum(sums.residual_norm, 1e-14 * sums.total_norm)
-        deviance = sums.n * (
-            np.log(2 * np.pi * np.e / np.float64(sums.n)) + 2 * np.log(residual_norm)
-        )
-        return deviance - sums.log_weight + penalty(sums.free + 1, sums.n)
-
-    return Rule(value, counts_parameters=True, penalty=penalty)
-
-
-@Rule(lambda sums: sums.residual_norm / sums.weight_norm).defines
-def rmse(fitted_fn: Curve) -> Scorer:
+@score()
+def rmse(sums: Sums) -> Entry:
     """Score a curve by its root mean square error, a weighted mean if there are weights.
 
     >>> rmse(lambda x: 2 * x)([1, 2, 3, 4], [5, 1, 9, 5])
     3.0
     """
-    return Scorer(rmse, fitted_fn)
+    return sums.residual_norm / sums.weight_norm
 
 
-@Rule(of_residuals=_mean_absolute).defines
-def mae(fitted_fn: Curve) -> Scorer:
+@score(of_residuals=True)
+def mae(residuals: Array, batch: Batch) -> Entry:
     """Score a curve by its mean absolute error, a weighted mean if there are weights.
 
     >>> mae(lambda x: 2 * x)([1, 2], [3, 1])
     2.0
     """
-    return Scorer(mae, fitted_fn)
+    roots = batch.weighted(np.ones((1, batch.n)))
+    shares = (roots / roots.max(axis=1, keepdims=True, initial=0)) ** 2
+    return (np.abs(residuals) * shares).sum(axis=1) / shares.sum(axis=1)
 
 
-@Rule(_adjusted_share, counts_parameters=True, rewards_complexity=True).defines
-def adjusted_r2(fit: Fit) -> Scorer:
+@score(counts_parameters=True, rewards_complexity=True)
+def adjusted_r2(sums: Sums) -> Entry:
     """Score a `Fit` by 1 - (1 - R²)(n - 1)/(n - p), p being its free parameters."""
-    return Scorer(adjusted_r2, fit)
+    dof = np.where(sums.n > sums.free, sums.n - sums.free, np.nan)
+    shares = sums.residual_norm / np.where(sums.total_norm > 0, sums.total_norm, np.nan)
+    return 1 - shares**2 * (sums.n - 1) / dof
 
 
-@_criterion(lambda k, n: 2 * k).defines
-def aic(fit: Fit) -> Scorer:
+def _criterion(penalty: Penalty) -> Score:
+    """Decorate a penalty, to make it an information criterion."""
+
+    def formula(sums: Sums) -> Entry:
+        if is_absolute(sums.weighting):
+            return sums.residual_norm**2 + penalty(sums.free, sums.n)
+        # Below rounding, a smaller RSS is luck: it must not decide between two exact fits.
+        length = np.maximum(sums.residual_norm, 1e-14 * sums.total_norm)
+        deviance = sums.n * (np.log(2 * np.pi * np.e / np.float64(sums.n)) + 2 * np.log(length))
+        return deviance - sums.log_weight + penalty(sums.free + 1, sums.n)
+
+    return _named(Score(formula, counts_parameters=True, penalty=penalty), penalty)
+
+
+@_criterion
+def aic(k: Entry, n: Entry) -> Entry:
     """Score a `Fit` by Akaike's criterion, -2 log L + 2k. Lower is better.
 
     L is the full Gaussian likelihood and k counts the variance, as in R. With `yerr` the variance
     is known, and the criterion is χ² + 2p.
     """
-    return Scorer(aic, fit)
+    return 2 * k
 
 
-@_criterion(lambda k, n: np.where(n - k > 1, 2 * k * n / np.maximum(n - k - 1, 1), np.inf)).defines
-def aicc(fit: Fit) -> Scorer:
+@_criterion
+def aicc(k: Entry, n: Entry) -> Entry:
     """Score a `Fit` by `aic` plus 2k(k + 1)/(n - k - 1), for small samples; +∞ if n ≤ k + 1."""
-    return Scorer(aicc, fit)
+    return np.where(n - k > 1, 2 * k * n / np.maximum(n - k - 1, 1), np.inf)
 
 
-@_criterion(lambda k, n: k * np.log(n)).defines
-def bic(fit: Fit) -> Scorer:
+@_criterion
+def bic(k: Entry, n: Entry) -> Entry:
     """Score a `Fit` by the Bayesian criterion: as `aic`, with k log n in place of 2k."""
-    return Scorer(bic, fit)
+    return k * np.log(n)

@@ -1,15 +1,28 @@
 """What a fitter returns for a batch: entries, one number for each member."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, Index, across, every, extremes, filled, norm, some, take
-from fitops.batch import Batch
+from fitops.arrays import (
+    Array,
+    Entry,
+    Index,
+    across,
+    every,
+    extremes,
+    filled,
+    norm,
+    side_by_side,
+    some,
+    take,
+)
+from fitops.batch import Batch, Domain
 from fitops.curves import Curves, predictions
-from fitops.errors import NO_SIGNAL, NOT_CONVERGED, OK
+from fitops.errors import NO_SIGNAL, NOT_CONVERGED, OK, FitError
 from fitops.noise import is_absolute
+from fitops.uncertainty import LINEARISED, Uncertainty
 
 _EXPLAINED_FAILURES = 3  # in a batch; the rest have only their status
 
@@ -19,7 +32,7 @@ class Sums(NamedTuple):
 
     n: Entry
     free: Entry  # parameters that were fitted; NaN if that cannot be known
-    weighting: str | None = None  # "weights", "yerr" or None
+    weighting: str | None = None  # the keyword of the noise
     residual_norm: Entry = None  # √RSS
     total_norm: Entry = None  # √TSS, about the weighted mean
     weight_norm: Entry = None  # √(sum of weights)
@@ -33,14 +46,27 @@ class ErrorScale(NamedTuple):
     dof: Entry
 
 
-class Domain(NamedTuple):
-    """What a result remembers of x."""
+class Extra(NamedTuple):
+    """What an operator adds to a result, under a name of its own."""
 
-    columns: tuple[str, ...] | None
-    names: tuple[str, ...] | None  # a DataFrame's
-    one_column: bool
-    low: Entry = None
-    high: Entry = None
+    values: Array
+    blank: object = 0  # for members that lack it
+    shown: Callable[[Array], object] | None = None  # one member's, if it is no plain number
+    remark: Callable[[int], str] | None = None  # a warning, if the values add up to something
+
+
+# The fields of a solution that have an entry for each member, and where in them: under these
+# attributes of a record, under every key of a dict (...), or directly.
+_PER_MEMBER: dict[str, Any] = {
+    "params": ...,
+    "scores": ...,
+    "sums": ("n", "free", "residual_norm", "total_norm", "weight_norm", "log_weight"),
+    "domain": ("low", "high"),
+    "scale": ("sigma", "dof"),
+    "extras": ...,
+    **dict.fromkeys(["status", "joint_dof", "reasons", "own_names"]),
+}
+Key = tuple[str, str | None]
 
 
 class Solution(NamedTuple):
@@ -54,61 +80,114 @@ class Solution(NamedTuple):
     domain: Domain | None = None
     scale: ErrorScale | None = None  # None: from the sums
     joint_dof: Entry = None  # of a fit that shares parameters
-    scores: dict[str, Entry] = {}  # noqa: RUF012  (never changed in place)
-    details: dict[str, Any] = {}  # noqa: RUF012
+    scores: Mapping[str, Entry] = {}
+    uncertainty: Uncertainty = LINEARISED
+    extras: Mapping[str, Extra] = {}
+    reasons: Array | None = None  # for some of the statuses that are not ok
+    own_names: Array | None = None  # where members differ in which parameters they have
+    altered: bool = False  # whether the sums are of other data than the batch that was given
+    makers: tuple[Any, ...] = ()  # inside a closure: the fitter called, then those of its closures
+    error: FitError | None = None  # that failed every member, before there were any parameters
 
     @property
     def usable(self) -> Entry:
+        """Flags the members that have numbers."""
         return self.status <= NO_SIGNAL
 
     @property
     def dof(self) -> Entry:
         return self.sums.n - self.sums.free if self.joint_dof is None else self.joint_dof
 
+    def predict(self, batch: Batch) -> Array:
+        """The curves at the batch's x, in shape (members, n); NaN for a member that failed."""
+        usable = self.usable
+        if every(usable):
+            return predictions(self.curves, batch)
+        if not some(usable):
+            return np.full(batch.y.shape, np.nan)
+        return np.where(across(usable), predictions(self.curves, batch), np.nan)
+
+    def table(self) -> Array:
+        """The parameters in shape (members, parameters); NaN for those that are no numbers."""
+        numbers = [np.nan if np.asarray(v).dtype == object else v for v in self.params.values()]
+        return side_by_side(numbers, self.size)
+
     def error_scale(self) -> ErrorScale:
         if self.scale is not None:
             return self.scale
         if is_absolute(self.sums.weighting):
             return ErrorScale(1.0, np.inf)
-        dof = np.where(self.dof > 0, self.dof, np.nan)[()]
-        return ErrorScale(
-            (np.nan if self.sums.residual_norm is None else self.sums.residual_norm) / dof**0.5, dof
+        dof, length = np.where(self.dof > 0, self.dof, np.nan)[()], self.sums.residual_norm
+        return ErrorScale((np.nan if length is None else length) / dof**0.5, dof)
+
+    # Members
+
+    def entries(self) -> dict[Key, Entry]:
+        """Everything that it has for each member, but for its curves and uncertainty."""
+        found: dict[Key, Entry] = {}
+        for field, keys in _PER_MEMBER.items():
+            held = getattr(self, field)
+            if keys is ...:
+                found |= {(field, name): entry for name, entry in held.items()}
+            elif held is not None:
+                found |= {(field, k): getattr(held, k) if k else held for k in keys or [None]}
+        return {key: entry for key, entry in found.items() if entry is not None}
+
+    def with_entries(self, entries: Mapping[Key, Entry], size: int) -> "Solution":
+        fields: dict[str, Any] = {}
+        for (field, key), entry in entries.items():
+            fields.setdefault(field, {})[key] = entry
+        for field, held in fields.items():
+            if _PER_MEMBER[field] is None:
+                fields[field] = held[None]
+            elif _PER_MEMBER[field] is not ...:
+                fields[field] = getattr(self, field)._replace(**held)
+        return self._replace(size=size, **fields)
+
+    def take(self, members: Index) -> "Solution":
+        """Some of the members; an index array may repeat them."""
+        size = len(range(self.size)[members] if isinstance(members, slice) else members)
+        return self.with_entries(take(self.entries(), members), size)._replace(
+            curves=self.curves.take(members), uncertainty=self.uncertainty.take(members)
         )
 
-    def take(self, members: Index, size: int) -> "Solution":
-        taken: Solution = take(self, members)
-        return taken._replace(size=size)
-
-    def detailed(self, **details: Any) -> "Solution":
-        return self._replace(details=self.details | details)
+    # Statuses
 
     def marked(self, members: Entry, status: Entry, explain: Callable[[int], str]) -> "Solution":
         """Give a status to the `members` (flags) that have not failed already."""
-        flags = members & self.usable
-        if not some(flags):
+        return self.overruled(members & self.usable, status, explain)
+
+    def overruled(self, members: Entry, status: Entry, explain: Callable[[int], str]) -> "Solution":
+        """Give a status to the `members` (flags), whatever they had."""
+        if not some(members):
             return self
-        flags = filled(flags, self.size)
-        reasons = np.array(filled(self.details.get("reason"), self.size), dtype=object)
+        flags = filled(members, self.size)
+        reasons = np.array(filled(self.reasons, self.size), dtype=object)
         reasons[flags] = None
         for member in np.flatnonzero(flags)[:_EXPLAINED_FAILURES]:
             reasons[member] = explain(member)
-        return self._replace(status=np.where(flags, status, self.status)).detailed(reason=reasons)
+        return self._replace(status=np.where(flags, status, self.status), reasons=reasons)
 
     def reason(self, member: int) -> str | None:
-        reason: str | None = filled(self.details.get("reason"), self.size)[member]
+        reason: str | None = filled(self.reasons, self.size)[member]
         return reason
+
+    # Sums
 
     def measured(self, batch: Batch) -> "Solution":
         """With its domain and sums, taken from the data and predictions if it lacks them."""
-        domain = self.domain or domain_of(batch)
-        if self.sums.residual_norm is not None:
-            return self if self.domain else self._replace(domain=domain)
-        if not some(self.usable):
-            blank = self.sums._replace(residual_norm=np.nan, total_norm=np.nan, weight_norm=np.nan)
-            return self._replace(domain=domain, sums=blank)
-        predicted = predictions(self.curves, batch)
+        if self.sums.residual_norm is not None or not self.curves.predicts:
+            return self if self.domain else self._replace(domain=domain_of(batch))
+        solution = self.remeasured(batch)
+        if every(self.sums.n == batch.n):
+            return solution
+        return solution._replace(sums=solution.sums._replace(n=self.sums.n), altered=True)
+
+    def remeasured(self, batch: Batch) -> "Solution":
+        """With the sums of its curves on this data, whatever data they were fitted to."""
+        predicted = self.predict(batch)
         sums = sums_of(batch, predicted, self.sums.free)
-        solution = self._replace(domain=domain, sums=sums)
+        solution = self._replace(domain=self.domain or domain_of(batch), sums=sums, altered=False)
         if every(sums.residual_norm < np.inf):
             return solution
         return solution.marked(
@@ -116,6 +195,10 @@ class Solution(NamedTuple):
             NOT_CONVERGED,
             lambda i: not_finite(batch, predicted, i),
         )
+
+    def unmeasured(self, scale: ErrorScale | None = None) -> "Solution":
+        """Its errors stay, or get this `scale`; its sums are to be taken on the caller's data."""
+        return self._replace(sums=Sums(*self.sums[:3]), scale=scale or self.error_scale())
 
 
 def domain_of(batch: Batch) -> Domain:
@@ -126,6 +209,8 @@ def domain_of(batch: Batch) -> Domain:
 
 
 def sums_of(batch: Batch, predicted: Array, free: Entry) -> Sums:
+    if not batch.n:
+        return Sums(0, free, batch.weighting, np.nan, np.nan, np.nan)
     residuals = batch.weighted(batch.y - predicted)
     residual_norm = norm(residuals[0] if batch.size == 1 else residuals)
     return Sums(batch.n, free, batch.weighting, residual_norm, *total_and_weight_norms(batch))
@@ -135,9 +220,7 @@ def total_and_weight_norms(batch: Batch) -> tuple[Entry, Entry]:
     y, roots = batch.y, batch.noise.roots()
     if batch.size == 1:
         y, roots = y[0], None if roots is None else roots[0]
-    centred = y - (
-        y[0] if y.ndim == 1 else y[:, :1]
-    )  # exactly zero for constant y, whose mean may round
+    centred = y - (y[0] if y.ndim == 1 else y[:, :1])  # zero for constant y, whose mean may round
     if roots is None:
         centred -= across(np.add.reduce(centred, axis=-1) / batch.n)
         return norm(centred), batch.n**0.5

@@ -61,3 +61,12 @@ def plate_ok_shares(repeats, seed=0):
     real = 5 + 90 / (1 + (ec50 / doses) ** slope)
     plate = rng.normal([real, 0 * real + 50], 5)
     return quiet(fo.each(fo.least_squares(fo.models.hill)), doses, plate).ok.mean(axis=1)
+
+
+def bootstrap_coverage(resample, repeats, seed=0):
+    """How often a bootstrap's 95% interval holds the true rate, from six points."""
+    x, model = np.arange(6.0), fo.models.exponential
+    y = np.random.default_rng(seed).normal(model((10, -0.3), x), 0.2, (repeats, 6))
+    fits = quiet(fo.each(fo.bootstrap(fo.least_squares(model), 300, resample=resample)), x, y)
+    low, high = fits.interval().rate
+    return np.mean((low < -0.3) & (high > -0.3))

@@ -159,7 +159,7 @@ def test_users_scores():
 
 def test_plain_function_needs_a_fitted_function_and_has_no_errors():
     with pytest.raises(TypeError, match="fitted"):
-        fo.with_r2(theil_sen)
+        fo.with_r2(theil_sen)(X, Y)
     with pytest.raises(fo.FitError, match="bootstrap"):
         _ = fo.with_r2(theil_sen, fo.line)(X, Y).stderr
 

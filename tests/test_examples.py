@@ -27,6 +27,9 @@ CHECKS = {
     "apl": apl,
     "quickstart": lambda e: close(e["straight"].params, published("Cars").certified),
     "own_fitter": lambda e: close(e["fit"].slope, theilslopes([0.5, 2.5, 2, 4, 3.5, 6, 5.5]).slope),
+    "own_operator": lambda e: close(
+        e["fits"].at(0).params, np.polyfit(e["x"][:-1], e["curves"][0, :-1], 1)[::-1]
+    ),
     "enzyme_kinetics": lambda e: close(
         e["fit"].params, published("PuromycinTreated").certified, 1e-7
     ),

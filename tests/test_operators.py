@@ -194,31 +194,20 @@ def test_robust_candidates_find_the_true_degree(loss):
 @pytest.mark.parametrize(
     ("build", "cure"),
     [
-        (
-            lambda: fo.robust(fo.with_r2(theil_sen, fo.line)),
-            r"with_r2\(robust\(fitter\(theil_sen, line\)\)\)",
-        ),
-        (
-            lambda: fo.transformed(fo.with_r2(poly(1)), x=np.log),
-            r"with_r2\(transformed\(least_squares",
-        ),
-        (lambda: fo.robust(fo.bootstrap(poly(1))), r"bootstrap\(robust\("),
-        (lambda: fo.robust(fo.best_of(poly(1), poly(2))), r"best_of\(robust\("),
-        (
-            lambda: fo.bootstrap(fo.with_r2(fo.cross_validated(poly(1)))),
-            r"cross_validated\(bootstrap\(",
-        ),
-        (lambda: fo.with_r2(fo.each(poly(1))), r"each\(with_r2\(least_squares"),
-        (lambda: fo.robust(fo.rolling(theil_sen, 5)), r"rolling\(robust\(theil_sen\), 5\)"),
         (lambda: fo.grouped(fo.rolling(poly(1), 5)), "by="),
-        (lambda: fo.robust(theil_sen), r"fitter\(theil_sen, fitted_fn\)"),
+        (lambda: fo.robust(theil_sen)(X, Y), r"fitter\(fitting_fn, fitted_fn\)"),
+        (lambda: fo.best_of(fo.each(poly(1)), fo.grouped(poly(2))), r"each\(best_of"),
+        (lambda: fo.each(fo.rolling(poly(1), 5), shared="c1"), "shared="),
+        (lambda: fo.robust(los="huber"), "Did you mean 'loss'"),
+        (lambda: fo.robust(poly(1), np.square), "no ψ function"),
+        (lambda: fo.robust(poly(1), lambda u: 1 / (1 + u * u)), "no ψ function"),
         (lambda: fo.best_of(poly(1), criterion=fo.r2), "aicc"),
         (lambda: fo.best_of(poly(1), fo.robust(poly(2))), "robust and ordinary"),
         (lambda: fo.bootstrap(poly(1), draws=10**12), "1,000,000"),
         (lambda: fo.robust(poly(1), "cauchy"), "'huber' or 'bisquare'"),
     ],
 )
-def test_wrong_nestings_are_refused_with_the_right_one(build, cure):
+def test_what_cannot_be_built_is_refused_with_the_cure(build, cure):
     with pytest.raises((TypeError, ValueError), match=cure):
         build()
 
@@ -232,3 +221,33 @@ def test_a_band_that_reaches_a_pole_is_infinite():
 def test_a_run_of_spikes_does_not_trap_a_robust_fit():
     y = decay(X, 3, 8, 1) + wig(40) / 10 + 20 * np.isin(X, [4, 21, 23, 24, 25, 28])
     close(fo.robust(fo.least_squares(decay), "bisquare")(X, y), [3, 8, 1], 0.05)
+
+
+@pytest.mark.parametrize("loss", ["huber", "bisquare"])
+def test_robust_tells_a_narrow_peak_from_a_spike(loss):
+    x, shape = np.arange(80.0), fo.models.gaussian + fo.constant
+    y = np.array([shape([60, centre, 0.9, 2], x) for centre in (20, 31.3, 47.5)])
+    y += np.random.default_rng(1).normal(size=y.shape)
+    for spike in (0, 150):
+        fits = fo.each(fo.robust(fo.least_squares(shape), loss))(x, y + spike * (x == 66))
+        close([fits.center, fits.height], [[20, 31.3, 47.5], [60] * 3], 0.1)
+
+
+@pytest.mark.parametrize("loss", ["huber", "bisquare"])
+def test_robust_settles_on_mostly_empty_bins(loss):
+    x, shape = np.arange(120.0), fo.models.gaussian + fo.constant
+    y = np.random.default_rng(2).poisson(shape([80, 70, 5, 0.05], x), (6, 120))
+    fits = fo.each(fo.robust(fo.least_squares(shape), loss))(x, y)
+    close(fits.center, [70] * 6, atol=1)
+    assert (fits.stderr.center > 0.01).all()
+    close(fo.robust(fo.linear_fit, loss)(X[:9], [5, 5, 5, 99, 5, 5, 120, 5, 5]), [5, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("resample", ["rows", "residuals"])
+def test_the_bootstrap_covers_at_six_points(resample):
+    assert 0.92 <= simulations.bootstrap_coverage(resample, 600) <= 0.985
+
+
+def test_the_bootstrap_has_no_errors_without_degrees_of_freedom():
+    fit = fo.bootstrap(fo.linear_fit, 20, resample="residuals")([1, 2], [1, 3], yerr=0.5)
+    assert np.isnan([*fit.stderr, *fit.interval().slope, *fit.band(1)]).all()

@@ -144,3 +144,59 @@ def test_options_arrive_and_a_fit_error_fails_the_batch():
     assert fo.each(Picky())(X, CURVES, refuse=False).ok.all()
     with pytest.raises(fo.FitError, match="as asked"):
         fo.each(Picky())(X, CURVES, refuse=True)
+
+
+class Scaled(fo.Curves):
+    def __init__(self, shape, size):
+        self.shape, self.size = shape, size  # one shape for all the members, and a size for each
+
+    def predict(self, points):
+        return self.size[:, None] * np.polyval(self.shape, points.x)
+
+
+class Declared(Scaled):
+    per_member = ("size",)
+
+
+class Careless(fo.Fitter):
+    """It reads neither weights nor options."""
+
+    def __init__(self, curves=Scaled):
+        self.curves, self.shape = curves, np.array([1.0, 0.0, 2.0])
+
+    def fit(self, batch):
+        unit = np.polyval(self.shape, batch.x)
+        size = (unit * batch.y).sum(axis=1) / (unit * unit).sum(axis=1)
+        sums = fo.Sums(batch.n, 1, batch.weighting)
+        return fo.Solution(batch.size, {"size": size}, self.curves(self.shape, size), sums)
+
+
+@pytest.mark.parametrize("curves", [Scaled, Declared])
+def test_only_what_is_per_member_is_sliced(curves):
+    plug_in, y = Careless(curves), np.outer([1, 2, 3], X**2 + 2)
+    fits = fo.each(fo.bootstrap(plug_in, 3))(X, y)
+    plug_in.shape[:] = 0
+    close(
+        [fits.at(1)(2), *fits.at(2).band(2), *fits([[1], [2], [3]])[:, 0]], [12, 18, 18, 3, 12, 33]
+    )
+
+
+def test_robust_needs_no_weights_of_a_plug_in():
+    y = X**2 + 2 + wig(12) + 900 * (X == 12)
+    close(
+        fo.robust(Careless())(X, y),
+        fo.robust(fo.least_squares(lambda x, a: a * (x**2 + 2)))(X, y),
+        1e-6,
+    )
+
+
+@pytest.mark.parametrize("options", [{"weights": X}, {"yerr": X}, {"size": 3}])
+def test_what_a_plug_in_never_read_is_refused(options):
+    with pytest.raises(TypeError, match="never read"):
+        fo.each(fo.with_r2(Careless()))(X, CURVES, **options)
+    with pytest.raises(TypeError, match="never read"):
+        fo.rolling(Hooks(), 5)(X, Y, **options)
+    with pytest.raises(TypeError, match="never read"):
+        fo.streamed(Hooks())([(X, Y, {"weights": X})])
+    with pytest.raises(TypeError, match="never read"):
+        Careless()(X, Y, 3)

@@ -158,3 +158,23 @@ def test_plot_draws_each_fit_with_its_equation_band_and_residuals():
 def test_plot_keeps_a_whole_data_model_on_its_own_x():
     fit = fo.least_squares(lambda x, a, b: a + b * (x - x.mean()))(X**2, Y)
     close(fo.plot(X**2, Y, fit).lines[1].get_ydata(), fit(X**2))
+
+
+def test_a_failed_fit_leaves_its_best_curve_to_look_at():
+    with pytest.raises(fo.FitError, match="cannot determine") as caught:
+        fo.least_squares(lambda x, a, k, c: a * np.exp(c - k * x))(X, 3 * np.exp(-X / 5))
+    best = caught.value.fit
+    close(best([0, 5]), [3, 3 / np.e], 1e-6)
+    assert (best.ok, best.status) == (False, "undetermined")
+    close(fo.plot(X, Y, best).lines[1].get_ydata()[0], best(1))
+    with pytest.raises(fo.FitError, match="depend on each other") as caught:
+        fo.linear_r2(np.c_[X, 1.8 * X + 32], Y)
+    close(caught.value.fit(np.c_[X, 1.8 * X + 32]), np.polyval(np.polyfit(X, Y, 1), X))
+    with pytest.raises(fo.FitError, match="missing") as caught:
+        fo.linear_fit(X, Y * np.nan)
+    assert caught.value.fit is None
+
+
+def test_fitters_have_names():
+    fitters = [fo.linear_r2, fo.linear_fit, fo.robust(fo.linear_fit), fo.each(fo.linear_r2)]
+    assert [f.__name__ for f in fitters] == ["linear_r2", "linear_fit", "robust", "each"]

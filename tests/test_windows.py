@@ -224,3 +224,9 @@ def test_dask_each_fits_block_by_block(cluster):
     assert os.getpid() not in where.p0
     blank_block = da.from_array(np.array([t * np.nan, t]), (1, 20))
     assert quiet(fo.each(theil_sen), t, blank_block).status.tolist() == ["invalid_data", "ok"]
+
+
+def test_a_formula_streams_whatever_columns_it_reads():
+    x = np.random.default_rng(0).random((40, 300))
+    fitter = fo.least_squares(lambda x, a, b: a * x[:, 299] + b * x[:, -7])
+    close(fo.streamed(fitter)([(x, 2 * x[:, 299] - x[:, -7])]), [2, -1])

@@ -1,16 +1,23 @@
 """Whether a model is linear in its parameters and, if so, in what columns."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fitops.arrays import Array, Entry
-from fitops.calculus.evaluators import Evaluator, Traced, bind
+from fitops.calculus.evaluators import Evaluator, Signature, Traced, bind, trace_pointwise
+from fitops.calculus.tracing import Symbol, SymbolTable
+from fitops.errors import FitError
 from fitops.linear import bases
+from fitops.linear.solving import Frame
 from fitops.models.base import Columns, Model
 from fitops.models.polynomials import Polynomial
+
+_UNPACKED_COLUMNS = 32  # the most that a formula is expected to unpack, as in `a, b = x.T`
 
 
 class Design(NamedTuple):
@@ -22,6 +29,13 @@ class Design(NamedTuple):
         if not self.fixed:
             return by_parameter
         return {**self.fixed, **{j + self.places.start: pin for j, pin in by_parameter.items()}}
+
+    def frozen(self, frame: Frame, model: Model, columns: Columns) -> Frame:
+        """A solved frame whose columns no longer change with what the model reads."""
+        if not isinstance(self.basis, bases.Computed):
+            return frame
+        compute = partial(_features, model.frozen(), columns)
+        return frame._replace(basis=replace(self.basis, compute=compute))
 
 
 def declared_design(model: Model, columns: Columns) -> Design | None:
@@ -39,6 +53,38 @@ def _polynomial_design(degree: int, n_columns: int | None) -> Design:
 
 def is_linear(evaluator: Evaluator, count: int) -> bool:
     return isinstance(evaluator, Traced) and len(evaluator.program.linear) == count
+
+
+class _AnyColumns(SymbolTable):
+    """Answers to any name or position: linearity does not depend on which column is which."""
+
+    def __getitem__(self, key: object) -> Symbol:
+        match key:
+            case str():
+                return self.T[0]
+            case (rows, int()):
+                key = rows, 0
+        return super().__getitem__(key)
+
+
+def trace_without_data(model: Model) -> Traced | None:
+    """A pointwise trace on x of one column or, failing that, of each width in turn."""
+    for width in (0, *range(2, _UNPACKED_COLUMNS)):
+        with suppress(FitError):
+            columns = tuple(f"slope_{j}" for j in range(width)) or None
+            function, count, _ = model.signature(columns)
+
+            def lenient(
+                x: Symbol | SymbolTable, *params: Symbol, function: Callable[..., object] = function
+            ) -> object:
+                return function(
+                    _AnyColumns(x.T, None) if isinstance(x, SymbolTable) else x, *params
+                )
+
+            x = np.zeros((1, 1, width) if width else (1, 1))
+            if traced := trace_pointwise(Signature(lenient, count, columns), x):
+                return traced
+    return None
 
 
 def traced_design(model: Model, columns: Columns, evaluator: Evaluator) -> Design | None:

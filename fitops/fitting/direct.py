@@ -5,21 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, every, filled, some, take
-from fitops.assembly import Part, assemble_alike
-from fitops.batch import Batch
+from fitops.arrays import Array, Entry, every, filled, map_arrays, some, take
+from fitops.assembly import Part, assemble
+from fitops.batch import Batch, Domain
 from fitops.errors import OK
 from fitops.fitting.design import Design
 from fitops.fitting.diagnosis import Diagnosis
 from fitops.fitting.model_curves import LinearCurves
 from fitops.fitting.parameters import ParameterMap
 from fitops.linear.refinement import refined
-from fitops.linear.solving import Answer, solve, total_norm_of
+from fitops.linear.solving import Answer, entangled, solve, total_norm_of
 from fitops.linear.summary import Summary, summarize
 from fitops.linear.windows import window_summaries
 from fitops.models.base import Model
 from fitops.segments import segment_batches
-from fitops.solution import Domain, Solution, Sums
+from fitops.solution import Solution, Sums
 
 # Refinement costs some thirty times the fit. So a small job is refined if it might lose its
 # twelfth digit, a larger one its tenth, and then only this many values' worth, the worst first.
@@ -55,7 +55,7 @@ class LinearFit(NamedTuple):
         )
 
     def fit_windows(self, table: Batch, starts: Array, stops: Array) -> Solution:
-        return assemble_alike(self._window_parts(table, starts, stops), len(starts))
+        return assemble(self._window_parts(table, starts, stops), len(starts))
 
     def _window_parts(self, table: Batch, starts: Array, stops: Array) -> Iterator[Part]:
         """All the windows; then, from their own rows, those that overflowed or are in doubt."""
@@ -102,14 +102,33 @@ class LinearFit(NamedTuple):
             residual_norm=merged(answer.residual_norm, better.residual_norm),
         )
 
+    def _with_fewer_columns(self, summary: Summary, answer: Answer) -> Answer:
+        """One of the equally good curves of an undetermined fit, for its error to show."""
+        pins = dict(self.design.pins(self.parameters.pins))
+        for j in reversed(range(len(answer.params))):
+            free = [k for k in range(len(answer.params)) if k not in pins]
+            if (
+                j in free
+                and len(free) > 1
+                and j in entangled(map_arrays(lambda entry: entry[0], summary), free)
+            ):
+                pins[j] = 0.0
+                if every((fewer := solve(summary, pins)).determined):
+                    return fewer._replace(determined=answer.determined)
+        return answer
+
     def _solution(self, summary: Summary, answer: Answer, batch: Batch, size: int) -> Solution:
+        if size == 1 and not every(answer.determined):
+            answer = self._with_fewer_columns(summary, answer)
         columns, source, places = batch.columns, batch.source, self.design.places
         params, free = answer.params[places], len(self.parameters.names) - len(self.parameters.pins)
         total_norm, weight_norm = total_norm_of(summary), summary.triangle[0][0]
         solution = Solution(
             size,
             dict(zip(self.parameters.names, params)),
-            LinearCurves(self.model, columns, answer.frame, places),
+            LinearCurves(
+                self.model, columns, self.design.frozen(answer.frame, self.model, columns), places
+            ),
             Sums(summary.n, free, batch.weighting, answer.residual_norm, total_norm, weight_norm),
             OK,
             Domain(columns, source.names, source.one_column, *summary.span),

@@ -1,7 +1,6 @@
 """`least_squares`, the one verb: it picks the solver that suits the model."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,28 +9,28 @@ import numpy as np
 
 from fitops.arrays import Array
 from fitops.batch import Batch
-from fitops.calculus.evaluators import Evaluator, bind, trace_pointwise
+from fitops.calculus.evaluators import Evaluator
 from fitops.errors import TOO_FEW_POINTS, FitError, suggestion
-from fitops.expression import documented, show_call
-from fitops.fitting.design import declared_design, is_linear, traced_design
+from fitops.expression import ready_made, show_call
+from fitops.fitting.design import declared_design, is_linear, trace_without_data, traced_design
 from fitops.fitting.diagnosis import too_few
 from fitops.fitting.direct import LinearFit
 from fitops.fitting.model_curves import NonlinearCurves
+from fitops.fitting.omitted import MISSING_X, fit_with_omitted, lacks_x, on_all_of_x
 from fitops.fitting.options import by_name, read_limits, read_pins, read_starts, require_within
-from fitops.fitting.parameters import ParameterMap
+from fitops.fitting.parameters import ParameterMap, bind_rows
 from fitops.linear.summary import Summary, summarize
 from fitops.models import Model, line
 from fitops.models import model as as_model
 from fitops.models.formula import Formula
 from fitops.models.polynomials import Line
-from fitops.protocol import Fitter
+from fitops.protocol import Fitter, Traits
 from fitops.solution import Solution, Sums
 
 if TYPE_CHECKING:  # the iterative solvers are imported on first use
     from fitops.fitting.nonlinear import NonlinearFit
 
 MAX_PARAMETERS = 500
-_PROBED_COLUMNS = 32
 
 
 def least_squares(
@@ -54,16 +53,6 @@ def least_squares(
         read_limits(bounds, names)
         by_name(start if hasattr(start, "keys") else None, names, "start")
     return fitter
-
-
-class _AnyNames(tuple[str, ...]):
-    """Columns that answer to any name: linearity does not depend on which is which."""
-
-    def __contains__(self, name: object) -> bool:
-        return True
-
-    def index(self, *name: Any) -> int:
-        return 0
 
 
 class _Stream(NamedTuple):
@@ -92,14 +81,25 @@ class LeastSquares(Fitter):
     def __hash__(self) -> int:
         return hash(self.model)
 
-    def predicts_with(self, fitted_fn: Any) -> bool:
-        return bool(fitted_fn == self.model or fitted_fn is getattr(self.model, "function", None))
-
     @cached_property
-    def iterative(self) -> bool:
-        return not self._is_linear_formula()
+    def traits(self) -> Traits:  # type: ignore[override]
+        declared = declared_design(self.model, None)
+        traced = None if declared else trace_without_data(self.model)
+        return Traits(
+            takes_weights=True,
+            iterative=not (declared or (traced and is_linear(traced, len(traced.program.slopes)))),
+            reads_all_x=not (declared or traced),
+            fitted_fns=(self.model, getattr(self.model, "function", self.model)),
+        )
 
     def fit(self, batch: Batch) -> Solution:
+        if batch.whole is None:
+            return self._fit(batch)
+        if self.traits.reads_all_x and batch.n:
+            return fit_with_omitted(self._fit, batch)
+        return self._fit(batch._replace(whole=None))
+
+    def _fit(self, batch: Batch) -> Solution:
         usual = batch.x.ndim == 2 and not (batch.options or batch.args or batch.source.refusal)
         setup, evaluator = (usual and self._usual_setup) or self._set_up(batch)
         names, pins, *_ = setup.parameters
@@ -138,9 +138,9 @@ class LeastSquares(Fitter):
         parameters = ParameterMap(names, pins, read_limits(self.bounds, names))
         design, evaluator = declared_design(self.model, columns), None
         if design is None and batch.n:
-            evaluator = bind(self.model.signature(columns), batch.x)
+            evaluator = bind_rows(self.model, columns, batch)
             design = traced_design(self.model, columns, evaluator)
-        if design and direct and not self.bounds:
+        if design and direct and not (self.bounds or batch.whole):
             if batch.options or self.start is not None:
                 for start in (self.start, batch.options.get("start")):
                     by_name(start if hasattr(start, "keys") else None, names, "start")
@@ -172,26 +172,12 @@ class LeastSquares(Fitter):
     def unstreamable(self) -> str | None:
         if self.bounds:
             return "a fit with bounds needs many passes over the rows"
-        if not self._is_linear_formula():
+        if self.traits.iterative:
             return (
                 f"{self.model} is not linear in its parameters, or looks at more "
                 "than one row at a time"
             )
         return None
-
-    def _is_linear_formula(self) -> bool:
-        """Judged without data, by tracing on x of each width in turn."""
-        if declared_design(self.model, None):
-            return True
-        for width in (0, *range(2, _PROBED_COLUMNS)):
-            columns = _AnyNames(f"slope_{j}" for j in range(width)) or None
-            with suppress(FitError):
-                signature = self.model.signature(columns)
-                if traced := trace_pointwise(
-                    signature, np.zeros((1, 1, width) if width else (1, 1))
-                ):
-                    return is_linear(traced, signature.n_params)
-        return False
 
     def summarize(self, batch: Batch) -> _Stream:
         setup = self._set_up(batch)[0]
@@ -229,6 +215,10 @@ class LeastSquares(Fitter):
         from fitops.fitting.nonlinear import quiet_trials
         from fitops.fitting.shared import fit_together
 
+        if not self.traits.reads_all_x:
+            batches = [batch._replace(whole=None) for batch in batches]
+        elif any(batch.whole and lacks_x(batch).any() for batch in batches):
+            raise FitError(MISSING_X)
         prepared: list[Any] = [self._set_up(batch, direct=False) for batch in batches]
         setups = [setup for setup, _ in prepared]
         free = setups[0].parameters.free_names
@@ -252,15 +242,15 @@ class LeastSquares(Fitter):
                     self.fit,
                 )
             for i, solution in zip(usable, fitted):
-                solutions[i] = solution
+                solutions[i] = on_all_of_x(solution)
         return solutions
 
 
-linear_fit: Fitter = documented(
-    least_squares(line),
+@ready_made
+def linear_fit() -> Fitter:
     """`least_squares(line)`: fit `intercept + slope * x`, with one column in x or many.
 
     >>> linear_fit([1, 2, 3], [3, 5, 7])
     Fit(intercept=1, slope=2)
-    """,
-)
+    """
+    return least_squares(line)

@@ -1,15 +1,16 @@
 """The curves of a fitted model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from fitops.arrays import Array, Entry, across, norm, side_by_side
 from fitops.batch import Batch
-from fitops.calculus.evaluators import bind, deviation
+from fitops.calculus.evaluators import Evaluator, bind, deviation
 from fitops.curves import Curves
+from fitops.fitting.parameters import bind_rows
 from fitops.linear.solving import Frame
 from fitops.models.base import Columns, Model
 
@@ -18,14 +19,23 @@ from fitops.models.base import Columns, Model
 class ModelCurves(Curves):
     model: Model
     columns: Columns
+    on_all_of_x: bool = field(default=False, kw_only=True)  # omitted rows' too, as it was fitted
 
     def parameters(self) -> list[Entry]:
         raise NotImplementedError
 
-    def _evaluate(self, model: Model, places: slice, points: Batch) -> Any:
+    def __post_init__(self) -> None:
+        self.model = self.model.frozen()
+
+    def _bound(self, model: Model, points: Batch) -> Evaluator:
         points.require_numbers()
+        if points.whole and not (self.on_all_of_x and np.isfinite(points.whole.x).all()):
+            points = points._replace(whole=None)
+        return bind_rows(model, self.columns, points)
+
+    def _evaluate(self, model: Model, places: slice, points: Batch) -> Any:
         params = side_by_side(self.parameters()[places], points.size)
-        return bind(model.signature(self.columns), points.x).evaluate(params)[0]
+        return self._bound(model, points).evaluate(params)[0]
 
     def predict(self, points: Batch) -> Any:
         return self._evaluate(self.model, slice(None), points)
@@ -57,6 +67,7 @@ class ModelCurves(Curves):
 
 @dataclass(eq=False, repr=False)
 class NonlinearCurves(ModelCurves):
+    per_member = ("params", "unscaled_factor")
     params: list[Entry]
     unscaled_factor: Array
     pointwise: bool = False
@@ -69,12 +80,13 @@ class NonlinearCurves(ModelCurves):
         return np.where(self.unscaled_factor == 0, 0.0, scaled)  # a pin's error is 0, always
 
     def deviation(self, points: Batch, sigma: Entry) -> Array:
-        model = bind(self.model.signature(self.columns), points.x)
+        model = self._bound(self.model, points)
         return deviation(model, side_by_side(self.params, points.size), self.root(sigma), points.n)
 
 
 @dataclass(eq=False, repr=False)
 class LinearCurves(ModelCurves):
+    per_member = ("frame",)
     frame: Frame
     places: slice  # of the parameters among the frame's coefficients
 

@@ -34,7 +34,7 @@ def by_name(
     """Values given by name, or in the order of the parameters (or of the `free` ones)."""
     if given is None:
         return {}
-    given = getattr(given, "params", given)
+    given = given._asdict() if hasattr(given, "_asdict") else getattr(given, "params", given)
     if hasattr(given, "keys"):
         for name in given.keys():  # noqa: SIM118  (a Record iterates over its values)
             if name not in names:

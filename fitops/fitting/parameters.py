@@ -6,11 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from fitops.arrays import Array, Entry, entries_of, side_by_side
-from fitops.batch import Batch
+from fitops.batch import NOTHING, Batch
 from fitops.calculus.evaluators import Evaluator, bind
-from fitops.models.base import Model
+from fitops.models.base import Columns, Model
 
 Limits = tuple[tuple[float, ...], tuple[float, ...]]  # the lower ones, and the upper
+
+
+def bind_rows(
+    model: Model, columns: Columns, batch: Batch, pins: Mapping[int, Entry] = NOTHING
+) -> Evaluator:
+    """The model at the batch's rows. It is worked out on any omitted ones too."""
+    if batch.whole is None:
+        return bind(model.signature(columns), batch.x, pins)
+    return bind(model.signature(columns), batch.whole.x, pins).take_rows(batch.whole.kept)
 
 
 class ParameterMap(NamedTuple):
@@ -37,7 +46,7 @@ class ParameterMap(NamedTuple):
 
     def bind(self, model: Model, batch: Batch) -> Evaluator:
         """The model at the batch's x, as a function of the free parameters."""
-        return bind(model.signature(batch.columns), batch.x, self.pins)
+        return bind_rows(model, batch.columns, batch, self.pins)
 
     def expanded(self, free_values: Array) -> list[Entry]:
         """All the parameters, from a (members, free) table."""

@@ -29,7 +29,7 @@ def aligned(
     def arranged(name: str, value: Any) -> Any:
         if isinstance(value, Mapping):
             return valmap(lambda own: arranged(name, own), value)
-        return axes.arranged(name, value, by_point=name in ("x", *KINDS))
+        return axes.arranged(name, value, by_point=name in ("x", "on", *KINDS))
 
     return (
         arranged("x", x),

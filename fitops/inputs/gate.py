@@ -48,7 +48,7 @@ def usable_rows(screened: Screened) -> Batch:
     batch, omitted, invalid, complaint = screened
     if invalid is not None:
         raise FitError(complaint)
-    return batch if omitted is None else batch.take_rows(np.flatnonzero(~omitted)[None])
+    return batch if omitted is None else batch.without(omitted)
 
 
 def read_rows(

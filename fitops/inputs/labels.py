@@ -1,11 +1,14 @@
 """Group labels: from a column of them, or several, to sorted groups of rows."""
 
+import re
 from collections.abc import Container
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fitops.arrays import Array
+from fitops.batch import Batch
 from fitops.errors import FitError
 from fitops.inputs.numbers import is_missing, materialized
 
@@ -68,13 +71,50 @@ class Groups(NamedTuple):
     stops: Array
 
 
+@dataclass(frozen=True, eq=False)
+class RowLabels:
+    """A label for each of the user's rows, read before the data is."""
+
+    codes: Array
+    name: str
+
+    @classmethod
+    def read(cls, labels: object, name: str) -> "RowLabels":
+        column = materialized(labels, name)
+        try:
+            coded = [_factorize(own, len(column)) for own in _columns_of(column, len(column))]
+        except FitError as error:
+            raise FitError(re.sub(r"\bby\b", name, str(error))) from None
+        return cls(_joint_codes(coded)[0].copy(), name)
+
+    def of_rows(self, batch: Batch) -> Array:
+        """The labels' codes, in shape (members or 1, n)."""
+        count = batch.drawn_from or batch.n
+        if batch.n and count != len(self.codes):
+            raise ValueError(
+                f"{self.name} has {len(self.codes)} labels, but there are {count} rows."
+            )
+        return self.codes[None] if batch.rows is None else self.codes[batch.rows]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RowLabels) and np.array_equal(self.codes, other.codes)
+
+    def __repr__(self) -> str:
+        return f"<{len(self.codes)} labels>"
+
+
+def _joint_codes(coded: list[tuple[Array, Array]]) -> tuple[Array, int]:
+    codes, count = coded[0][0], len(coded[0][1])
+    for more, values in coded[1:]:
+        codes, distinct = _factorize(codes * len(values) + more, len(codes))
+        count = len(distinct)
+    return codes, count
+
+
 def read_groups(by: Any, n: int) -> Groups:
     columns = _columns_of(materialized(by, "by"), n)
     coded = [_factorize(column, n) for column in columns]
-    codes, count = coded[0][0], len(coded[0][1])
-    for more, values in coded[1:]:
-        codes, distinct = _factorize(codes * len(values) + more, n)
-        count = len(distinct)
+    codes, count = _joint_codes(coded)
     # Sorting each code packed with its row is several times faster than a stable argsort.
     shift = n.bit_length()
     order = np.left_shift(codes, shift, dtype=np.int64)

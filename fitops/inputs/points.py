@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from fitops.arrays import Array
-from fitops.batch import Batch, Source
+from fitops.batch import Batch, Domain, Source
 from fitops.errors import FitError, listed
 from fitops.inputs.gate import read_x
 from fitops.inputs.numbers import as_floats, materialized
 from fitops.noise import given_noise, is_absolute, noise_from
-from fitops.solution import Domain
 
 
 def read_points(

@@ -32,7 +32,7 @@ def read_span(window: Any) -> Any:
 
 def span_starts(on: Any, window: Any, order: Array | None, starts: Array, stops: Array) -> Array:
     """For each row, taken in `order`, its group's first row that is less than `window` back."""
-    values = _read_positions(materialized(on, "on"), int(stops[-1]))
+    values = read_positions(materialized(on, "on"), int(stops[-1]))
     if (values.dtype.kind in "Mm") != isinstance(window, np.timedelta64):
         raise FitError(
             f"window is {window!r}, but on holds {values.dtype}. Dates and "
@@ -56,10 +56,10 @@ def span_starts(on: Any, window: Any, order: Array | None, starts: Array, stops:
             for start, stop in zip(starts, stops)
         ]
     )
-    return np.minimum(firsts, np.arange(len(values)))
+    return np.asarray(np.minimum(firsts, np.arange(len(values))))
 
 
-def _read_positions(on: Any, n: int) -> Array:
+def read_positions(on: Any, n: int) -> Array:
     if getattr(getattr(on, "dtype", None), "tz", None):
         on = on.array.tz_convert(None)
     values = np.asarray(on)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array
+from fitops.arrays import Array, any_along
 from fitops.batch import Batch, Source
 from fitops.errors import FitError, Status
 from fitops.inputs.gate import (
@@ -98,7 +98,7 @@ def _read_curves_x(x: Any, layout: _Layout) -> tuple[Array, Array | None, Source
         xs, mask = as_floats(x, "x")
         xs, mask = (
             layout.flat(xs),
-            None if mask is None else np.atleast_3d(layout.flat(mask)).any(axis=2),
+            None if mask is None else any_along(np.atleast_3d(layout.flat(mask)), 2),
         )
         one_column = xs.shape[2:] == (1,)
         return xs[:, :, 0] if one_column else xs, mask, Source(one_column=one_column)

@@ -1,26 +1,28 @@
-"""Predict with a user's fitted function."""
+"""Predict with a user's fitted function, or with the object that a fitting function returned."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fitops.arrays import Array, filled, of_member
 from fitops.batch import Batch
 from fitops.calculus.evaluators import as_predictions
-from fitops.curves import Around, Curves
-from fitops.expression import Function, show
+from fitops.curves import Curves
+from fitops.expression import show
+from fitops.freezing import frozen_function
 from fitops.lifting.returned import unpack
 from fitops.models import Model, model, polynomial
 from fitops.models.formula import Formula, is_scipy_form
-from fitops.protocol import Operator
 from fitops.results.record import Record
-from fitops.solution import Solution, Sums
+from fitops.solution import Solution
+from fitops.uncertainty import Borrowed
+
+FittedFunction: TypeAlias = Callable[..., object]  # (params, x) -> predictions, or f(x, a, b)
 
 
-def as_fitted(fitted_fn: Function) -> Function:
+def as_fitted(fitted_fn: FittedFunction) -> FittedFunction:
     """In the form `(params, x)`."""
     return (
         model(fitted_fn)
@@ -29,54 +31,61 @@ def as_fitted(fitted_fn: Function) -> Function:
     )
 
 
+def frozen_fitted(fitted_fn: FittedFunction) -> FittedFunction:
+    return fitted_fn.frozen() if isinstance(fitted_fn, Model) else frozen_function(fitted_fn)
+
+
+def is_curve(result: object) -> bool:
+    return callable(result) or hasattr(result, "predict")
+
+
+def own_curve(result: Any, x: object) -> object:
+    """The fitted function of a result that can predict by itself."""
+    return getattr(result, "predict", result)(x)
+
+
 @dataclass(eq=False, repr=False)
-class PlainCurves(Around):
+class PlainCurves(Curves):
     """Predicts by calling a fitted function with just what its fitting function returned."""
 
-    fitted_fn: Function | None
+    per_member = ("results",)
+    fitted_fn: FittedFunction | None
     results: Array
-
-    @property
-    def pointwise(self) -> bool:  # type: ignore[override]
-        return False
+    predicts: bool = True
 
     def predict(self, points: Batch) -> Array:
         if self.fitted_fn is None:
-            return self.inner.predict(points)
+            return super().predict(points)
         table = np.empty(points.y.shape)
         for member in range(points.size):
             result = of_member(self.results, member)
             table[member] = np.nan if result is None else self._predict(result, points, member)
         return table
 
-    def _predict(self, result: Any, points: Batch, member: int) -> Array:
+    def _predict(self, result: object, points: Batch, member: int) -> Array:
         assert self.fitted_fn
         if type(self.fitted_fn) is Formula:
             _require_matching(self.fitted_fn, result)
         return as_predictions(self.fitted_fn(result, points.given_x(member)), points.n)
 
-    def components(self, points: Batch) -> dict[str, Array]:
-        return Curves.components(self, points)
-
-    def equation(self, params: Mapping[str, Any], x: Array | None) -> str | None:
+    def equation(self, params: Mapping[str, float], x: Array | None) -> str | None:
         if x is None or not all(isinstance(value, float) for value in params.values()):
             return None
-        values = list(params.values())
         if self.fitted_fn is np.polyval:
-            return f"y = {polynomial(len(values) - 1).expression(values[::-1], None, 6)}"
-        return (
-            f"y = {self.fitted_fn.expression(values, None, 6)}"
-            if isinstance(self.fitted_fn, Model)
-            else None
-        )
+            values = list(params.values())[::-1]
+            return f"y = {polynomial(len(values) - 1).expression(values, None, 6)}"
+        if not isinstance(self.fitted_fn, Model):
+            return None
+        values = self.fitted_fn.ordered(self.returned(0), None).tolist()
+        return f"y = {self.fitted_fn.expression(values, None, 6)}"
 
-    def returned(self, member: int) -> Any:
+    def returned(self, member: int) -> object:
         return of_member(self.results, member)
 
 
-def _require_matching(formula: Formula, result: Any) -> None:
+def _require_matching(formula: Formula, result: object) -> None:
     names, parts = formula.names(None), unpack(result)
-    if parts is None or len(parts[1]) != len(names):
+    if parts is None or not (len(parts[1]) == len(names) or set(names) <= set(parts[0] or ())):
         name = show(formula.function)
         raise TypeError(
             f"{name} was read as f(x, {', '.join(names)}), but the fit has "
@@ -86,40 +95,27 @@ def _require_matching(formula: Formula, result: Any) -> None:
         )
 
 
-@dataclass(frozen=True, repr=False)
-class WithFitted(Operator):
-    """A fitter that predicts with another fitted function than its own."""
+def with_fitted(solution: Solution, batch: Batch, fitted_fn: FittedFunction) -> Solution:
+    """The same parameters and errors, predicting with another function than its own."""
+    if not solution.params:
+        return solution
+    results = np.empty(batch.size, object)
+    columns = {name: filled(entry, batch.size) for name, entry in solution.params.items()}
+    for member in np.flatnonzero(filled(solution.usable, batch.size)).tolist():
+        returned = solution.curves.returned(member)
+        own = Record({name: column[member] for name, column in columns.items()})
+        results[member] = own if returned is None else returned
+    given = PlainCurves(frozen_fitted(as_fitted(fitted_fn)), results)
+    other = (
+        solution.measured(batch).unmeasured()._replace(curves=given, uncertainty=Borrowed(solution))
+    )
+    if not solution.curves.transformed:
+        return other
+    # It may be written in the fit's units or in the caller's; in the wrong ones it fits nothing.
+    readings = [other, other._replace(curves=solution.curves.through(given))]
+    return min(readings, key=lambda reading: _typical_miss(reading, batch))
 
-    spelling = "fitter"
-    fitted_fn: Function
 
-    @property
-    def predicts(self) -> bool:
-        return True
-
-    def predicts_with(self, fitted_fn: Any) -> bool:
-        return fitted_fn is self.fitted_fn
-
-    def paired(self, fitted_fn: Function) -> None:
-        return None
-
-    @cached_property
-    def _fitted(self) -> Function:
-        return as_fitted(self.fitted_fn)
-
-    def fit(self, batch: Batch) -> Solution:
-        solution = self.inner.fit(batch)
-        results = np.empty(batch.size, object)
-        columns = {name: filled(entry, batch.size) for name, entry in solution.params.items()}
-        for member in np.flatnonzero(filled(solution.usable, batch.size)).tolist():
-            returned = solution.curves.returned(member)
-            results[member] = (
-                Record({name: column[member] for name, column in columns.items()})
-                if returned is None
-                else returned
-            )
-        return solution._replace(
-            curves=PlainCurves(solution.curves, self._fitted, results),
-            scale=solution.error_scale(),
-            sums=Sums(batch.n, solution.sums.free, batch.weighting),
-        )
+def _typical_miss(solution: Solution, batch: Batch) -> float:
+    misses = np.abs(batch.y - solution.predict(batch))[filled(solution.usable, batch.size)]
+    return float(np.median(np.nan_to_num(misses, nan=np.inf))) if misses.size else 0.0

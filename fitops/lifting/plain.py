@@ -1,168 +1,173 @@
 """A plain fitting function as a fitter: the one loop over members."""
 
-import inspect
 from collections.abc import Mapping
-from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import or_
-from typing import Any
 
 import numpy as np
 
-from fitops.arrays import every
-from fitops.batch import Batch
-from fitops.curves import Curves
-from fitops.errors import (
-    NOT_CONVERGED,
-    NUMERICAL_FAILURES,
-    STATUSES,
-    FitError,
-    Status,
-    unknown_keyword,
+from fitops.arrays import Array, every
+from fitops.assembly import Part, assemble
+from fitops.attempts import failure
+from fitops.batch import CURVE_IN_HAND, Batch
+from fitops.errors import NOT_CONVERGED, NUMERICAL_FAILURES, STATUSES, FitError, NoCurve, Status
+from fitops.expression import show, show_call
+from fitops.freezing import frozen
+from fitops.lifting.calling import Caller
+from fitops.lifting.fitted import (
+    FittedFunction,
+    PlainCurves,
+    as_fitted,
+    frozen_fitted,
+    is_curve,
+    own_curve,
+    with_fitted,
 )
-from fitops.expression import Function, show, show_call
-from fitops.lifting.fitted import PlainCurves, as_fitted
 from fitops.lifting.returned import parameters_of
 from fitops.models import Model
-from fitops.protocol import Fitter
+from fitops.protocol import Fitter, FittingFunction, Traits
+from fitops.results.fit import Fit
 from fitops.solution import Solution, Sums
-
-_FEW_ROWS = 8  # up to here, an option as long as the data may well be something else
 
 
 class PlainFailure(FitError):
     """A plain function failed on every member of a batch. Its own error is the cause."""
 
 
+@dataclass(eq=False)
+class Unveiled(BaseException):
+    """A watched function has returned a `Fit`. No operator's `except Exception` may hide this."""
+
+    plain: "Plain"
+    batch: Batch
+    makers: tuple[Fitter, ...]  # of the Fit; then of those that closures inside it returned
+
+
 @dataclass(frozen=True, repr=False)
 class Plain(Fitter):
-    fitting_fn: Function
-    fitted_fn: Function | None = None
+    fitting_fn: FittingFunction
+    fitted_fn: FittedFunction | None = None
+    # For a closure, what `closures.seeing_through` wants to learn, and then has learnt.
+    watched: bool = field(default=False, compare=False)
+    maker: Fitter | None = field(default=None, compare=False)
+    passes_weights: bool = field(default=False, compare=False)
 
     def __repr__(self) -> str:
-        return (
-            show_call("fitter", self.fitting_fn, self.fitted_fn)
-            if self.fitted_fn
-            else show(self.fitting_fn)
+        given = self.fitting_fn, self.fitted_fn
+        return show_call("fitter", *given) if self.fitted_fn else show(self.fitting_fn)
+
+    @cached_property
+    def traits(self) -> Traits:  # type: ignore[override]
+        hidden = self.maker.traits if self.maker else Traits()
+        return hidden._replace(
+            takes_weights=self.passes_weights or "weights" in self._caller.named,
+            reads_all_x=True,
+            plain=True,
+            fitted_fns=(self.fitted_fn,) if self.fitted_fn else hidden.fitted_fns,
         )
 
-    @property
-    def predicts(self) -> bool:
-        return self.fitted_fn is not None
-
-    @property
-    def takes_weights(self) -> bool:
-        return "weights" in (self._keywords[0] or ())
-
-    def predicts_with(self, fitted_fn: Any) -> bool:
-        return fitted_fn is self.fitted_fn
-
-    def paired(self, fitted_fn: Function) -> Fitter | None:
-        return None if self.fitted_fn else Plain(self.fitting_fn, fitted_fn)
+    @cached_property
+    def _caller(self) -> Caller:
+        return Caller(self.fitting_fn)
 
     @cached_property
-    def _keywords(self) -> tuple[list[str], bool]:
-        """The keywords that it names, and whether it takes others too."""
-        try:
-            arguments = list(inspect.signature(self.fitting_fn).parameters.values())
-        except ValueError:
-            return [], True
-        named = [a.name for a in arguments if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)]
-        return named, any(a.kind is a.VAR_KEYWORD for a in arguments)
-
-    @cached_property
-    def _fitted(self) -> Function | None:
+    def _fitted(self) -> FittedFunction | None:
         return self.fitted_fn and as_fitted(self.fitted_fn)
 
     def fit(self, batch: Batch) -> Solution:
-        if batch.options or batch.weighting:
-            self._require_accepted([*batch.options, *filter(None, [batch.weighting])])
-        if batch.drawn_from:
-            self._require_no_rows(batch)
-        if not batch.n:
-            raise FitError("There are no rows to fit.", Status.TOO_FEW_POINTS)
-        results, errors = np.empty(batch.size, object), {}
+        self._caller.require_callable_on(batch)
+        originals, results, errors = np.empty(batch.size, object), np.empty(batch.size, object), {}
         for member in range(batch.size):
             try:
-                results[member] = self._call(batch, member)
+                originals[member] = result = self._caller.on(batch, member)
             except NUMERICAL_FAILURES as error:
+                if isinstance(error, NoCurve):
+                    raise
                 errors[member] = error
-        if len(errors) == batch.size:
+                continue
+            if (
+                isinstance(result, Fit)
+                and self.watched
+                and self.maker is None
+                and result._solution.makers
+            ):
+                raise Unveiled(self, batch, result._solution.makers)
+            # An estimator's fit returns the estimator, which the next fit would overwrite.
+            results[member] = result if isinstance(result, Fit) else frozen(result)
+        attempts = [getattr(error, "_attempt", None) for error in errors.values()]
+        if len(errors) == batch.size and attempts.count(None) == len(attempts):
             raise PlainFailure(
-                f"{show(self.fitting_fn)} failed: {errors[0]!r}", _status_of(errors[0])
+                _reason(self.fitting_fn, errors[0]), _status_of(errors[0])
             ) from errors[0]
-        params, free = parameters_of(results, self._default_names(batch))
-        curves = PlainCurves(Curves(), self._fitted, results)
+        if all(isinstance(result, Fit | None) for result in results):
+            return self._of_fits(results, errors, batch)
+        return self._of_parameters(results, originals, errors, batch)
+
+    def _of_fits(self, fits: Array, errors: Mapping[int, Exception], batch: Batch) -> Solution:
+        """Nothing of a returned `Fit` is lost; nor of one that failed, which its error holds."""
+
+        def part(member: int) -> Part:
+            fit = (
+                fits[member] if member not in errors else getattr(errors[member], "_attempt", None)
+            )
+            place = slice(member, member + 1)
+            if fit is None:
+                error = errors[member]
+                return place, failure(batch.take(place), FitError(repr(error), _status_of(error)))
+            solution: Solution = fit._solution
+            if self.fitted_fn and not _is_own(self.fitted_fn, solution):
+                one = batch.take(place)
+                solution = with_fitted(solution, one, self.fitted_fn).measured(one)
+            return place, solution._replace(scale=solution.error_scale())
+
+        whole = assemble(map(part, range(batch.size)), batch.size)
+        makers = whole.makers if CURVE_IN_HAND.get() else ()
+        return whole._replace(altered=True, makers=makers, error=None)
+
+    def _of_parameters(
+        self, results: Array, originals: Array, errors: Mapping[int, Exception], batch: Batch
+    ) -> Solution:
+        names = self._fitted.names(batch.columns) if isinstance(self._fitted, Model) else ()
+        params, free = parameters_of(results, names)
+        curves = self._curves(results, batch)
         solution = Solution(batch.size, params, curves, Sums(batch.n, free, batch.weighting))
         solution = _with_failures(solution, errors) if errors else solution
-        # One NaN among several numbers may be meant, as a correlation is for constant y.
-        finite = (
-            reduce(or_, [abs(value) < np.inf for value in params.values()]) if free > 0 else True
-        )
-        if every(finite):
+        if (
+            free > 0
+        ):  # one NaN among several numbers may be meant, as a correlation is for constant y
+            finite = reduce(or_, [abs(value) < np.inf for value in params.values()])
+            if not every(finite):
+                reason = f"{self} returned no finite parameter."
+                solution = solution.marked(np.logical_not(finite), NOT_CONVERGED, lambda _: reason)
+        if batch.size > 1 or batch.warm or not self._fitted:
             return solution
-        lost = np.logical_not(finite)
-        return solution.marked(
-            lost, NOT_CONVERGED, lambda _: f"{self} returned no finite parameter."
-        )
+        # A lone fit is scored on the very object that was returned, and keeps the copy.
+        live = solution._replace(curves=PlainCurves(self._fitted, originals))
+        return live.measured(batch)._replace(curves=curves)
 
-    def _call(self, batch: Batch, member: int) -> Any:
-        x, y = batch.given_x(member), batch.y[member].copy()
+    def _curves(self, results: Array, batch: Batch) -> PlainCurves:
+        if self._fitted:
+            return PlainCurves(frozen_fitted(self._fitted), results)
+        first = next(i for i, result in enumerate(results) if result is not None)
+        if not is_curve(results[first]):
+            return PlainCurves(None, results, predicts=False)
+        curves, one = PlainCurves(own_curve, results), slice(first, first + 1)
         try:
-            result = self.fitting_fn(
-                x, y, *batch.args, **batch.options, **batch.noise.as_options(member)
-            )
-        except (TypeError, ValueError) as error:
-            batch.require_numbers()  # if x is text or dates, that is the likely cause
-            if "must not exceed" in str(error):  # curve_fit's TypeError for too few points
-                raise FitError(str(error), Status.TOO_FEW_POINTS) from error
-            raise
-        if result is None:
-            raise TypeError(f"{show(self.fitting_fn)} returned None instead of parameters.")
-        # An estimator's fit returns the estimator, which the next of many fits would overwrite.
-        return result if batch.members is None and batch.warm is None else deepcopy(result)
+            if not batch.warm:
+                curves.take(one).predict(batch.take(one))
+        except Exception:  # it wants x in another form, which matters only to those who predict
+            curves.predicts = False
+        return curves
 
-    def _require_no_rows(self, batch: Batch) -> None:
-        """An option with a value for each row would no longer line up with the rows."""
-        options = {
-            **dict(enumerate(batch.args)),
-            **getattr(self.fitting_fn, "keywords", {}),
-            **batch.options,
-        }
-        for name, value in options.items():
-            listlike = isinstance(value, list | np.ndarray) or hasattr(value, "iloc")
-            if (
-                listlike
-                and batch.drawn_from > _FEW_ROWS
-                and np.ndim(value)
-                and len(value) == batch.drawn_from
-            ):
-                raise TypeError(
-                    f"The option {name!r} has a value for each row, but this fit uses other rows. "
-                    "Only weights= and yerr= follow their rows: adapt the function to take one."
-                )
 
-    def _require_accepted(self, keywords: list[str]) -> None:
-        named, open_ended = self._keywords
-        for keyword in keywords:
-            if keyword not in named and not open_ended:
-                raise self._refusal(keyword, named)
+def _is_own(fitted_fn: FittedFunction, solution: Solution) -> bool:
+    forms = next(filter(None, (maker.traits.fitted_fns for maker in solution.makers)), ())
+    return any(fitted_fn is own or fitted_fn == own for own in forms)
 
-    def _refusal(self, keyword: str, named: list[str]) -> TypeError:
-        name = show(self.fitting_fn)
-        adapter = {"weights": "np.sqrt(weights)", "yerr": "1 / yerr", "sigma": "1 / yerr"}.get(
-            keyword
-        )
-        if not (adapter and "w" in named):
-            return unknown_keyword(keyword, named[2:], name)
-        return TypeError(
-            f"{name} takes no keyword {keyword!r}. If its w means 1/σ, adapt it: "
-            f"lambda x, y, {keyword.replace('sigma', 'yerr')}: {name}(x, y, ..., w={adapter})."
-        )
 
-    def _default_names(self, batch: Batch) -> tuple[str, ...]:
-        return self._fitted.names(batch.columns) if isinstance(self._fitted, Model) else ()
+def _reason(function: FittingFunction, error: Exception) -> str:
+    return str(error) if isinstance(error, FitError) else f"{show(function)} failed: {error!r}"
 
 
 def _status_of(error: Exception) -> Status:

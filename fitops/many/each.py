@@ -1,6 +1,6 @@
 """`each`: one fit for each curve (APL's each and rank)."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,142 +8,102 @@ from typing import Any
 import numpy as np
 
 from fitops import lazy
-from fitops.arrays import Array, Index, blocks
+from fitops.arrays import Array
 from fitops.assembly import assemble
-from fitops.batch import Batch
+from fitops.attempts import fit_screened, way_to_fit
+from fitops.composing.applied import Settings
+from fitops.composing.operator import spreading
 from fitops.inputs.alignment import aligned
-from fitops.inputs.gate import Screened
 from fitops.inputs.numbers import materialized
 from fitops.inputs.ragged import is_ragged, read_ragged
 from fitops.inputs.stacked import read_stacked
-from fitops.lifting.lift import lift
-from fitops.many.spreading import (
-    Segments,
-    fit_batches,
-    read_shared,
-    report_failures,
-    require_some,
-    with_invalid,
-)
+from fitops.many.segmented import Segments, read_shared, require_fitter, unless_all_raised
+from fitops.many.series import fit_series, windows_of
 from fitops.noise import given_noise
-from fitops.protocol import Fitter, Spreader
+from fitops.protocol import Fitter
 from fitops.results.batch_fit import BatchFit
-from fitops.segments import batch_budget
+from fitops.results.outcome import report_failures
 from fitops.solution import Solution
 
 
-def each(fitting_fn: Callable[..., Any], shared: str | Iterable[str] = ()) -> "Each":
+def _prepare(inner: Fitter, shared: str | Iterable[str]) -> tuple[Fitter, Settings]:
+    settings = read_shared(shared)
+    if settings["shared"] or not windows_of(inner):
+        require_fitter(inner, "each with shared=" if windows_of(inner) else "each")
+    return inner, settings
+
+
+@spreading(_prepare)
+def each(fitter: Fitter, shared: str | Iterable[str] = ()) -> Callable[..., BatchFit]:
     """Fit every curve in y, at array speed. The parameters named in `shared` are common to all.
+
+    The curves lie along `axis=` of y, or in a ragged list. x is common, or one a curve. Pins,
+    starts, `weights` and `yerr` may differ by curve.
 
     >>> from fitops import linear_fit
     >>> each(linear_fit)([0, 1, 2], [[1, 3, 5], [9, 8, 7]]).slope
     array([ 2., -1.])
     """
-    return Each(lift(fitting_fn, "each"), read_shared(shared))
+    windows = windows_of(fitter)
+    return partial(fit_series, windows) if windows else _Curves(fitter, tuple(shared))
 
 
-@dataclass(frozen=True, repr=False)
-class Each(Spreader):
-    spelling = "each"
-    inner: Fitter
-    shared: tuple[str, ...] = ()
+@dataclass(frozen=True)
+class _Curves:
+    fitter: Fitter
+    shared: tuple[str, ...]
 
-    @np.errstate(all="ignore")
     def __call__(
-        self, x: Any, y: Any, *args: Any, axis: int | str = -1, **options: Any
+        self, x: object, y: Any, *args: object, axis: int | str = -1, **options: object
     ) -> BatchFit:
-        """Fit the curves along `axis` of y, or in a ragged list. x is common, or one a curve.
-
-        Pins, starts, `weights` and `yerr` may differ by curve.
-        """
-        options = {**self.inner.gate_defaults, **options}
         y = materialized(y, "y")
         x, axis, options = aligned(materialized(x, "x"), y, axis, options)
         if lazy.is_lazy(y):
             solution, shape = self._fit_lazy(x, y, axis, args, options)
         elif is_ragged(x, y):
             screened, lengths = read_ragged(x, y, args, options)
-            stops = np.cumsum(lengths)
-            solution, shape = (
-                Segments.of(screened, stops - lengths, stops).fit(self.inner, self.shared),
-                (len(y),),
-            )
+            stops, shape = np.cumsum(lengths), (len(y),)
+            solution = Segments.of(screened, stops - lengths, stops).fit(self.fitter, self.shared)
         else:
             screened = read_stacked(x, y, axis, args, options)
-            solution, shape = require_some(self._fit_stacked(screened)), screened.batch.shape
+            solution = fit_screened(way_to_fit(self.fitter, self.shared), screened)
+            shape = screened.batch.shape
+        solution = unless_all_raised(solution)
         report_failures(solution, options | {"axis": None if axis == -1 else axis})
         return BatchFit(solution, shape)
 
-    def _fit_stacked(self, screened: Screened) -> Solution:
-        batch, omitted, invalid, complaint = screened
-        counts = np.full(batch.size, batch.n) if omitted is None else batch.n - omitted.sum(axis=1)
-        spoiled = None if invalid is None else invalid.any(axis=1)
-        batches = _batches(batch, omitted, counts if spoiled is None else counts * ~spoiled)
-        solution = fit_batches(self.inner, batches, batch, batch.size, self.shared)
-        return with_invalid(
-            solution._replace(sums=solution.sums._replace(n=counts)), spoiled, complaint
-        )
-
     def _fit_lazy(
-        self, x: Any, y: Any, axis: int, args: tuple[Any, ...], options: dict[str, Any]
+        self, x: object, y: Any, axis: int, args: tuple[object, ...], options: dict[str, Any]
     ) -> tuple[Solution, tuple[int, ...]]:
         if self.shared:
             raise TypeError("shared= needs all the curves in memory. Call .compute() on y first.")
         shape = tuple(np.delete(y.shape, axis).tolist())
-        weighting = {
-            name: np.expand_dims(value, axis)
-            if np.shape(value) == shape != (y.shape[axis],)
+        noise = {
+            name: np.expand_dims(options[name], axis)
+            if np.shape(options[name]) == shape != (y.shape[axis],)
             else value
             for name, value in given_noise(options).items()
         }
-        rest = {
-            name: value for name, value in options.items() if name not in (*weighting, "progress")
-        }
-        fit_block = partial(self._fit_block, axis, args, rest, tuple(weighting), shape)
+        rest = {name: value for name, value in options.items() if name not in (*noise, "progress")}
+        fit_block = partial(self._fit_block, axis, args, rest, tuple(noise), shape)
         attempts, shape = lazy.map_curves(
-            fit_block, y, axis, [x, *weighting.values()], bool(options.get("progress"))
+            fit_block, y, axis, [x, *noise.values()], bool(options.get("progress"))
         )
-        return require_some(assemble(attempts, int(np.prod(shape)))), shape
+        return assemble(attempts, int(np.prod(shape))), shape
 
     @np.errstate(all="ignore")
     def _fit_block(
         self,
         axis: int,
-        args: tuple[Any, ...],
-        options: Mapping[str, Any],
+        args: tuple[object, ...],
+        options: Mapping[str, object],
         keywords: tuple[str, ...],
         shape: tuple[int, ...],
         members: Array,
         y: Array,
-        x: Any,
-        *weighting: Any,
+        x: object,
+        *noise: object,
     ) -> Solution:
-        screened = read_stacked(x, y, axis, args, {**options, **dict(zip(keywords, weighting))})
+        screened = read_stacked(x, y, axis, args, {**options, **dict(zip(keywords, noise))})
         screened = screened._replace(batch=screened.batch._replace(shape=shape, members=members))
-        return self._fit_stacked(screened)
-
-
-def _batches(batch: Batch, omitted: Array | None, counts: Array) -> Iterator[tuple[Index, Batch]]:
-    """Members with the same number of usable rows go together; those with none, nowhere."""
-    columns = batch.x[0, 0].size
-    for count in np.flatnonzero(np.bincount(counts)[1:]) + 1:
-        alike = np.flatnonzero(counts == count)
-        for block in blocks(
-            len(alike), count * columns, batch_budget(batch.size, count * columns, batch.progress)
-        ):
-            members = block if len(alike) == batch.size else alike[block]
-            part = batch.take(members)._replace(progress=False)
-            yield (
-                members,
-                part if omitted is None or count == batch.n else _without(part, omitted[members]),
-            )
-
-
-def _without(batch: Batch, omitted: Array) -> Batch:
-    rows = np.nonzero(~omitted)[1].reshape(batch.size, -1)
-    rows = rows[:1] if (rows == rows[:1]).all() else rows
-
-    def kept(array: Array) -> Array:
-        return np.take_along_axis(array, rows.reshape(*rows.shape, *[1] * (array.ndim - 2)), axis=1)
-
-    return batch.with_arrays(kept, rows=rows, drawn_from=batch.n)
+        return fit_screened(way_to_fit(self.fitter), screened)

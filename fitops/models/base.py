@@ -52,6 +52,10 @@ class Model(Expression):
         given = (f"{name}={value:.{digits}g}" for name, value in zip(self.names(columns), params))
         return written or f"{self.title}(x, {', '.join(given)})"
 
+    def frozen(self) -> "Model":
+        """The same model, which no later change to a user's variables can reach."""
+        return self
+
     @property
     def title(self) -> str:
         return repr(self).partition("(")[0]
@@ -76,17 +80,22 @@ class Model(Expression):
             xs, columns = xs.reshape(-1), None
         elif columns is None:
             columns = tuple(f"slope_{j}" for j in range(xs.shape[1]))
-        values, formula = self._ordered(params, columns), self.formula(columns)
+        values, formula = self.ordered(params, columns), self.formula(columns)
         predicted = call_on_rows(lambda rows: formula(rows, *values), xs, columns)
         return np.array(predicted, float).reshape(outline)[()]
 
-    def _ordered(self, params: Any, columns: Columns) -> Array:
+    def ordered(self, params: Any, columns: Columns) -> Array:
+        """Parameters that have the model's names are read by name; any others, in order."""
         names = self.names(columns)
-        if hasattr(params, "keys"):
-            by_name = set(params.keys()) == set(names)
-            if not by_name and isinstance(params, Mapping) and set(params) & set(names):
-                raise FitError(f"{self} has the parameters {listed(names)}, not {listed(params)}.")
-            params = [params[name] for name in (names if by_name else params.keys())]
+        named = params._asdict() if hasattr(params, "_asdict") else params
+        if hasattr(named, "keys"):
+            keys = list(named.keys())
+            moved = any(key in names and key != name for key, name in zip(keys, names))
+            if set(names) <= set(keys):
+                keys = list(names)
+            elif moved or (isinstance(params, Mapping) and set(keys) & set(names)):
+                raise FitError(f"{self} has the parameters {listed(names)}, not {listed(keys)}.")
+            params = [named[key] for key in keys]
         values = as_floats(params, "params")[0].reshape(-1)
         if len(values) != len(names):
             raise FitError(
@@ -115,6 +124,9 @@ class Sum(Model):
     @property
     def addends(self) -> tuple[Model, ...]:
         return self.parts
+
+    def frozen(self) -> Model:
+        return Sum(tuple(part.frozen() for part in self.parts))
 
     def names(self, columns: Columns) -> tuple[str, ...]:
         return _numbered([name for part in self.parts for name in part.names(columns)])

@@ -26,6 +26,9 @@ class Catalogued(Formula):
     def __reduce__(self) -> str:
         return self.title  # by name, as functions are
 
+    def frozen(self) -> Model:
+        return self
+
     @property
     def title(self) -> str:
         return self.function.__name__.removeprefix("_")

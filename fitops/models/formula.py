@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Real
 from typing import Any
@@ -11,6 +11,7 @@ from toolz import curry
 
 from fitops.errors import require_callable
 from fitops.expression import show, show_call
+from fitops.freezing import frozen_function
 from fitops.models.base import Columns, Model
 
 _Parameter = inspect.Parameter
@@ -35,13 +36,17 @@ def model(f: Callable[..., Any]) -> Model:
 @dataclass(frozen=True, repr=False)
 class Formula(Model):
     function: Callable[..., Any]
-    parameters: tuple[_Parameter, ...] = field(init=False, compare=False)
+    parameters: tuple[_Parameter, ...] = field(default=(), compare=False, kw_only=True)
+    snapshot: Callable[..., Any] | None = field(default=None, compare=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "parameters", _fitted_arguments(self.function))
+        object.__setattr__(self, "parameters", self.parameters or _fitted_arguments(self.function))
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        return Formula, (self.function,)
+    def __reduce__(self) -> str | tuple[object, ...]:
+        return Formula, (self.function,), {"snapshot": self.snapshot}
+
+    def frozen(self) -> Model:
+        return self if self.snapshot else replace(self, snapshot=frozen_function(self.function))
 
     def __repr__(self) -> str:
         return show_call("model", self.function)
@@ -63,7 +68,7 @@ class Formula(Model):
     @cached_property
     def _positional(self) -> Callable[..., Any]:
         """Constants may stand between the parameters, so those that can go by keyword do."""
-        function = _uncurried(self.function)
+        function = _uncurried(self.snapshot or self.function)
         count = sum(p.kind is p.POSITIONAL_ONLY for p in self.parameters)
         keywords = self.names(None)[count:]
         return lambda x, *params: function(

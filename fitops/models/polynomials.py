@@ -9,7 +9,8 @@ import numpy as np
 
 from fitops.calculus.evaluators import call_on_rows
 from fitops.errors import FitError, listed, require_callable, require_count
-from fitops.expression import documented, show_call
+from fitops.expression import ready_made, show_call
+from fitops.freezing import frozen_function
 from fitops.models.base import Columns, Model, own_copy, require_one_column, signed_sum
 from fitops.models.equations import variables
 
@@ -100,6 +101,9 @@ class Combination(Model):
     def __repr__(self) -> str:
         return show_call("basis", *self.functions)
 
+    def frozen(self) -> Model:
+        return Combination(tuple(map(frozen_function, self.functions)))
+
     def names(self, columns: Columns) -> tuple[str, ...]:
         return tuple(f"c{j}" for j in range(len(self.functions)))
 
@@ -117,12 +121,20 @@ def _combined(functions: Sequence[Any], columns: Columns, x: Any, *coefs: Any) -
     return sum(rest, first)
 
 
-constant: Model = documented(Constant(), "The model `level`. Add it to another for an offset.")
-line: Model = documented(
-    Line(),
-    "The model `intercept + slope * x`. With several columns in x it has a slope for each, named "
-    "after a DataFrame's columns or else `slope_0`, `slope_1`, ...",
-)
+@ready_made
+def constant() -> Model:
+    """The model `level`. Add it to another for an offset."""
+    return Constant()
+
+
+@ready_made
+def line() -> Model:
+    """The model `intercept + slope * x`.
+
+    With several columns in x it has a slope for each, named after a DataFrame's columns or else
+    `slope_0`, `slope_1`, ...
+    """
+    return Line()
 
 
 def polynomial(degree: int) -> Model:

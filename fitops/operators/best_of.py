@@ -1,30 +1,43 @@
 """`best_of`: fit several candidates to the same rows, and keep the best."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
-from toolz import concat, dissoc, unique
+from toolz import concat
 
-from fitops.arrays import Array, filled, side_by_side
-from fitops.assembly import assemble
+from fitops.arrays import Array, Entry, side_by_side
+from fitops.assembly import all_names, assemble
+from fitops.attempts import attempt
 from fitops.batch import Batch
-from fitops.curves import predictions
-from fitops.errors import NO_SIGNAL, STATUSES, TOO_FEW_POINTS, require_callable
+from fitops.composing.applied import Spread
+from fitops.composing.closures import is_veiled, seeing_through
+from fitops.composing.nesting import Composite, Role, layers
+from fitops.composing.operator import lift
+from fitops.errors import NO_SIGNAL, require_callable
 from fitops.expression import show, show_call
-from fitops.lifting.lift import lift, predicting
-from fitops.many.spreading import attempt
-from fitops.operators.losses import LOSSES, scale_of
-from fitops.operators.robust import Robust
-from fitops.operators.scored import score_of
-from fitops.protocol import Fitter
-from fitops.scores import Score, aicc, rule_of
+from fitops.operators.cross_validated import cross_validated
+from fitops.operators.fixed_point import rounding_of
+from fitops.operators.losses import read_loss, scale_of
+from fitops.operators.ranking import with_ranking
+from fitops.protocol import Fitter, FittingFunction, Traits
+from fitops.scores import AnyScore, Penalty, Score, aicc
+from fitops.scoring import on_given_data, score_of
 from fitops.solution import Solution
 
+Criterion: TypeAlias = AnyScore | Literal["cv_r2"]
 
-def best_of(*fitters: Callable[..., Any], criterion: Score = aicc) -> Fitter:
-    """The candidate with the lowest `criterion`, judged in the original units of y.
+
+@overload
+def best_of(*, criterion: Criterion = aicc) -> Callable[..., Fitter]: ...
+@overload
+def best_of(
+    first: FittingFunction, /, *others: FittingFunction, criterion: Criterion = aicc
+) -> Fitter: ...
+def best_of(*fitters: FittingFunction, criterion: Criterion = aicc) -> Callable[..., object]:
+    """The candidate with the lowest `criterion`, or the highest "cv_r2", in the units of y.
 
     The result is the winner's `Fit`, with `.winner` (its position) and `.ranking` (every
     candidate, best first, the failed ones last).
@@ -34,38 +47,36 @@ def best_of(*fitters: Callable[..., Any], criterion: Score = aicc) -> Fitter:
     >>> choose(range(9), [0.2, 0.9, 4.1, 8.8, 16.3, 24.9, 36.0, 49.2, 63.9]).winner
     2
     """
-    if not fitters:
-        raise TypeError("best_of needs at least one fitter to choose from.")
-    require_callable("criterion", criterion)
-    rule = rule_of(criterion)
-    if rule and rule.rewards_complexity:
+    if criterion != "cv_r2":
+        require_callable('Unless it is "cv_r2", criterion', criterion)
+    if isinstance(criterion, Score) and criterion.rewards_complexity:
         raise ValueError(
             f"{show(criterion)} cannot choose a model: R² rewards every added "
-            "parameter. Use aicc, aic or bic."
+            'parameter. Use aicc, aic, bic or "cv_r2".'
         )
-    candidates = tuple(predicting(lift(fitter, "best_of"), "best_of") for fitter in fitters)
-    losses = {_loss_of(candidate) for candidate in candidates}
-    if len(losses) > 1:
-        raise TypeError(
-            "best_of cannot compare robust and ordinary fits, or different losses. "
-            "Make them alike: best_of(robust(f), robust(g))."
-        )
-    if losses != {None} and not (rule and rule.penalty):
-        raise TypeError(
-            "Robust candidates are ranked by their loss, with the penalty of aicc, aic or bic."
-        )
-    if any(
-        not _same(candidate.gate_defaults, candidates[0].gate_defaults) for candidate in candidates
-    ):
+    if not fitters:
+        return partial(best_of, criterion=criterion)
+    if any(isinstance(fitter, Spread) for fitter in fitters):
+        return _inside_spreads(fitters, criterion)
+    chooser = BestOf(tuple(lift(fitter, "best_of") for fitter in fitters), criterion)
+    if not any(map(is_veiled, layers(chooser))):
+        chooser.common_loss()
+    if not all(_same(candidate.defaults, chooser.defaults) for candidate in chooser.candidates):
         raise TypeError(
             "The candidates must see the same rows. Pass weights, yerr and "
             "nan_policy to best_of's own call."
         )
-    return BestOf(candidates, criterion)
+    return chooser
 
 
-def _loss_of(candidate: Fitter) -> str | None:
-    return next((part.loss for part in candidate.nested() if isinstance(part, Robust)), None)
+def _inside_spreads(spreads: tuple[Any, ...], criterion: Criterion) -> Callable[..., object]:
+    first = next(spread for spread in spreads if isinstance(spread, Spread))
+    if not all(isinstance(s, Spread) and replace(s, inner=first.inner) == first for s in spreads):
+        raise TypeError("The candidates must make the same many fits: each(best_of(f, g)).")
+    spread: Callable[..., object] = first.rebuilt(
+        lambda _: best_of(*(s.inner for s in spreads), criterion=criterion)
+    )
+    return spread
 
 
 def _same(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
@@ -75,110 +86,113 @@ def _same(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
 
 
 @dataclass(frozen=True, repr=False)
-class BestOf(Fitter):
-    stage = "choose"
+class BestOf(Composite):
     candidates: tuple[Fitter, ...]
-    criterion: Score
+    criterion: Criterion
 
     def __repr__(self) -> str:
-        return show_call(
-            "best_of",
-            *self.candidates,
-            **({} if self.criterion is aicc else {"criterion": self.criterion}),
-        )
+        settings = {} if self.criterion is aicc else {"criterion": self.criterion}
+        return show_call("best_of", *self.candidates, **settings)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return BestOf, (self.candidates, self.criterion)
 
     @property
-    def gate_defaults(self) -> Mapping[str, Any]:
-        return self.candidates[0].gate_defaults
+    def role(self) -> Role:
+        return Role.CHOOSE | Role.VALIDATE if self.criterion == "cv_r2" else Role.CHOOSE
 
-    def nested(self) -> Iterator[Fitter]:
-        yield self
-        yield from concat(candidate.nested() for candidate in self.candidates)
+    @property
+    def beneath(self) -> Role:
+        return Role.NONE
+
+    @property
+    def parts(self) -> tuple[Fitter, ...]:
+        return self.candidates
+
+    def rebuilt(self, change: Callable[[Fitter], Fitter]) -> Fitter:
+        return best_of(*map(change, self.candidates), criterion=self.criterion)
+
+    @property
+    def defaults(self) -> Mapping[str, object]:  # type: ignore[override]
+        return self.candidates[0].defaults
+
+    @cached_property
+    def traits(self) -> Traits:  # type: ignore[override]
+        own = [candidate.traits for candidate in self.candidates]
+        return Traits(
+            takes_weights=all(traits.takes_weights for traits in own),
+            reads_all_x=any(traits.reads_all_x for traits in own),
+            plain=any(traits.plain for traits in own),
+            loss=own[0].loss,
+        )
+
+    def common_loss(self) -> object:
+        """That of robust candidates, if they are to be ranked by it."""
+        if self.criterion == "cv_r2":
+            return None
+        loss, *others = {candidate.traits.loss for candidate in self.candidates}
+        if others:
+            raise TypeError(
+                "best_of cannot compare robust and ordinary fits, or different losses. "
+                "Make them alike: best_of(robust(f), robust(g))."
+            )
+        if loss and not (isinstance(self.criterion, Score) and self.criterion.penalty):
+            raise TypeError(
+                "Robust candidates are ranked by their loss, with the penalty of aicc, aic or bic."
+            )
+        return loss
 
     def fit(self, batch: Batch) -> Solution:
-        batch = batch._replace(warm={})  # two models may use one name for different things
-        solutions = [attempt(candidate.solve, batch) for candidate in self.candidates]
-        statuses = side_by_side([s.status for s in solutions], batch.size).astype(int)
-        failed = statuses > NO_SIGNAL
-        values = np.where(
-            failed, np.nan, side_by_side(self._criteria(batch, solutions), batch.size)
-        )
+        return self._fit(batch)
+
+    @cached_property
+    def _fit(self) -> Callable[[Batch], Solution]:
+        return seeing_through(self) or self._choose
+
+    def _choose(self, batch: Batch) -> Solution:
+        batch = batch._replace(warm=None)  # two models may use one name for different things
+        solutions = [self._fitted(candidate, batch) for candidate in self.candidates]
+        judged = [on_given_data(solution, batch) for solution in solutions]
+        failed = side_by_side([s.status for s in judged], batch.size) > NO_SIGNAL
+        values = np.where(failed, np.nan, side_by_side(self._criteria(batch, judged), batch.size))
+        costs = -values if self.criterion == "cv_r2" else values
         free = side_by_side([s.sums.free for s in solutions], batch.size)
-        order = np.lexsort((free, values, failed), axis=1)  # a tie goes to the simpler model
-        winner = order[:, 0]
+        order = np.lexsort((free, costs, failed), axis=1)  # a tie goes to the simpler model
         parts = [
-            (
-                members,
-                solution._replace(scale=solution.error_scale()).take(members, len(members)),
-            )
+            (members, solution._replace(scale=solution.error_scale()).take(members))
             for i, solution in enumerate(solutions)
-            if len(members := np.flatnonzero(winner == i))
+            if len(members := np.flatnonzero(order[:, 0] == i))
         ]
-        own_names = np.fromiter((tuple(s.params) for s in solutions), object)
-        reasons = np.stack([filled(s.details.get("reason"), batch.size) for s in solutions], axis=1)
-        chosen = assemble(parts, batch.size, list(unique(concat(own_names)))).detailed(
-            winner=winner,
-            order=order,
-            criteria=values,
-            statuses=statuses,
-            reasons=reasons,
-            own_names=own_names[winner],
-            candidates=tuple(map(repr, self.candidates)),
-        )
-        scores = dict.fromkeys(concat(s.scores for s in solutions), np.nan) | chosen.scores
-        chosen = chosen._replace(scores=scores, details=dissoc(chosen.details, "error"))
-        return self._with_failures(chosen, failed, values)
+        chosen = assemble(parts, batch.size, all_names(solutions))
+        scores = {**dict.fromkeys(concat(s.scores for s in solutions), np.nan), **chosen.scores}
+        chosen = chosen._replace(scores=scores, error=None, makers=())
+        return with_ranking(chosen, self.candidates, judged, values, order, show(self.criterion))
 
-    def _criteria(self, batch: Batch, solutions: list[Solution]) -> list[Any]:
-        if loss := _loss_of(self):
-            return self._robust_criteria(batch, solutions, loss)
-        return [
-            score_of(self.criterion, batch, s) if np.any(s.usable) else np.nan for s in solutions
-        ]
+    def _fitted(self, candidate: Fitter, batch: Batch) -> Solution:
+        solution = attempt(candidate.fit, batch)
+        if self.criterion == "cv_r2" and "cv_r2" not in solution.scores:
+            solution = attempt(cross_validated(candidate).fit, batch)
+        return solution.measured(batch)
 
-    def _robust_criteria(self, batch: Batch, solutions: list[Solution], loss: str) -> list[Any]:
-        """Twice the robust loss, at the least of the candidates' scales, plus the penalty."""
-        rule = rule_of(self.criterion)
-        assert rule
-        assert rule.penalty
-        residuals = {
-            i: batch.weighted(batch.y - predictions(s.curves, batch))
-            for i, s in enumerate(solutions)
-            if np.any(s.usable)
-        }
-        scales = [
-            np.where(solutions[i].usable, scale_of(batch, r), np.nan) for i, r in residuals.items()
-        ]
-        scale = np.fmin.reduce([np.full(batch.size, np.nan), *scales])[:, None]
-        return [
-            2 * LOSSES[loss].rho(residuals[i] / scale).sum(axis=1)
-            + rule.penalty(s.sums.free + 1, batch.n)
-            if i in residuals
-            else np.nan
-            for i, s in enumerate(solutions)
-        ]
+    def _criteria(self, batch: Batch, solutions: list[Solution]) -> list[Entry]:
+        criterion = self.criterion
+        if isinstance(criterion, str):
+            return [solution.scores.get(criterion, np.nan) for solution in solutions]
+        if (loss := self.common_loss()) and isinstance(criterion, Score) and criterion.penalty:
+            return _robust_criteria(batch, solutions, loss, criterion.penalty)
+        return [score_of(criterion, batch, s) if np.any(s.usable) else np.nan for s in solutions]
 
-    def _with_failures(self, chosen: Solution, failed: Array, values: Array) -> Solution:
-        def all_failed(member: int) -> str:
-            lines = zip(
-                self.candidates,
-                chosen.details["statuses"][member],
-                chosen.details["reasons"][member],
-            )
-            return "Every candidate failed. " + " ".join(
-                f"{c}: {why or STATUSES[status]}" for c, status, why in lines
-            )
 
-        lost = failed.all(axis=1)
-        unranked = ~lost & ~(values < np.inf).any(axis=1) & ((~failed).sum(axis=1) > 1)
-        return (
-            chosen._replace(status=np.where(lost, 0, chosen.status))
-            .marked(lost, chosen.status, all_failed)
-            .marked(
-                unranked,
-                TOO_FEW_POINTS,
-                lambda _: (
-                    f"There are too few points for {show(self.criterion)} to rank any candidate."
-                ),
-            )
-        )
+def _robust_criteria(
+    batch: Batch, solutions: list[Solution], loss: object, penalty: Penalty
+) -> list[Array]:
+    """Twice the robust loss, at the least of the candidates' scales, plus the penalty."""
+    if not batch.n:
+        return [np.full(1, np.nan)] * len(solutions)
+    residuals = [batch.weighted(batch.y - solution.predict(batch)) for solution in solutions]
+    scale = np.maximum(np.fmin.reduce([*map(scale_of, residuals)]), rounding_of(batch))[:, None]
+    rho = read_loss(loss).rho
+    return [
+        2 * rho(own / scale).sum(axis=1) + penalty(solution.sums.free + 1, batch.n)
+        for own, solution in zip(residuals, solutions)
+    ]

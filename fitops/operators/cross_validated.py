@@ -1,91 +1,121 @@
 """`cross_validated`: R² on rows that the fit has not seen."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from fitops.arrays import Array, blocks, filled
 from fitops.batch import Batch
-from fitops.curves import predictions, treats_rows_alone
-from fitops.errors import NOT_CONVERGED, TOO_FEW_POINTS, FitError, counted, require_count
+from fitops.composing.applied import Rules, Settings
+from fitops.composing.nesting import Role
+from fitops.composing.operator import nested_by
+from fitops.composing.refit import Refit
+from fitops.core import r2
+from fitops.curves import treats_rows_alone
+from fitops.errors import NO_SIGNAL, NOT_CONVERGED, TOO_FEW_POINTS, FitError, counted, require_count
 from fitops.extras import tracked
-from fitops.lifting.lift import lift, predicting
-from fitops.many.spreading import attempt
-from fitops.protocol import Fitter, Operator
-from fitops.scores import explained_share
+from fitops.inputs.gate import Screened
+from fitops.inputs.labels import RowLabels
+from fitops.protocol import Fitter
 from fitops.segments import batch_budget
 from fitops.solution import Solution, sums_of
 
 
-def cross_validated(fitting_fn: Callable[..., Any], folds: int = 5, seed: int = 0) -> Fitter:
-    """Add the score `cv_r2`: the R² of predicting each shuffled fold from all the other rows.
+def _prepare(inner: Fitter, folds: object, seed: int) -> tuple[Fitter, Settings]:
+    if not isinstance(folds, RowLabels):
+        labelled = np.iterable(folds)
+        folds = RowLabels.read(folds, "folds") if labelled else require_count("folds", folds, 2)
+    return inner, {"folds": folds, "seed": require_count("seed", seed, 0)}
+
+
+@nested_by(Rules(Role.VALIDATE, Role.NONE, shares=False, prepare=_prepare))
+def cross_validated(
+    fit: Refit, batch: Batch, folds: int | Iterable[object] = 5, seed: int = 0
+) -> Solution:
+    """Add the score `cv_r2`: the R² of predicting each fold from all the other rows.
+
+    `folds` is a number of shuffled folds, or a label for each row: a year, a patient, a block.
 
     >>> from fitops import linear_r2
     >>> fit = cross_validated(linear_r2)(range(10), [0, 2, 3, 7, 8, 9, 13, 14, 15, 19])
     >>> fit.cv_r2 < fit.r2
     True
     """
-    inner = predicting(lift(fitting_fn, "cross_validated"), "cross_validated")
-    return CrossValidated(inner, require_count("folds", folds, 2), require_count("seed", seed, 0))
-
-
-@dataclass(frozen=True, repr=False)
-class CrossValidated(Operator):
-    spelling, stage = "cross_validated", "report"
-    folds: int = 5
-    seed: int = 0
-
-    def fit(self, batch: Batch) -> Solution:
-        solution = self.inner.solve(batch._replace(warm=batch.warm or {}))
-        solution = solution._replace(scores=solution.scores | {"cv_r2": np.nan}).marked(
-            np.bool_(batch.n < self.folds),
-            TOO_FEW_POINTS,
-            lambda _: (
-                f"{counted(batch.n, 'point')} cannot make {self.folds} folds. Use fewer folds."
-            ),
+    solution = fit.screened(Screened(batch))
+    codes = (
+        folds.of_rows(batch) if isinstance(folds, RowLabels) else _shuffled(batch.n, folds, seed)
+    )
+    solution = _with_enough_rows(
+        solution._replace(scores={**solution.scores, "cv_r2": np.nan}), codes, folds
+    )
+    if not np.any(solution.usable):
+        return solution
+    if not treats_rows_alone(solution.curves, batch):
+        raise FitError(
+            "cross_validated needs a model whose value at one x does not depend on the other x."
         )
-        if not np.any(solution.usable):
-            return solution
-        if not treats_rows_alone(solution.curves, batch):
-            raise FitError(
-                "cross_validated needs a model whose value at one x does not depend on the other x."
-            )
-        predicted = np.empty(batch.y.shape)
-        source = batch._replace(warm=solution.params, progress=False)
-        for held, kept in tracked(
-            self._splits(batch), batch.progress, self.folds, lambda split: len(split[0]), "fold"
-        ):
-            trained = attempt(self.inner.fit, source.take_rows(kept))
-            values = predictions(trained.curves, batch.take_rows(held))
-            predicted[:, held] = values.reshape(batch.size, *held.shape)
-            solution = _with_failed_folds(solution, trained)
-        score = explained_share(sums_of(batch, predicted, np.nan))
-        return solution._replace(scores=solution.scores | {"cv_r2": score}).marked(
-            ~np.isfinite(predicted).all(axis=1),
-            NOT_CONVERGED,
-            lambda _: "The curve is not finite on a fold that was left out.",
-        )
-
-    def _splits(self, batch: Batch) -> Iterator[tuple[Array, Array]]:
-        """Folds of equal size together: the rows that each holds out, and those that it keeps."""
-        folds = np.array_split(np.random.default_rng(self.seed).permutation(batch.n), self.folds)
-        longer, width = batch.n % self.folds, batch.size * batch.x[0].size
-        for alike in (folds[:longer], folds[longer:]):
-            for run in blocks(len(alike), width, batch_budget(self.folds, width, batch.progress)):
-                held = np.array(alike[run])
-                keep = np.ones((len(held), batch.n), bool)
-                np.put_along_axis(keep, held, False, axis=1)
-                yield held, np.nonzero(keep)[1].reshape(len(held), -1)
+    predicted, warm = np.empty(batch.y.shape), batch._replace(warm=solution.params, progress=False)
+    for members, held, kept in tracked(
+        _splits(codes, batch), batch.progress, None, lambda s: len(s[1]), "fold"
+    ):
+        part = warm if len(members) == batch.size else warm.take(members)
+        trained = fit.quickly(part.take_rows(kept))
+        values = trained.predict(part.take_rows(held))
+        predicted[members[:, None, None], held] = values.reshape(len(members), *held.shape)
+        solution = _with_failed_folds(solution, members, trained)
+    scores = {**solution.scores, "cv_r2": r2.formula(sums_of(batch, predicted, np.nan))}
+    return solution._replace(scores=scores).marked(
+        ~np.isfinite(predicted).all(axis=1),
+        NOT_CONVERGED,
+        lambda _: "The curve is not finite on a fold that was left out.",
+    )
 
 
-def _with_failed_folds(solution: Solution, trained: Solution) -> Solution:
-    statuses = filled(trained.status, trained.size).reshape(solution.size, -1)
-    failed = ~filled(trained.usable, trained.size).reshape(statuses.shape).all(axis=1)
+def _shuffled(n: int, folds: object, seed: int) -> Array:
+    assert isinstance(folds, int)
+    sizes = n // folds + (np.arange(min(folds, n)) < n % folds)
+    codes = np.empty((1, n), np.min_scalar_type(len(sizes)))
+    codes[0, np.random.default_rng(seed).permutation(n)] = np.arange(len(sizes)).repeat(sizes)
+    return codes
+
+
+def _with_enough_rows(solution: Solution, codes: Array, folds: object) -> Solution:
+    n = codes.shape[1]
+    if isinstance(folds, int):
+        reason = f"{counted(n, 'point')} cannot make {folds} folds. Use fewer folds."
+        return solution.marked(np.bool_(n < folds), TOO_FEW_POINTS, lambda _: reason)
+    reason = "All the rows have one label in folds, so none is left to fit when it is held out."
+    return solution.marked((codes == codes[:, :1]).all(axis=1), TOO_FEW_POINTS, lambda _: reason)
+
+
+def _splits(codes: Array, batch: Batch) -> Iterator[tuple[Array, Array, Array]]:
+    """Members with the same folds, and for some folds of one size, the rows held out and kept."""
+    patterns, which = (
+        (codes, np.zeros(batch.size, int))
+        if len(codes) == 1
+        else np.unique(codes, axis=0, return_inverse=True)
+    )
+    for i, pattern in enumerate(patterns):
+        members, sizes = np.flatnonzero(which.ravel() == i), np.bincount(pattern)
+        width = len(members) * batch.x[0].size
+        for size in np.unique(sizes[sizes % batch.n > 0]):
+            alike = np.flatnonzero(sizes == size)
+            for run in blocks(len(alike), width, batch_budget(len(sizes), width, batch.progress)):
+                held = pattern == alike[run, None].astype(pattern.dtype)
+                rows = np.broadcast_to(np.arange(batch.n), held.shape)
+                yield members, rows[held].reshape(len(held), -1), rows[~held].reshape(len(held), -1)
+
+
+def _with_failed_folds(solution: Solution, members: Array, trained: Solution) -> Solution:
+    if np.all(trained.usable):
+        return solution
+    statuses = filled(trained.status, trained.size).reshape(len(members), -1)
+    worst = np.zeros(solution.size, int)
+    worst[members] = statuses.max(axis=1)
 
     def explain(member: int) -> str:
-        reason = trained.reason(member * statuses.shape[1] + int(statuses[member].argmax()))
+        own = int(np.searchsorted(members, member))
+        reason = trained.reason(own * statuses.shape[1] + int(statuses[own].argmax()))
         return f"The fit failed with one fold left out. {reason or ''}"
 
-    return solution.marked(failed, statuses.max(axis=1), explain)
+    return solution.marked(worst > NO_SIGNAL, worst, explain)

@@ -1,28 +1,32 @@
-"""Robust losses, the scale that they are measured in, and a start that spikes cannot trap."""
+"""Robust losses, and the scale that they are measured in."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fitops.arrays import EPSILON, Array
-from fitops.batch import Batch
+from fitops.arrays import Array
+from fitops.errors import require_choice
+from fitops.expression import show
 
+Elementwise: TypeAlias = Callable[[Array], Array]
 _HUBER, _BISQUARE = 1.345, 4.685  # each keeps 95% efficiency on normal noise
+_MEDIAN_OF_NORMAL = 0.6745  # of its absolute values
+_REACH = np.geomspace(1e-3, 1e12, 20_000)  # the residuals, in scales, at which a user's ψ is summed
 
 
 class Loss(NamedTuple):
-    rho: Callable[[Array], Array]
-    psi: Callable[[Array], Array]  # the derivative of rho
-    slope: Callable[[Array], Array]  # and of psi
+    rho: Elementwise
+    psi: Elementwise  # the derivative of rho
+    slope: Elementwise  # and of psi
 
 
 def _inside(u: Array) -> Array:
-    return 1 - np.minimum(np.abs(u) / _BISQUARE, 1) ** 2
+    return np.asarray(1 - np.minimum(np.abs(u) / _BISQUARE, 1) ** 2)
 
 
 def _huber_psi(u: Array) -> Array:
-    return np.clip(u, -_HUBER, _HUBER)
+    return u.clip(-_HUBER, _HUBER)
 
 
 LOSSES = {
@@ -39,33 +43,72 @@ LOSSES = {
 }
 
 
-def scale_of(batch: Batch, residuals: Array) -> Array:
-    """median|r| / 0.6745 for each member, but no less than rounding: most points may be exact."""
-    middle = (batch.n - 1) // 2
-    sizes = np.abs(residuals)
+def read_loss(loss: object) -> Loss:
+    """By name, or from a user's ψ, whose own scale does not matter."""
+    if not callable(loss):
+        require_choice("Unless it is a function ψ, loss", loss, LOSSES)
+        return LOSSES[str(loss)]
+    steepness = _steepness_of(loss)
+
+    def psi(u: Array) -> Array:
+        return np.asarray(np.divide(loss(u.copy()), steepness))
+
+    return Loss(lambda u: _integral(psi, u), psi, lambda u: (psi(u + 1e-6) - psi(u - 1e-6)) / 2e-6)
+
+
+def _steepness_of(psi: Callable[[Array], object]) -> float:
+    u = np.outer([-1, 1], np.geomspace(1e-3, 30, 20))
+    with np.errstate(all="ignore"):
+        try:
+            weights = np.asarray(psi(u.copy()), float) / u
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"The loss {show(psi)} must accept arrays, as np.tanh does.") from error
+    if not ((weights >= 0).all() and 0 < weights.max() <= 2 * weights[:, 0].max()):
+        raise ValueError(
+            f"The loss {show(psi)} is no ψ function: ψ(u) has the sign of u, and is steepest near "
+            "0, as np.tanh is. Give the derivative of the loss, not the loss or its weights."
+        )
+    return float(weights[:, 0].max())
+
+
+def _integral(psi: Elementwise, u: Array) -> Array:
+    reach = np.r_[0, _REACH]
+    heights = np.abs(psi(np.outer([-1, 1], reach)))
+    totals = np.cumsum((heights[:, 1:] + heights[:, :-1]) / 2 * np.diff(reach), axis=1)
+    below, above = (np.interp(np.abs(u), reach, np.r_[0, side]) for side in totals)
+    return np.where(u < 0, below, above)
+
+
+def scale_of(residuals: Array, ignored: Array | None = None) -> Array:
+    """median|r| / 0.6745 for each member, over the rows that are not `ignored`."""
+    sizes, middle = np.abs(residuals), (residuals.shape[1] - 1) // 2
+    if ignored is not None:
+        return np.asarray(
+            np.nanmedian(np.where(ignored, np.nan, sizes), axis=1) / _MEDIAN_OF_NORMAL
+        )
     sizes.partition(middle, axis=1)
-    upper = sizes[:, middle + 1 :].min(axis=1) if batch.n % 2 == 0 else sizes[:, middle]
-    return np.maximum((sizes[:, middle] + upper) / 2 / 0.6745, rounding_of(batch))
+    upper = sizes[:, middle + 1 :].min(axis=1) if sizes.shape[1] % 2 == 0 else sizes[:, middle]
+    return np.asarray((sizes[:, middle] + upper) / 2 / _MEDIAN_OF_NORMAL)
 
 
-def rounding_of(batch: Batch) -> Array:
-    some_rows = np.abs(batch.weighted(batch.y)[:, :: 1 + batch.n // 64])
-    return 16 * EPSILON * np.sort(some_rows, axis=1)[:, 3 * some_rows.shape[1] // 4] + 1e-300
+def empty_bins(y: Array) -> Array | None:
+    """Flags the rows of counts that mostly have one value, such as 0; None if there are none.
 
-
-def despiked(batch: Batch, reach: int = 2) -> Batch:
-    """y with its spikes replaced by a running median, since a peak could lock on to one."""
-    if batch.x.ndim > 2 or batch.n < 5 * reach:
-        return batch
-    order = np.broadcast_to(np.argsort(batch.x, axis=1, kind="stable"), batch.y.shape)
-    y = np.take_along_axis(batch.y, order, axis=1)
-    smooth = np.median(np.lib.stride_tricks.sliding_window_view(y, 2 * reach + 1, axis=1), axis=2)
-    # At each end, Tukey's rule: the median of the point, its neighbour and their trend.
-    smooth = np.pad(smooth, [(0, 0), (reach, reach)], "edge")
-    for end, inward in [pair for i in range(reach)[::-1] for pair in ((i, 1), (-1 - i, -1))]:
-        near, far = smooth[:, end + inward], smooth[:, end + 2 * inward]
-        smooth[:, end] = np.median([y[:, end], near, 3 * near - 2 * far], axis=0)
-    typical = np.median(np.abs(np.diff(y)), axis=1, keepdims=True)
-    cleaned = np.empty(y.shape)
-    np.put_along_axis(cleaned, order, np.where(np.abs(y - smooth) > 4 * typical, smooth, y), axis=1)
-    return batch._replace(y=cleaned)
+    A curve can fit those exactly, and a scale taken from them would collapse. Constant data with
+    outliers is told from counts by the values one step away, of which counts have several.
+    """
+    some_rows = np.sort(y[:, :: 1 + y.shape[1] // 64], axis=1)
+    third = some_rows.shape[1] // 3
+    flags = np.zeros(y.shape, bool)
+    for member in np.flatnonzero(
+        (some_rows[:, third:] == some_rows[:, : -third or None]).any(axis=1)
+    ):
+        values, counts = np.unique(y[member], return_counts=True)
+        if len(values) > 2 and counts.max() >= 0.45 * y.shape[1]:
+            steps = np.abs(values - values[counts.argmax()]) / np.diff(values).min()
+            if (
+                np.allclose(steps, steps.round())
+                and counts[(steps > 0.5) & (steps < 2.5)].sum() > 1
+            ):
+                flags[member] = y[member] == values[counts.argmax()]
+    return flags if flags.any() else None

@@ -51,7 +51,7 @@ class BatchFit(Fit):
             member = self._labels.position_of(key)
         else:
             member = self._flat_position(key if isinstance(key, tuple) else (key,))
-        return Fit(self._solution.take(slice(member, member + 1), 1))
+        return Fit(self._solution.take(slice(member, member + 1)))
 
     def _flat_position(self, key: tuple[Any, ...]) -> int:
         if len(key) != len(self._shape) or not all(
@@ -69,20 +69,18 @@ class BatchFit(Fit):
 
     def __repr__(self) -> str:
         names = ", ".join([*self._solution.params, *self._solution.scores])
-        return f"Fit({names}; shape={self._shape}, {report.tally(self._solution)})"
+        tally = report.tally(filled(self._solution.status, self._solution.size))
+        return f"Fit({names}; shape={self._shape}, {tally})"
 
     def _table(self) -> report.Table:
         size = self._solution.size
         shown = np.arange(size) if size <= 10 else np.r_[:5, size - 5 : size]
         labels = self._labels and take(self._labels, shown)
-        few = BatchFit(self._solution.take(shown, len(shown)), (len(shown),), labels)
+        few = BatchFit(self._solution.take(shown), (len(shown),), labels)
         columns = {name: list(values) for name, values in few._columns()}
         places = zip(*(index.tolist() for index in np.unravel_index(shown, self._shape)))
         heads = few.labels if labels else [", ".join(map(str, place)) for place in places]
         return report.batch_table(self._solution, list(heads), columns)
-
-    def _ranking(self, member: int = 0) -> Any:
-        return [super(BatchFit, self)._ranking(i) for i in range(self._solution.size)]
 
     def _report_crossings(self, readings: Array, crossings: Array) -> None:
         if missed := int(np.count_nonzero((crossings != 1) & self._usable)):

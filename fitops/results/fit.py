@@ -1,33 +1,25 @@
 """`Fit`: a solution as users see it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, wraps
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fitops.arrays import Array, norm
 from fitops.batch import Batch
-from fitops.curves import required
-from fitops.errors import AT_BOUND, STATUSES, FitError, Status, require_choice, suggestion
+from fitops.errors import AT_BOUND, FitError, require_choice, suggestion
 from fitops.inputs.numbers import as_floats
 from fitops.inputs.points import with_reading_noise
 from fitops.results import report
-from fitops.results.inference import derived, inverted, margin_of
+from fitops.results.inference import derived, inverted
 from fitops.results.record import Record
 from fitops.results.view import View, quietly
+from fitops.uncertainty import require_level, required
 
 T = TypeVar("T")
-
-
-class Candidate(NamedTuple):
-    """One line of `best_of`'s ranking."""
-
-    position: int
-    fitter: str
-    criterion: float
-    status: Status
-    reason: str | None
 
 
 def _unless_shadowed(getter: Callable[["Fit"], T]) -> Callable[["Fit"], T]:
@@ -78,6 +70,9 @@ class Fit(View):
         yield from self.params
         yield from self.scores
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.array(list(self), dtype)
+
     def __getitem__(self, key: int | slice | str) -> Any:
         return self._named(key) if isinstance(key, str) else tuple(self)[key]
 
@@ -91,38 +86,28 @@ class Fit(View):
 
     def _named(self, name: str) -> Any:
         solution = self._solution
-        extras = self._extras() if solution.details else {}
+        extras = solution.extras
         if name in solution.scores or name in extras:
             if name in solution.params:
                 raise _ambiguous(name)
-            return extras[name]() if name in extras else self._shown(solution.scores[name])
+            return self._extra(name) if name in extras else self._shown(solution.scores[name])
         try:
             return self.params[name]
         except KeyError:
             known = [*self.params.keys(), *solution.scores, *extras]
             raise KeyError(f"This fit has no {name!r}. {suggestion(name, known)}") from None
 
-    def _extras(self) -> dict[str, Callable[[], Any]]:
-        """What only `best_of` and `bootstrap` add."""
-        details = self._solution.details
-        extras: dict[str, Callable[[], Any]] = {}
-        if "winner" in details:
-            extras["winner"] = lambda: self._counted(np.where(self._usable, details["winner"], -1))
-            extras["ranking"] = self._ranking
-        if "failed_draws" in details:
-            extras["failed_draws"] = lambda: self._counted(details["failed_draws"])
-        return extras
-
-    def _ranking(self, member: int = 0) -> Any:
-        details = self._solution.details
-        columns = (details[key][member] for key in ("criteria", "statuses", "reasons"))
-        lines = [
-            Candidate(position, name, float(value), STATUSES[status], reason)
-            for position, (name, value, status, reason) in enumerate(
-                zip(details["candidates"], *columns)
+    def _extra(self, name: str) -> Any:
+        extra = self._solution.extras[name]
+        if extra.shown is None:
+            return self._counted(extra.values)
+        shown = list(
+            map(
+                extra.shown,
+                np.broadcast_to(extra.values, (self._solution.size, *extra.values.shape[1:])),
             )
-        ]
-        return [lines[position] for position in details["order"][member]]
+        )
+        return shown if self._shape else shown[0]
 
     # How it went
 
@@ -181,15 +166,15 @@ class Fit(View):
     def covariance(self) -> Array:
         """The parameters' covariance matrix; in a batch, one on the last two axes for each."""
         cov_factor = required(self._cov_factor)[:, [*self._own.values()]]
-        return self._tabulated(
-            cov_factor @ cov_factor.mT, (*self._shape, cov_factor.shape[1], cov_factor.shape[1])
-        )
+        shape = (*self._shape, len(self._own), len(self._own))
+        return np.asarray(self._tabulated(cov_factor @ cov_factor.mT, shape))
 
     @quietly
     def interval(self, level: float = 0.95) -> Record:
         """A `(low, high)` confidence interval for each parameter."""
+        require_level(level)
         required(self._cov_factor)
-        low, high = self._solution.curves.interval(self._values(), margin_of(self._solution, level))
+        low, high = self._solution.uncertainty.interval(self._solution, level)
         lows, highs = self._by_parameter(low.T), self._by_parameter(high.T)
         return Record(dict(zip(lows.keys(), zip(lows, highs))), self._aliases())
 
@@ -207,6 +192,7 @@ class Fit(View):
 
         After a weighted fit, a prediction band needs the new readings' `weights` or `yerr`.
         """
+        require_level(level)
         require_choice("kind", kind, ("confidence", "prediction"))
         points, outline = self._points(x)
         if kind == "prediction":
@@ -217,7 +203,7 @@ class Fit(View):
             raise TypeError(
                 'weights and yerr describe new readings, so they need kind="prediction".'
             )
-        low, high = self._solution.curves.band(points, margin_of(self._solution, level))
+        low, high = self._solution.uncertainty.band(self._solution, points, level)
         return self._at_points(low, points, outline), self._at_points(high, points, outline)
 
     @quietly
@@ -225,7 +211,7 @@ class Fit(View):
         """`(value, stderr)` of `fn(params)`, with the parameters' covariance taken into account."""
         own = [*self._own.values()]
         cov_factor = required(self._cov_factor)[:, own]
-        value, stderr = derived(fn, [*self._own], self._values()[:, own], cov_factor)
+        value, stderr = derived(fn, [*self._own], self._solution.table()[:, own], cov_factor)
         return self._shown(value), self._shown(stderr)
 
     @quietly
@@ -234,7 +220,6 @@ class Fit(View):
 
         The curve must meet it exactly once within the fitted range of x.
         """
-        required(self._cov_factor)
         values = as_floats(y, "y")[0]
         outline = self._shape or values.shape
         if values.size != 1 and values.shape != outline:
@@ -325,7 +310,9 @@ class Fit(View):
         if not np.all(self._usable):
             return None
         sample = None if low is None else np.linspace(low, high, 9).reshape(-1)
-        return self._solution.curves.equation(dict(self.params), sample)
+        with suppress(FitError):  # the model has changed; its numbers can still be shown
+            return self._solution.curves.equation(dict(self.params), sample)
+        return None
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Fit):
@@ -336,7 +323,7 @@ class Fit(View):
         return hash(self.params)
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *self._own, *self._solution.scores, *self._extras()]
+        return [*super().__dir__(), *self._own, *self._solution.scores, *self._solution.extras]
 
 
 Sequence.register(Fit)

@@ -1,32 +1,20 @@
-"""Quantiles, derived quantities and inverse predictions."""
+"""Derived quantities and inverse predictions."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, blocks, filled, take
+from fitops.arrays import Array, blocks, filled
 from fitops.batch import Batch
 from fitops.calculus.evaluators import Called, Signature, bind, deviation
-from fitops.curves import Curves, Margin, predictions, treats_rows_alone
+from fitops.curves import predictions, treats_rows_alone
 from fitops.errors import FitError
-from fitops.extras import require
 from fitops.results.record import Record
 from fitops.solution import Solution
 
 _GRID = 4097  # points at which the fitted range is searched for crossings
 _SECTIONS, _NARROWINGS = 32, 11  # 32**11 is past the precision of a float
-
-
-def margin_of(solution: Solution, level: float) -> Margin:
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
-    special = require("scipy.special", "An interval or a band")
-    sigma, dof = solution.error_scale()
-    distinct, which = np.unique(dof, return_inverse=True)  # quantiles are slow, and few differ
-    tail = (1 + level) / 2
-    quantiles = np.where(distinct == np.inf, special.ndtri(tail), special.stdtrit(distinct, tail))
-    return Margin(level, sigma, quantiles[which].reshape(np.shape(dof))[()])
 
 
 def derived(
@@ -57,17 +45,15 @@ def inverted(solution: Solution, readings: Batch) -> tuple[Array, Array, Array]:
     low, high = filled(domain.low, readings.size), filled(domain.high, readings.size)
     results = np.empty((3, readings.size))
     for members in blocks(readings.size, _GRID, 1 << 19):
-        curves, sigma = take([solution.curves, solution.error_scale().sigma], members)
-        results[:, members] = _invert(
-            curves, sigma, readings.take(members), low[members], high[members]
-        )
+        own = solution.take(members) if solution.size > 1 else solution
+        results[:, members] = _invert(own, readings.take(members), low[members], high[members])
     x, stderr, crossings = results
     return np.where(crossings == 1, x, np.nan), np.where(crossings == 1, stderr, np.nan), crossings
 
 
-def _invert(
-    curves: Curves, sigma: Entry, readings: Batch, low: Array, high: Array
-) -> tuple[Array, ...]:
+def _invert(solution: Solution, readings: Batch, low: Array, high: Array) -> tuple[Array, ...]:
+    curves = solution.curves
+
     def excess(x: Array) -> Array:
         return predictions(curves, readings.at(x)) - readings.y
 
@@ -88,7 +74,7 @@ def _invert(
     step = 1e-5 * np.where((low[:, None] >= 0) & (left > 0), np.minimum(span, left), span)
     around = np.clip(left + step * [-1, 1], low[:, None], high[:, None])
     slope = np.diff(excess(around)) / np.diff(around)
-    stderr = curves.uncertainty(readings._replace(x=left), sigma) / np.abs(slope)
+    stderr = solution.uncertainty.deviation(solution, readings._replace(x=left)) / np.abs(slope)
     return left[:, 0], stderr[:, 0], crossings - (jumps[:, 0] & (crossings == 1))
 
 

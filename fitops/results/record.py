@@ -4,7 +4,9 @@ from collections.abc import Iterator, KeysView, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from fitops.arrays import Array
 from fitops.errors import suggestion
 
 
@@ -36,6 +38,9 @@ class Record:
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._items.values())
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.array(list(self), dtype)
 
     def __getitem__(self, key: int | slice | str) -> Any:
         if not isinstance(key, str):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import filled
+from fitops.arrays import Array, filled
 from fitops.errors import OK, STATUSES, Status, counted
 from fitops.solution import Solution
 
@@ -29,18 +29,25 @@ def one_line(named: list[tuple[str, Any]], status: Status) -> str:
     return f"Fit({', '.join(parts + [f'status={status}'] * (status != Status.OK))})"
 
 
-def tally(solution: Solution) -> str:
-    counts = np.bincount(filled(solution.status, solution.size))
+def tally(statuses: Array) -> str:
+    counts = np.bincount(statuses)
     return ", ".join(f"{count} {status}" for status, count in zip(STATUSES, counts) if count)
 
 
 def message(solution: Solution) -> str:
     statuses = filled(solution.status, solution.size)
     if solution.size > 1:
-        return tally(solution) if statuses.any() else ""
+        return tally(statuses) if statuses.any() else ""
     if statuses[0] != OK:
         return solution.reason(0) or f"The fit ended as {STATUSES[statuses[0]]}."
     return "R² is undefined, because y is constant." if solution.sums.total_norm == 0 else ""
+
+
+def remarks(solution: Solution) -> list[str]:
+    noted = [
+        (extra.remark, extra.values.sum()) for extra in solution.extras.values() if extra.remark
+    ]
+    return [remark(total) for remark, total in noted if total]
 
 
 def single_table(
@@ -56,9 +63,7 @@ def single_table(
     rows += [[name, cell(value), ""] for name, value in scores.items()]
     status = STATUSES[np.asarray(solution.status).item()]
     facts = [counted(np.asarray(solution.sums.n).item(), "point"), f"status {status}"]
-    if failed := np.sum(solution.details.get("failed_draws", 0)):
-        facts.append(f"{counted(failed, 'draw')} failed")
-    notes = [note for note in (", ".join(facts), message(solution)) if note]
+    notes = [note for note in (", ".join(facts), message(solution), *remarks(solution)) if note]
     return Table(equation, ["", "value", "stderr" if errors else ""], rows, notes)
 
 
@@ -67,7 +72,10 @@ def batch_table(solution: Solution, heads: list[Any], columns: Mapping[str, list
     if len(rows) < solution.size:
         rows.insert(len(rows) // 2, ["…"] * len(rows[0]))
     return Table(
-        None, ["", *columns], rows, [f"{counted(solution.size, 'fit')}: {tally(solution)}"]
+        None,
+        ["", *columns],
+        rows,
+        [f"{counted(solution.size, 'fit')}: {tally(filled(solution.status, solution.size))}"],
     )
 
 

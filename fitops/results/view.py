@@ -5,12 +5,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, side_by_side
-from fitops.batch import Batch
+from fitops.arrays import Array, Entry, filled
+from fitops.batch import Batch, Domain
 from fitops.errors import STATUSES
 from fitops.inputs.points import read_points
 from fitops.results.record import Record
-from fitops.solution import Domain, Solution
+from fitops.solution import Solution
 
 quietly = np.errstate(all="ignore")  # failed members hold NaN and infinity
 
@@ -21,9 +21,12 @@ class View:
     _solution: Solution
     _shape: tuple[int, ...] = ()
     _by_row = False
+    _despite_failure = False  # whether a failed fit shows the best numbers that were found
 
-    def __init__(self, solution: Solution) -> None:
+    def __init__(self, solution: Solution, despite_failure: bool = False) -> None:
         self.__dict__["_solution"] = solution
+        if despite_failure:
+            self.__dict__["_despite_failure"] = True
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError("A Fit cannot be changed.")
@@ -43,25 +46,26 @@ class View:
 
     @cached_property
     def _usable(self) -> Entry:
-        return self._solution.usable
+        return self._despite_failure or self._solution.usable
 
     @cached_property
     def _own(self) -> dict[str, int]:
         """The parameters to show, and their places: `best_of` shows only its winner's."""
         places = {name: j for j, name in enumerate(self._solution.params)}
-        own = None if self._shape else self._solution.details.get("own_names", [None])[0]
+        own = None if self._shape else filled(self._solution.own_names, 1)[0]
         return {name: places[name] for name in own} if own else places
 
     @cached_property
     @quietly
     def _cov_factor(self) -> Array | None:
-        root = self._solution.curves.root(self._solution.error_scale().sigma)
+        factor = self._solution.uncertainty.cov_factor(self._solution)
+        if factor is not None and self._despite_failure:
+            factor = factor * np.nan
         return (
-            None if root is None else np.broadcast_to(root, (self._solution.size, *root.shape[1:]))
+            None
+            if factor is None
+            else np.broadcast_to(factor, (self._solution.size, *factor.shape[1:]))
         )
-
-    def _values(self) -> Array:
-        return side_by_side([*self._solution.params.values()], self._solution.size)
 
     def _status(self) -> Any:
         return STATUSES[self._counted(self._solution.status)]

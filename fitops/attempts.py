@@ -1,0 +1,115 @@
+"""Fit members in batches of equal length, so that none can fail another, and join the results."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from fitops.arrays import Array, Index, any_along, blocks
+from fitops.assembly import assemble
+from fitops.batch import Batch
+from fitops.curves import NoCurves
+from fitops.errors import INVALID_DATA, STATUSES, FitError, NoCurve
+from fitops.extras import tracked
+from fitops.inputs.gate import Screened
+from fitops.protocol import Fitter
+from fitops.segments import batch_budget
+from fitops.solution import Solution, Sums
+
+Batches = Iterable[tuple[Index, Batch]]
+FitAll = Callable[[Batches], Iterable[tuple[Index, Solution]]]
+
+
+def attempt(fit: Callable[[Batch], Solution], batch: Batch) -> Solution:
+    """An error that fails the whole batch becomes a solution without parameters."""
+    try:
+        return fit(batch)
+    except NoCurve:  # a mistake in the composition, not in the data
+        raise
+    except FitError as error:
+        return failure(batch, error)
+
+
+def failure(batch: Batch, error: FitError) -> Solution:
+    nothing = Solution(batch.size, {}, NoCurves(), Sums(batch.n, 0, batch.weighting), error=error)
+    return nothing.marked(np.True_, STATUSES.index(error.status), lambda _: str(error))
+
+
+def require_some(solution: Solution) -> Solution:
+    """If every attempt that went into it raised, one of their errors goes on."""
+    if solution.error and not solution.params:
+        raise solution.error
+    return solution._replace(error=None) if solution.error else solution
+
+
+def one_by_one(fit: Callable[[Batch], Solution], measure: bool = True) -> FitAll:
+    def solve(batch: Batch) -> Solution:
+        return fit(batch).measured(batch) if measure else fit(batch)
+
+    return lambda batches: ((members, attempt(solve, batch)) for members, batch in batches)
+
+
+def together(fit_shared: Callable[[list[Batch]], list[Solution]]) -> FitAll:
+    def fit_all(batches: Batches) -> Iterator[tuple[Index, Solution]]:
+        pairs = list(batches)
+        solutions = fit_shared([batch for _, batch in pairs]) if pairs else []
+        return ((members, s.measured(batch)) for (members, batch), s in zip(pairs, solutions))
+
+    return fit_all
+
+
+def way_to_fit(fitter: Fitter, shared: tuple[str, ...] = ()) -> FitAll:
+    if shared:
+        return together(lambda batches: fitter.fit_shared(batches, shared))
+    return one_by_one(fitter.fit)
+
+
+def fit_batches(fit_all: FitAll, batches: Batches, template: Batch, size: int) -> Solution:
+    """Members in no batch have too few points. The `template` lends its options and form of x."""
+    steps = tracked(batches, template.progress, size, lambda step: step[1].size)
+    parts = list(fit_all(steps))
+    if not parts:  # the result needs its names all the same
+        rowless = template.take(slice(1)).take_rows(np.zeros((1, 0), int))
+        parts = list(fit_all([(slice(1), rowless._replace(members=np.zeros(1, int)))]))
+    return assemble(parts, size)
+
+
+def fit_screened(fit_all: FitAll, screened: Screened) -> Solution:
+    """Each member on its usable rows. One that has an invalid row fails."""
+    batch, omitted, invalid, complaint = screened
+    counts = usable_counts(batch, omitted)
+    spoiled = None if invalid is None else any_along(invalid, 1)
+    batches = usable_batches(batch, omitted, counts if spoiled is None else counts * ~spoiled)
+    return labelled(fit_batches(fit_all, batches, batch, batch.size), counts, spoiled, complaint)
+
+
+def usable_counts(batch: Batch, omitted: Array | None) -> Array:
+    if omitted is None:
+        return np.full(batch.size, batch.n)
+    return np.asarray(batch.n - np.count_nonzero(omitted, axis=1))
+
+
+def usable_batches(
+    batch: Batch, omitted: Array | None, counts: Array
+) -> Iterator[tuple[Index, Batch]]:
+    """Members with the same number of usable rows go together; those with none, nowhere."""
+    columns = batch.x[0, :1].size
+    for count in (np.flatnonzero(np.bincount(counts)[1:]) + 1).tolist():
+        alike, width = np.flatnonzero(counts == count), count * columns
+        for block in blocks(len(alike), width, batch_budget(batch.size, width, batch.progress)):
+            members = block if len(alike) == batch.size else alike[block]
+            part = batch.take(members)._replace(progress=False)
+            if omitted is not None and count < batch.n:
+                part = part.without(omitted[members])
+            yield members, part
+
+
+def labelled(solution: Solution, counts: Array, invalid: Array | None, complaint: str) -> Solution:
+    """With the number of rows of members that had no fit, and the status of `invalid` ones."""
+    n = np.where(solution.usable, solution.sums.n, counts) if solution.altered else counts
+    solution = solution._replace(sums=solution.sums._replace(n=n))
+    if invalid is None or not invalid.any():
+        return solution
+    reason = complaint if invalid.sum() == 1 else f"One of several invalid members: {complaint}"
+    if solution.error and invalid.all():
+        solution = solution._replace(error=FitError(complaint))
+    return solution.overruled(invalid, INVALID_DATA, lambda _: reason)

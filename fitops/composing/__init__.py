@@ -1,0 +1,1 @@
+"""How operators are made, applied and nested."""

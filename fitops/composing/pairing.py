@@ -1,0 +1,46 @@
+"""`fitter`: pair a fitting function with the fitted function that predicts for it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from fitops.batch import Batch
+from fitops.composing.applied import Applied, Rules
+from fitops.composing.nesting import Role, layers, with_cores
+from fitops.composing.operator import nested_by
+from fitops.errors import require_callable
+from fitops.lifting.fitted import FittedFunction, with_fitted
+from fitops.lifting.plain import Plain
+from fitops.protocol import Fitter
+from fitops.solution import Solution
+
+
+def paired(inner: Fitter, fitted_fn: FittedFunction) -> Fitter:
+    """As it is, if that is its own model; else with the function as far inside as it belongs."""
+    require_callable("fitted_fn", fitted_fn)
+    if any(fitted_fn is own or fitted_fn == own for own in inner.traits.fitted_fns):
+        return inner
+    *outer, core = layers(inner)
+    same_units = all(isinstance(o, Applied) and o.role is not Role.TRANSFORM for o in outer)
+    if isinstance(core, Plain) and core.fitted_fn is None and same_units:
+        return with_cores(inner, lambda _: replace(core, fitted_fn=fitted_fn))
+    return Applied(fitter, inner, {"fitted_fn": fitted_fn})
+
+
+@nested_by(
+    Rules(
+        Role.NONE,
+        Role.NONE,
+        shares=False,
+        build=paired,
+        traits=lambda fitted_fn: {"fitted_fns": (fitted_fn,)},
+    )
+)
+def fitter(fit: Callable[[Batch], Solution], batch: Batch, fitted_fn: FittedFunction) -> Solution:
+    """Pair a fitting function with its fitted function, for operators that need to predict.
+
+    >>> import numpy as np
+    >>> fit = fitter(np.polyfit, np.polyval)([0, 1, 2], [1, 3, 5], 1)
+    >>> round(fit(10), 9)
+    21.0
+    """
+    return with_fitted(fit(batch), batch, fitted_fn)

@@ -1,0 +1,105 @@
+"""The `fit` that an operator is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fitops.arrays import Array, filled
+from fitops.attempts import FitAll, fit_screened, one_by_one
+from fitops.batch import Batch, ByMember
+from fitops.inputs.gate import Screened, screen
+from fitops.protocol import Fitter, Traits
+from fitops.solution import Solution
+
+
+@dataclass(frozen=True)
+class Refit:
+    """Fits any batch with the operator's inner fitter. It never raises for bad data: a member
+    that fails has a status, and NaN predictions."""
+
+    fitter: Fitter
+    bare: Fitter  # the same, less the scores and resampling around it
+    given: Batch  # to the operator
+    jointly: FitAll | None = None  # under shared=
+    pool: Callable[[Array], Array] | None = None
+
+    @property
+    def traits(self) -> Traits:
+        return self.fitter.traits
+
+    def __call__(
+        self, batch: Batch, /, omit: ArrayLike | None = None, **options: object
+    ) -> Solution:
+        """`omit` flags rows to leave out. An option may have a value for each member."""
+        if not isinstance(batch, Batch):
+            raise TypeError(
+                f"fit takes a batch, such as batch.replace(y=...), not {type(batch).__name__}."
+            )
+        if options:
+            own = {name: _by_member(value, batch.size) for name, value in options.items()}
+            batch = batch._replace(options={**batch.options, **own})
+        masks = [] if omit is None else [_read_omit(omit, batch)]
+        if batch.screened:
+            screened = Screened(batch, masks[0] if masks else None)
+        else:
+            screened = screen(batch._replace(screened=True), masks, {})
+        return _widened(self.screened(screened))
+
+    def screened(self, screened: Screened) -> Solution:
+        """For rows that have been judged already."""
+        batch, fit_all = screened.batch, self.jointly or one_by_one(self.fitter.fit)
+        if screened.omitted is None and screened.invalid is None:
+            ((_, solution),) = fit_all([(slice(None), batch)])
+            if batch is self.given:
+                return solution
+        else:
+            solution = fit_screened(
+                fit_all, screened._replace(batch=batch._replace(progress=False))
+            )
+        return solution._replace(altered=True)
+
+    def quickly(self, batch: Batch) -> Solution:
+        """Only the parameters and curves, for the many refits that no one will look at."""
+        fit_all = self.jointly or one_by_one(self.bare.fit, measure=False)
+        ((_, solution),) = fit_all([(slice(None), batch)])
+        return solution
+
+    def pooled(self, values: Array) -> Array:
+        """A (members, k) array as it is; under shared=, all members' values in one line."""
+        return values if self.pool is None else self.pool(values)
+
+
+def _by_member(value: object, size: int) -> object:
+    own = isinstance(value, np.ndarray) and value.shape == (size,) and value.dtype.kind in "iuf"
+    return np.asarray(value, float).view(ByMember) if own else value
+
+
+def _read_omit(omit: ArrayLike, batch: Batch) -> Array:
+    flags = np.asarray(omit)
+    if flags.dtype != bool:
+        raise TypeError(f"omit must be True for each row to leave out, but it holds {flags.dtype}.")
+    try:
+        return np.broadcast_to(flags, batch.y.shape)
+    except ValueError:
+        raise ValueError(
+            f"omit has shape {flags.shape}, but the batch has (members, rows) = {batch.y.shape}."
+        ) from None
+
+
+class _Unknown(dict[str, Array]):
+    """The parameters of members that all failed before they had any: NaN under every name."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def __missing__(self, name: str) -> Array:
+        return np.full(self.size, np.nan)
+
+
+def _widened(solution: Solution) -> Solution:
+    """Operators see an array for each parameter, also in a batch of one."""
+    size = solution.size
+    params = {name: filled(entry, size) for name, entry in solution.params.items()}
+    return solution._replace(params=params or _Unknown(size), status=filled(solution.status, size))

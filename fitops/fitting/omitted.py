@@ -1,0 +1,57 @@
+"""Omitted rows under a model that may read all of x, as a convolution or an ODE does."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fitops.arrays import Array, any_along, filled
+from fitops.assembly import Part, assemble
+from fitops.attempts import attempt, failure, require_some
+from fitops.batch import Batch
+from fitops.curves import treats_rows_alone
+from fitops.errors import FitError
+from fitops.fitting.model_curves import NonlinearCurves
+from fitops.solution import Solution
+
+MISSING_X = (
+    "x is missing in an omitted row, and the model reads all of x, so leaving the row out would "
+    "change it. Fill x in there, and leave only y missing."
+)
+
+
+def lacks_x(batch: Batch) -> Array:
+    """Flags the members whose x is not known in every omitted row."""
+    assert batch.whole
+    x = batch.whole.x
+    return filled(any_along(~np.isfinite(x.reshape(len(x), -1)), 1), batch.size)
+
+
+def on_all_of_x(solution: Solution) -> Solution:
+    """So that it predicts for a batch as it was fitted."""
+    curves = solution.curves
+    if not isinstance(curves, NonlinearCurves):
+        return solution
+    return solution._replace(curves=replace(curves, on_all_of_x=True))
+
+
+def fit_with_omitted(fit: Callable[[Batch], Solution], batch: Batch) -> Solution:
+    """The model gets all of x. If that fails, the kept rows will do where it treats them alone."""
+    return require_some(assemble(_parts(fit, batch), batch.size))
+
+
+def _parts(fit: Callable[[Batch], Solution], batch: Batch) -> Iterator[Part]:
+    missing = lacks_x(batch)
+    again = missing.copy()
+    if len(known := np.flatnonzero(~missing)):
+        solution = on_all_of_x(attempt(fit, batch.take(known)))
+        yield known, solution
+        again[known] = np.logical_not(solution.usable)  # an omitted x may be outside its domain
+    if len(members := np.flatnonzero(again)):
+        kept = batch.take(members)._replace(whole=None)
+        solution = attempt(fit, kept)
+        if np.any(solution.usable) and not treats_rows_alone(solution.curves, kept, reverse=False):
+            solution = failure(kept, FitError(MISSING_X))
+        wanted = np.flatnonzero(missing[members] | solution.usable)
+        if len(wanted):
+            yield members[wanted], solution.take(wanted)

@@ -1,0 +1,119 @@
+"""Call a plain fitting function on one member of a batch, with the data as its user would."""
+
+import inspect
+from collections.abc import Mapping
+
+import numpy as np
+
+from fitops.arrays import Array, of_member
+from fitops.batch import CURVE_IN_HAND, Batch, ByMember, curve_in_hand
+from fitops.curves import treats_rows_alone
+from fitops.errors import FitError, FitWarning, Status, unknown_keyword
+from fitops.expression import show
+from fitops.hushing import hushed
+from fitops.protocol import FittingFunction
+from fitops.results.batch_fit import BatchFit
+from fitops.results.fit import Fit
+
+_FEW_ROWS = 8  # up to here, an option as long as the data may well be something else
+_ROOTS_OF_WEIGHTS = {"weights": "np.sqrt(weights)", "yerr": "1 / yerr", "sigma": "1 / yerr"}
+
+
+class Caller:
+    def __init__(self, function: FittingFunction) -> None:
+        self.function, self.name = function, show(function)
+        try:
+            arguments = list(inspect.signature(function).parameters.values())
+        except ValueError:
+            arguments = [inspect.Parameter("keywords", inspect.Parameter.VAR_KEYWORD)]
+        self.named = [
+            a.name for a in arguments if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)
+        ]
+        self.open_ended = any(a.kind is a.VAR_KEYWORD for a in arguments)
+
+    def require_callable_on(self, batch: Batch) -> None:
+        if not self.open_ended:
+            for keyword in (*batch.options, batch.weighting):
+                if keyword and keyword not in self.named:
+                    raise self._refusal(keyword)
+        if batch.drawn_from > _FEW_ROWS:
+            self._require_no_rows(batch)
+        if not batch.n:
+            raise FitError("There are no rows to fit.", Status.TOO_FEW_POINTS)
+
+    def on(self, batch: Batch, member: int) -> object:
+        if batch.rows is not None and (np.diff(rows := of_member(batch.rows, member)) < 0).any():
+            # Resampled rows go back in order, which a spline insists on.
+            one = batch.take(slice(member, member + 1))
+            batch, member = one.take_rows(np.argsort(rows, kind="stable")[None]), 0
+        data = batch.given_x(member), batch.y[member].copy()
+        if batch.whole is None:
+            return self._call(batch, member, data, batch.noise.as_options(member))
+        one = batch.take(slice(member, member + 1))
+        try:
+            result = self._call(one, 0, data, one.noise.as_options(0))
+        except FitError as error:
+            # With a cause, the model itself raised, as it may for want of some rows.
+            if not (error.__cause__ and error.status == Status.INVALID_DATA):
+                raise
+            return self._with_omitted_rows_masked(one)
+        kept = one._replace(whole=None)
+        if isinstance(result, Fit) and not treats_rows_alone(result._solution.curves, kept, False):
+            return self._with_omitted_rows_masked(one)
+        return result
+
+    def _with_omitted_rows_masked(self, one: Batch) -> object:
+        """For a closure whose model turns out to read all of x."""
+        assert one.whole
+        x, kept = one.whole.x[0], one.whole.kept[0]
+
+        def masked(values: Array) -> object:
+            column = np.full(len(x), np.nan)
+            column[kept] = values
+            return np.ma.masked_invalid(column)
+
+        noise = {name: masked(values) for name, values in one.noise.as_options(0).items()}
+        return self._call(one, 0, (x.copy(), masked(one.y[0])), noise)
+
+    def _call(
+        self, batch: Batch, member: int, data: tuple[object, object], noise: Mapping[str, object]
+    ) -> object:
+        options = {
+            k: v.item(member) if isinstance(v, ByMember) else v for k, v in batch.options.items()
+        }
+        position = 0 if batch.members is None else of_member(batch.members, member)
+        place = (not batch.shape and CURVE_IN_HAND.get()) or (batch.shape, position)
+        try:
+            # A status is kept, and reported by the outermost call.
+            with curve_in_hand(*place), hushed(FitWarning):
+                result = self.function(*data, *batch.args, **options, **noise)
+        except (TypeError, ValueError) as error:
+            batch.require_numbers()  # if x is text or dates, that is the likely cause
+            if "must not exceed" in str(error):  # curve_fit's TypeError for too few points
+                raise FitError(str(error), Status.TOO_FEW_POINTS) from error
+            raise
+        if result is None or isinstance(result, BatchFit):
+            what = "None" if result is None else "many fits"
+            raise TypeError(f"{self.name} returned {what} instead of parameters, or one Fit.")
+        return result
+
+    def _require_no_rows(self, batch: Batch) -> None:
+        """An option with a value for each row would no longer line up with the rows."""
+        bound = getattr(self.function, "keywords", {})
+        for name, value in {**dict(enumerate(batch.args)), **bound, **batch.options}.items():
+            shape = np.shape(value) if isinstance(value, list) else getattr(value, "shape", ())
+            by_member = isinstance(value, ByMember) or (self.open_ended and shape == batch.shape)
+            if shape[:1] == (batch.drawn_from,) and not by_member:
+                raise TypeError(
+                    f"The option {name!r} has a value for each row, but this fit uses other rows. "
+                    "Only weights= and yerr= follow their rows: adapt the function to take one."
+                )
+
+    def _refusal(self, keyword: str) -> TypeError:
+        if not (keyword in _ROOTS_OF_WEIGHTS and "w" in self.named):
+            return unknown_keyword(keyword, self.named[2:], self.name)
+        name, adapter = self.name, _ROOTS_OF_WEIGHTS[keyword]
+        return TypeError(
+            f"{name} takes no keyword {keyword!r}. If its w means 1/σ, adapt it: "
+            f"lambda x, y, {keyword.replace('sigma', 'yerr')}: {name}(x, y, ..., w={adapter})."
+        )

@@ -1,0 +1,139 @@
+"""Refit on adjusted data until the curve stands still: APL's power operator, to a fixed point."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fitops.arrays import EPSILON, Array, Entry, any_along, filled, take
+from fitops.assembly import Part, assemble
+from fitops.batch import Batch
+from fitops.composing.refit import Refit
+from fitops.errors import NOT_CONVERGED
+from fitops.solution import Solution
+
+MAX_REFITS = 500
+_SETTLED = 1e-9  # the greatest change in a residual, relative to their scale
+
+
+class Round(NamedTuple):
+    """The present fit of the members that are still moving."""
+
+    members: Array
+    batch: Batch
+    solution: Solution
+    predicted: Array
+    residuals: Entry = None  # whitened
+    rounding: Entry = None  # the least size of residuals that means anything
+    scale: Entry = None
+
+    def take(self, flags: Array) -> "Round":
+        if flags.all():
+            return self
+        kept = np.flatnonzero(flags)
+        arrays = take(list(self[3:]), kept)
+        return Round(self.members[kept], self.batch.take(kept), self.solution.take(kept), *arrays)
+
+    def observing(self, u: Array) -> Batch:
+        """The batch, with y moved to lie `u` scales from the curve."""
+        y = self.predicted + self.batch.noise.unwhiten(u * self.scale[:, None])
+        return self.batch._replace(y=y, warm=self.solution.params)
+
+
+class Scheme:
+    """What one such operator does in each round."""
+
+    name: str
+
+    def __init__(self, fit: Refit) -> None:
+        self.fit = fit
+
+    def first(self, batch: Batch) -> Solution:
+        return self.fit.quickly(batch)
+
+    def scale(self, present: Round) -> Array:
+        """For each member, the size beside which a change in a residual is judged."""
+        raise NotImplementedError
+
+    def adjusted(self, present: Round) -> Batch:
+        """Data whose ordinary fit is a step toward the answer."""
+        raise NotImplementedError
+
+    def finished(self, present: Round) -> Solution:
+        raise NotImplementedError
+
+
+def fixed_point(scheme: Scheme, batch: Batch) -> Solution:
+    """Each member leaves the loop when it settles or fails. Under shared=, all settle together."""
+    solution = scheme.first(batch)
+    if not np.any(solution.usable):
+        return solution
+    require_same_noise(solution, batch, scheme.name)
+    return assemble(_leavers(scheme, batch, solution), batch.size)
+
+
+def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]:
+    members, before = np.arange(batch.size), np.full((batch.size, 1), np.inf)
+    for refit in range(MAX_REFITS + 1):
+        present = Round(members, batch, solution, solution.predict(batch))
+        finite = ~any_along(~np.isfinite(present.predicted), 1)
+        if not finite.all():
+            yield _as_failed(present.take(~finite))
+            if not finite.any():
+                return
+            present, before = present.take(finite), before[finite]
+        present = _with_residuals(scheme, present)
+        still = _is_still(scheme.fit, present, before, refit)
+        if refit == MAX_REFITS:
+            yield present.members, _unless_still(scheme, present, still)
+        elif still.any():
+            yield present.members[still], scheme.finished(present.take(still))
+        if refit == MAX_REFITS or still.all():
+            return
+        present = present.take(~still)
+        members, batch, before = present.members, present.batch, present.predicted
+        solution = scheme.fit.quickly(scheme.adjusted(present))
+
+
+def _with_residuals(scheme: Scheme, present: Round) -> Round:
+    residuals = present.batch.weighted(present.batch.y - present.predicted)
+    present = present._replace(residuals=residuals, rounding=rounding_of(present.batch))
+    return present._replace(scale=np.maximum(scheme.scale(present), present.rounding))
+
+
+def _is_still(fit: Refit, present: Round, before: Array, refit: int) -> Array:
+    moves = np.abs(present.batch.weighted(present.predicted - before)).max(axis=1)
+    still = moves <= _tolerance(fit, refit) * present.scale + 4 * present.rounding
+    return filled(fit.pooled(still[:, None]).all(axis=1), len(still))
+
+
+def _tolerance(fit: Refit, refit: int) -> float:
+    """A fitter that iterates has its own noise, which the refits can never get below."""
+    noisy = (100 if fit.traits.iterative else 1) * (100 if fit.jointly else 1)
+    return _SETTLED * noisy * 10.0 ** (refit // 100)
+
+
+def rounding_of(batch: Batch) -> Array:
+    some_rows = np.abs(batch.weighted(batch.y)[:, :: 1 + batch.n // 64])
+    large: Array = np.sort(some_rows, axis=1)[:, 3 * some_rows.shape[1] // 4]
+    return 16 * EPSILON * large + 1e-300
+
+
+def require_same_noise(solution: Solution, batch: Batch, operator: str) -> None:
+    if solution.sums.weighting not in (None, batch.weighting):
+        raise TypeError(
+            f"The fitting function has {solution.sums.weighting} of its own, which {operator} "
+            "cannot see. Pass them in the call, or bind them with functools.partial."
+        )
+
+
+def _as_failed(present: Round) -> Part:
+    solution = present.solution.marked(
+        np.True_, NOT_CONVERGED, lambda _: "The curve is not finite."
+    )
+    return present.members, solution.unmeasured()
+
+
+def _unless_still(scheme: Scheme, present: Round, still: Array) -> Solution:
+    reason = f"The {scheme.name} fit did not settle in {MAX_REFITS} refits."
+    return scheme.finished(present).marked(~still, NOT_CONVERGED, lambda _: reason)

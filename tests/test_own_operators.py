@@ -1,0 +1,151 @@
+"""A user's operators, made with the decorator, beside the same ones in plain NumPy."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import fitops as fo
+from tests import own_operators as own
+from tests.support import close, decay, plain_line, quiet, theil_sen, wig
+
+X = np.arange(30.0)
+RNG = np.random.default_rng(0)
+Y = 1 + 2 * X + RNG.normal(0, 0.5, (4, 30)) + 25 * (RNG.random((4, 30)) < 0.06)
+
+
+def line_by_numpy(x, y):
+    return np.polynomial.Polynomial(plain_line(x, y))
+
+
+PAIRS = {
+    "clipping": (own.clipped, own.clipped_closure, (2.0,)),
+    "a range": (own.between, own.between_closure, (4, 27)),
+    "ransac": (own.ransac, own.ransac_closure, (1.0,)),
+}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_under_each_grouped_and_rolling(name):
+    operator, closure, settings = PAIRS[name]
+    by_hand = closure(line_by_numpy, *settings)
+    for fitter in (
+        operator(fo.linear_r2, *settings),
+        fo.with_r2(closure(fo.linear_fit, *settings)),
+    ):
+        rolled, by = fo.rolling(fitter, 20)(X, Y[0]), X % 4 == 0
+        for fits, members in (
+            (fo.each(fitter)(X, Y), [(X, y) for y in Y]),
+            (fo.grouped(fitter)(X, Y[1], by=by), [(X[by == g], Y[1, by == g]) for g in (0, 1)]),
+            (rolled, [(X[i : i + 20], Y[0, i : i + 20]) for i in range(11)]),
+        ):
+            curves = [by_hand(x, y) for x, y in members]
+            scores = [
+                1 - np.sum((y - c(x)) ** 2) / y.var() / len(y) for c, (x, y) in zip(curves, members)
+            ]
+            close(
+                np.transpose(fits)[-len(members) :], np.c_[[c.coef for c in curves], scores], 1e-8
+            )
+
+
+def test_errors_and_counts_are_those_of_the_rows_that_were_kept():
+    fit, inner = own.between(fo.linear_r2, 5, 20)(X, Y[0]), fo.linear_fit(X[5:21], Y[0, 5:21])
+    close([*fit.stderr, *fit.band(9), fit.rss], [*inner.stderr, *inner.band(9), inner.rss])
+    assert (fit.n_points, fit.dof) == (16, 14)
+
+
+def test_other_data_and_options_for_each_member():
+    @fo.batch_operator
+    def through_first(fit, batch):
+        level = fit(batch.replace(y=batch.y[:, :1]), slope=0).params["intercept"]
+        return fit(batch.replace(weights=1 + batch.x), omit=batch.y > 50, intercept=level)
+
+    for inner in (fo.linear_fit, own.wrap(fo.linear_fit)):
+        fits = fo.each(through_first(inner))(X, Y)
+        for i, y in enumerate(Y):
+            w = (1 + X) * (y <= 50)
+            close(fits.at(i), [y[0], (w * X) @ (y - y[0]) / ((w * X) @ X)])
+    close(
+        fo.each(own.in_percent(fo.linear_fit))(X, Y).at(2), plain_line(X, 100 * Y[2] / Y[2].max())
+    )
+
+
+def test_a_member_that_fails_touches_no_other():
+    y = np.r_[Y[:1], np.zeros((1, 30)), Y[:1]]
+    fits = quiet(fo.each(own.in_percent(fo.linear_r2)), X, y)
+    assert fits.status.tolist() == ["ok", "invalid_data", "ok"]
+    x = np.array([X, X + 100, X])
+    for inner in (fo.linear_fit, fo.fitter(theil_sen, fo.line)):
+        fits = quiet(fo.each(own.clipped(own.between(inner, 0, 50))), x, Y[:3])
+        assert fits.status.tolist() == ["ok", "too_few_points", "ok"]
+        close(fits.at(2), own.clipped(inner)(X, Y[2]))
+
+
+def test_under_shared_parameters():
+    by = np.repeat([0, 1, 2], [12, 9, 9])
+    y = decay(X % 10, 3 + by, 2.5, 1) + wig(30) / 20
+    fitter = fo.least_squares(decay)
+    fits = fo.grouped(own.between(fitter, 1, 8), shared="tau")(X % 10, y, by=by)
+    kept = (X % 10 >= 1) & (X % 10 <= 8)
+    expected = fo.grouped(fitter, shared="tau")(X[kept] % 10, y[kept], by=by[kept])
+    close([fits, fits.stderr], [expected, expected.stderr], 1e-6)
+    y[4] += 9
+    close(fo.grouped(fo.robust(fitter), shared="tau")(X % 10, y, by=by).tau, [2.5] * 3, 0.03)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (lambda fit, batch: batch, "must return what fit"),
+        (lambda fit, batch: fit(batch.y), "fit takes a batch"),
+        (lambda fit, batch: fit(batch, omit=[0, 1]), "True for each row"),
+        (lambda fit, batch: fit(batch, omit=[True, False]), "omit has shape"),
+        (lambda fit, batch: fit(batch.replace(y=[1, 2])), "y has shape"),
+        (lambda fit, batch: fit(batch.replace(weight=1)), "Did you mean 'weights'"),
+        (lambda fit, batch: batch.y.sort(), "read-only"),
+    ],
+)
+def test_mistakes_in_an_operator_are_named(body, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        fo.each(fo.batch_operator(body)(fo.linear_fit))(X, Y)
+
+
+def halved(fit, batch):
+    return fit(batch.replace(y=batch.y / 2))
+
+
+def test_an_operator_pickles_wherever_it_was_defined():
+    fitter = fo.batch_operator(halved)(fo.linear_fit)
+    close(pickle.loads(pickle.dumps(fitter))(X, Y[0]), plain_line(X, Y[0] / 2))
+    script = """
+import pickle, cloudpickle, fitops as fo
+@fo.batch_operator
+def same(fit, batch):
+    return fit(batch)
+for module in (pickle, cloudpickle):
+    print(pickle.loads(module.dumps(same(fo.linear_fit)))([0, 1], [1, 3]).slope)
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert done.stdout.split() == ["2.0", "2.0"]
+
+
+@pytest.mark.parametrize("operator", [fo.rolling(window=9), fo.expanding])
+@pytest.mark.parametrize("fitter", [fo.linear_r2, own.between(fo.linear_r2, 0, 26)])
+def test_the_windows_of_many_series(operator, fitter):
+    y = np.where(Y[1, 12] == Y, np.nan, Y)
+    fits = fo.each(operator(fitter))(X, y.T, axis=0, nan_policy="omit", weights=1 + X)
+    assert fits.slope.shape == fits(np.tile(X, (4, 1))).shape == (4, 30)
+    for i in range(4):
+        alone = operator(fitter)(X, y[i], nan_policy="omit", weights=1 + X)
+        close(np.array([*fits, *fits.stderr])[:, i], [*alone, *alone.stderr], 1e-8, 1e-12)
+
+
+def test_spans_and_pins_of_many_series():
+    fitter = fo.rolling(fo.linear_fit, 40.0)
+    close(fo.each(fitter)(X, Y, on=X**1.5).slope[3], fitter(X, Y[3], on=X**1.5).slope)
+    fits = fo.each(fo.rolling(fo.linear_fit, 5))(X, Y, intercept=[1, 2, 3, 4])
+    close(fits.slope[2], fo.rolling(fo.linear_fit, 5)(X, Y[2], intercept=3).slope)
