@@ -17,8 +17,5 @@ eruptions = [1, 3, 9, 8, 11, 12, 15, 7, 11, 6, 7, 7, 3, 3, 9, 8, 14, 21, 25, 21,
 fit = with_r2(least_squares(gaussian + gaussian + line))(minutes, eruptions)
 print(fit)
 
-axes = plot(minutes, eruptions, fit, residuals=True)
-grid = np.linspace(minutes[0], minutes[-1], 200)
-for values in fit.components(grid).values():
-    axes.plot(grid, values, ":", color="0.5")
+axes = plot(minutes, eruptions, fit, residuals=True, components=True)
 axes.figure.savefig("two_peaks.png")

@@ -32,7 +32,7 @@ _HOMES = {
     "scoring": "with_scores",
     "many.streamed": "streamed",
     "operators.transformed": "transformed",
-    "plotting": "plot",
+    "plotting.figure": "plot",
     "protocol": "Fitter",
     "curves": "Curves",
     "results.fit": "Fit",
@@ -74,7 +74,7 @@ if TYPE_CHECKING:
     from fitops.operators.cross_validated import cross_validated
     from fitops.operators.robust import robust
     from fitops.operators.transformed import transformed
-    from fitops.plotting import plot
+    from fitops.plotting.figure import plot
     from fitops.protocol import Fitter
     from fitops.results.fit import Fit
     from fitops.scores import adjusted_r2, aic, aicc, bic, mae, rmse

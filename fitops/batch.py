@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from fitops.arrays import Array, Entry, Index, along_rows, map_arrays, of_member, take
 from fitops.errors import FitError, unknown_keyword
+from fitops.inputs.containers import with_rows
 from fitops.inputs.numbers import NotNumbers, as_floats
 from fitops.noise import KINDS, UNWEIGHTED, Noise, given_noise, noise_from
 
@@ -37,6 +38,8 @@ class Source(NamedTuple):
     names: tuple[str, ...] | None = None  # a DataFrame's columns
     refusal: str | None = None  # why x is not numeric
     one_column: bool = False  # x came with shape (n, 1)
+    packed: tuple[int, ...] | None = None  # x came as a tuple of arrays of this shape
+    row_labels: Any = None  # the labels of the user's rows
 
 
 class Domain(NamedTuple):
@@ -45,8 +48,14 @@ class Domain(NamedTuple):
     columns: tuple[str, ...] | None
     names: tuple[str, ...] | None  # a DataFrame's
     one_column: bool
+    packed: tuple[int, ...] | None = None
     low: Entry = None
     high: Entry = None
+
+    @classmethod
+    def of(cls, batch: "Batch", span: list[Entry]) -> "Domain":
+        source = batch.source
+        return cls(batch.columns, source.names, source.one_column, source.packed, *span)
 
 
 class Whole(NamedTuple):
@@ -254,8 +263,9 @@ class Batch(NamedTuple):
         original = self.source.original
         if original is None:
             x = of_member(self.x, member).copy()
+            if self.source.packed is not None:
+                return tuple(np.atleast_2d(x.T))
             return x[:, None] if self.source.one_column else x
-        rows = np.arange(self.n) if self.rows is None else of_member(self.rows, member)
-        if isinstance(original, list | tuple):
-            return [original[row] for row in rows]
-        return getattr(original, "iloc", original)[rows]
+        return with_rows(
+            original, np.arange(self.n) if self.rows is None else of_member(self.rows, member)
+        )

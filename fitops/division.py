@@ -6,7 +6,8 @@ import numpy as np
 
 from fitops.errors import FitError, Status
 from fitops.fitting.least_squares import linear_fit
-from fitops.inputs.gate import read, require_same_index
+from fitops.inputs.alignment import row_labels
+from fitops.inputs.gate import read
 from fitops.inputs.numbers import as_floats
 
 
@@ -21,7 +22,7 @@ def domino(b: Any, a: Any = None) -> Any:
     array([[0.5 , 0.  ],
            [0.  , 0.25]])
     """
-    require_same_index(b=b, a=a)
+    row_labels(b=b, a=a)
     divisor = _finite(b if a is None else a, "a")
     matrix = divisor.reshape(len(divisor) if divisor.ndim else 1, -1)
     dividend = np.eye(len(matrix)).reshape(divisor.shape[:1] * 2) if a is None else _finite(b, "b")

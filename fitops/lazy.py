@@ -12,21 +12,17 @@ from fitops.arrays import Array
 from fitops.batch import Batch
 from fitops.errors import FitError, Status
 from fitops.extras import require
+from fitops.inputs.alignment import Predictors, along_y, row_labels
+from fitops.inputs.containers import column_names, is_frame, is_lazy, materialized, shape_of
+from fitops.inputs.dask_arrays import as_dask, as_masked, named_table
 from fitops.inputs.gate import read_rows, usable_rows
+from fitops.inputs.predictors import Packed, holds_predictors
 from fitops.noise import given_noise
 
 FAN_IN = 16  # summaries merged at once
 
 # A summary, with a batch that has the call's options and no rows; None if there were no rows.
 Piece = tuple[Any, Batch] | None
-
-
-def is_lazy(values: Any) -> bool:
-    return (
-        type(values) is not np.ndarray
-        and hasattr(values, "__dask_graph__")
-        and values.__dask_graph__() is not None
-    )
 
 
 @np.errstate(all="ignore")
@@ -38,7 +34,7 @@ def summarize_chunk(
         return None
     rows = np.arange(batch.n)[None] if batch.rows is None else batch.rows
     summary = fitter.summarize(batch._replace(rows=rows + first_row))
-    source = batch.source._replace(original=None)
+    source = batch.source._replace(original=None, row_labels=None)
     return summary, batch.with_arrays(
         lambda array: array[:, :0].copy(),
         rows=None,
@@ -76,9 +72,16 @@ def reduce(
             f"{fitter} cannot run on Dask arrays: {reason}. Call .compute() on them first."
         )
     dask = require("dask", "A fit on Dask arrays")
-    names = list(x.columns) if hasattr(x, "columns") else None
-    by_row = {name: value for name in given_noise(options) if np.ndim(value := options[name])}
-    arrays = [_as_dask(values) for values in (x, y, *by_row.values())]
+    if holds_predictors(x, shape_of(y)):
+        raise TypeError(
+            "On Dask arrays, put the predictors in columns: dask.array.stack(x, axis=1)."
+        )
+    x = along_y(materialized(x, "x"), y)
+    row_labels(x=x, y=y, **given_noise(options))
+    names = column_names(x) if is_frame(x) else None
+    noise = {name: materialized(value, name) for name, value in given_noise(options).items()}
+    by_row = {name: value for name, value in noise.items() if shape_of(value)}
+    arrays = [as_dask(values, name) for name, values in {"x": x, "y": y, **by_row}.items()]
     if len({len(array) for array in arrays}) > 1:
         raise FitError(
             f"x, y and any weights differ in length: their shapes are {[a.shape for a in arrays]}."
@@ -107,21 +110,18 @@ def _summarize_block(
     y: Array,
     *by_row: Array,
 ) -> Piece:
-    table = (
-        x if names is None else require("pandas", "A Dask DataFrame").DataFrame(x, columns=names)
-    )
+    table = named_table(x, names)
     return summarize_chunk(fitter, table, y, args, options | dict(zip(keywords, by_row)), first_row)
 
 
 def map_curves(
-    fit_block: Callable[..., Any], y: Any, axis: int, beside: list[Any], progress: bool
+    fit_block: Callable[..., Any], curves: Any, axis: int, beside: list[Any], progress: bool
 ) -> tuple[list[tuple[Array, Any]], tuple[int, ...]]:
     """`fit_block(members, y, *beside)` for each block of whole curves, with the members it holds.
 
-    Arrays `beside` y that have its axes are cut as it is; the others go whole to every block.
+    Arrays `beside` that have the curves' axes are cut alike; the others go whole to every block.
     """
     dask = require("dask", "each on a Dask array")
-    curves = _as_dask(y)
     axis = np.lib.array_utils.normalize_axis_index(axis, curves.ndim)
     if curves.numblocks[axis] > 1:
         curves = curves.rechunk({i: -1 if i == axis else "auto" for i in range(curves.ndim)})
@@ -141,21 +141,12 @@ def map_curves(
 
 
 def _cut(values: Any, where: tuple[slice, ...], shape: tuple[int, ...]) -> Any:
-    if values is None or np.ndim(values) < len(shape):
+    if isinstance(values, Packed | Predictors) or len(shape_of(values)) < len(shape):
         return values
-    values = values if is_lazy(values) else np.asanyarray(values)
+    values = as_dask(values, "x") if is_lazy(values) else as_masked(values, "x")
     if any(own not in (1, full) for own, full in zip(values.shape, shape)):
         return values
     return values[tuple(run if own > 1 else slice(None) for run, own in zip(where, values.shape))]
-
-
-def _as_dask(values: Any) -> Any:
-    if hasattr(values, "to_dask_array"):
-        return values.to_dask_array(lengths=True)
-    array = require("dask.array", "A fit on Dask arrays").asanyarray(
-        values.data if is_lazy(values) and hasattr(values, "dims") else values
-    )
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
 class _Task:

@@ -8,6 +8,7 @@ import numpy as np
 
 from fitops.errors import FitError, Status, require_callable
 from fitops.expression import Expression
+from fitops.inputs.containers import columns_of, is_frame
 
 T = TypeVar("T")
 
@@ -29,7 +30,9 @@ class on_points(Expression, Generic[T]):
         require_callable("The argument of on_points", self.f)
 
     def __call__(self, points: Iterable[Any], *args: Any, **options: Any) -> T:
-        pairs = list(np.asarray(points) if hasattr(points, "columns") else points)
+        if is_frame(points) and len(columns := columns_of(points)) == 2:
+            return self.f(*columns, *args, **options)
+        pairs = list([columns] if is_frame(points) else points)
         if not pairs:
             raise FitError("There are no points: the iterable is empty.", Status.TOO_FEW_POINTS)
         try:

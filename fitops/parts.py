@@ -1,5 +1,6 @@
 """The curves and uncertainty of an assembled solution stay in the parts that fitted them."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -46,11 +47,13 @@ class Parts(Curves):
         """The members that each piece has, and that piece cut down to them."""
         position = filled(self.position, size)
         order = np.argsort(position, kind="stable")
-        starts = (0, *self.ends)
-        cuts = np.searchsorted(position[order], starts)
-        for i in np.flatnonzero(np.diff(cuts)):
-            members = order[cuts[i] : cuts[i + 1]]
-            yield members, self.pieces[i].take(position[members] - starts[i])
+        ordered = position[order]
+        first = int(ordered.searchsorted(0))
+        while first < size:
+            i = bisect_right(self.ends, ordered[first])
+            last, start = int(ordered.searchsorted(self.ends[i])), self.ends[i - 1] if i else 0
+            yield order[first:last], self.pieces[i].take(ordered[first:last] - start)
+            first = last
 
     def at_points(
         self, points: Batch, each: Callable[[Array, Piece, Batch], Entry], count: int = 0
@@ -104,7 +107,7 @@ class Parts(Curves):
 
     def equation(self, params: Mapping[str, float], x: Array | None) -> str | None:
         for _, piece in self.groups(1):
-            return piece.curves.equation({name: params[name] for name in piece.names}, x)
+            return piece.curves.equation({k: params[k] for k in piece.names if k in params}, x)
         return None
 
     def returned(self, member: int) -> object:

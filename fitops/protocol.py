@@ -9,6 +9,7 @@ from fitops import lazy
 from fitops.arrays import Array
 from fitops.batch import NOTHING, Batch
 from fitops.expression import Named
+from fitops.inputs.containers import is_lazy
 from fitops.inputs.gate import read
 from fitops.plug_ins import HOOKS, guarded
 from fitops.results.fit import Fit
@@ -63,7 +64,7 @@ class Fitter(Named):
         """
         if self.defaults:
             options = {**self.defaults, **options}
-        if not type(x) is type(y) is np.ndarray and (lazy.is_lazy(x) or lazy.is_lazy(y)):
+        if not type(x) is type(y) is np.ndarray and (is_lazy(x) or is_lazy(y)):
             return single(self.finish(*lazy.reduce(self, x, y, args, options)), options, self)
         batch = read(x, y, args, options)
         return single(self.fit(batch).measured(batch), options, self)

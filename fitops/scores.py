@@ -1,6 +1,7 @@
 """Scores. Each is written once, over sums that either predictions or a summary can supply."""
 
 import inspect
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -155,7 +156,7 @@ def _criterion(penalty: Penalty) -> Score:
             return sums.residual_norm**2 + penalty(sums.free, sums.n)
         # Below rounding, a smaller RSS is luck: it must not decide between two exact fits.
         length = np.maximum(sums.residual_norm, 1e-14 * sums.total_norm)
-        deviance = sums.n * (np.log(2 * np.pi * np.e / np.float64(sums.n)) + 2 * np.log(length))
+        deviance = sums.n * (np.log(2 * math.pi * math.e / np.float64(sums.n)) + 2 * np.log(length))
         return deviance - sums.log_weight + penalty(sums.free + 1, sums.n)
 
     return _named(Score(formula, counts_parameters=True, penalty=penalty), penalty)

@@ -202,10 +202,8 @@ class Solution(NamedTuple):
 
 
 def domain_of(batch: Batch) -> Domain:
-    source, x = batch.source, batch.x
-    if x.ndim == 3 or source.refusal or not batch.n:
-        return Domain(batch.columns, source.names, source.one_column)
-    return Domain(None, source.names, source.one_column, *extremes(x[0] if len(x) == 1 else x))
+    x, has_span = batch.x, batch.n and batch.x.ndim == 2 and not batch.source.refusal
+    return Domain.of(batch, extremes(x[0] if len(x) == 1 else x) if has_span else [])
 
 
 def sums_of(batch: Batch, predicted: Array, free: Entry) -> Sums:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fitops.arrays import Array, Entry, PerMember, across, norm
 from fitops.batch import Batch
-from fitops.curves import no_errors
+from fitops.curves import Curves, no_errors
 from fitops.extras import require
 
 if TYPE_CHECKING:
@@ -47,19 +47,20 @@ LINEARISED = Uncertainty()
 
 @dataclass(eq=False, repr=False)
 class Borrowed(Uncertainty):
-    """The parameters' errors are those of an `inner` solution, which has other curves."""
+    """The parameters' errors are those that the solution had with its earlier curves."""
 
-    per_member = ("inner",)
-    inner: "Solution"
+    per_member = ("inner", "curves")
+    inner: Uncertainty
+    curves: Curves
 
     def lender(self, solution: "Solution") -> "Solution":
-        return self.inner._replace(scale=solution.scale)
+        return solution._replace(curves=self.curves, uncertainty=self.inner)
 
     def cov_factor(self, solution: "Solution") -> Array | None:
-        return self.inner.uncertainty.cov_factor(self.lender(solution))
+        return self.inner.cov_factor(self.lender(solution))
 
     def interval(self, solution: "Solution", level: float) -> Limits:
-        return self.inner.uncertainty.interval(self.lender(solution), level)
+        return self.inner.interval(self.lender(solution), level)
 
 
 def required(cov_factor: Array | None) -> Array:

@@ -77,7 +77,7 @@ def test_inverse_refuses_none_or_several():
         fit.inverse(2)
     with pytest.raises(fo.FitError, match=r"never.*0 to 11"):
         fit.inverse(9)
-    with pytest.warns(fo.FitWarning, match="1 curve"):
+    with pytest.warns(fo.FitWarning, match="1 reading"):
         assert np.isnan(fo.each(fo.linear_fit)(X, [Y, Y + 100]).inverse(5)[0]).tolist() == [
             False,
             True,
@@ -91,3 +91,19 @@ def test_information_criteria():
     close(fo.with_scores(fo.linear_fit, aic=fo.aic)(X, Y, yerr=0.5).aic, fit.rss / 0.25 + 4)
     with pytest.raises(TypeError, match="needs a Fit"):
         fo.aic(np.sin)
+
+
+def test_inverse_of_a_plate_and_outside_the_range():
+    fit, plate = fo.linear_fit(X, Y), np.array([[4.0, 50], [np.nan, 9]])
+    exact = (plate - fit.intercept) / fit.slope
+    with pytest.warns(fo.FitWarning, match="1 reading ") as caught:
+        found, stderr = fit.inverse(plate)
+    close(found, np.where(plate > 40, np.nan, exact))
+    assert (len(caught), np.isnan(stderr).tolist()) == (1, [[False, True], [True, False]])
+    close(fit.inverse(plate, within=(-5, 40))[0], exact)
+    fits = fo.each(fo.linear_fit)(X, [Y, 2 * Y])
+    close(fits.inverse([[4, 9, 12], [8, 18, 24]])[0], [fit.inverse([4, 9, 12])[0]] * 2)
+    bell = fo.least_squares(peak)(X, peak(X, 5, 6, 2))
+    close(bell.inverse(5 * np.exp(-0.5), within=(6, 11))[0], 8)
+    with pytest.raises(ValueError, match="low < high"):
+        fit.inverse(4, within=(3, 1))

@@ -347,3 +347,35 @@ def test_plain_functions_on_selected_rows():
 def test_a_plain_function_with_no_valid_member_names_the_row():
     with pytest.raises(fo.FitError, match=r"x is missing.*row 3"):
         fo.each(theil_sen)(np.where(X == 3, np.nan, X), STACK)
+
+
+def test_each_row_is_predicted_by_its_own_group():
+    by, y = pd.Series(list("abbaabbaab")), STACK[0, 0]
+    for fitter in (fo.linear_fit, fo.least_squares(lambda x, a, b: a + b * (x - x.mean()))):
+        fits, expected = fo.grouped(fitter)(X, y, by=by), np.empty(10)
+        for label in "ab":
+            own = by == label
+            expected[own] = np.polyval(np.polyfit(X[own], y[own], 1), X[own])
+        close(fits(X, by=by), expected)
+    with pytest.raises(fo.FitError, match="label 'c'"):
+        fits([1, 2], by=["a", "c"])
+
+
+def test_results_keep_their_coordinates():
+    y = xr.DataArray(
+        STACK,
+        {"run": [5, 7], "well": list("pqr"), "t": X, "dose": ("well", [1, 2, 4])},
+        ("run", "well", "t"),
+    )
+    fits = fo.each(fo.linear_r2)(y.t, y.transpose("run", "t", "well"))
+    found = fits.to_xarray()
+    assert (list(found), set(found.coords)) == (list(fits.to_dict()), {"run", "well", "dose"})
+    close(found.slope, y.polyfit("t", 1).polyfit_coefficients.sel(degree=1))
+    close(fits.inverse(found.intercept.T + 2 * found.slope.T)[0], np.full((2, 3), 2))
+    by_run = fo.each(fo.linear_r2)(X, y.sel(well="q"))
+    assert (by_run.labels.tolist(), by_run.at(7)) == ([5, 7], fits.at(1, 1))
+    with pytest.raises(KeyError, match="label 0"):
+        by_run.at(0)
+    grouped = fo.grouped(fo.linear_r2)(X, X, by=pd.Series(CODES, name="site")).to_xarray()
+    assert grouped.slope.sel(site=1) == 1
+    assert fo.rolling(fo.linear_fit, 3)(y.t, y[0, 0]).to_xarray().slope.dims == ("t",)

@@ -3,12 +3,14 @@
 import gc
 import io
 import pickle
+import re
 import weakref
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.colors import to_hex
 
 import fitops as fo
 from tests.support import close, decay, plain_line, wig
@@ -178,3 +180,54 @@ def test_a_failed_fit_leaves_its_best_curve_to_look_at():
 def test_fitters_have_names():
     fitters = [fo.linear_r2, fo.linear_fit, fo.robust(fo.linear_fit), fo.each(fo.linear_r2)]
     assert [f.__name__ for f in fitters] == ["linear_r2", "linear_fit", "robust", "each"]
+
+
+def test_printed_values_have_the_digits_that_their_errors_call_for():
+    x = 1550 + X / 50
+    y = fo.models.gaussian((1, 1550.2345, 0.04), x) + wig(20) / 500
+    fit = fo.least_squares(fo.models.gaussian)(x, y, yerr=0.001)
+    for text in (str(fit), str(fo.each(fo.least_squares(fo.models.gaussian))(x, [y, y]))):
+        close(float(re.findall(r"1550\.\d+", text)[-1]), fit.center, 0, fit.stderr.center / 10)
+    total = np.sum((y - fit(x)) ** 2) / 1e-6
+    assert f"χ² = {total:.6g}, dof = 17, χ²/dof = {total / 17:.4g}" in str(fit)
+
+
+def test_plot_with_error_bars_components_and_a_label():
+    errors = X / 40
+    fit = fo.least_squares(fo.models.decay + fo.constant)(X, Y, yerr=errors)
+    axes = fo.plot(X, Y, fit, yerr=errors, components=True, residuals=True, label="_run $1$")
+    close([np.ptp(bar[:, 1]) for bar in axes.collections[0].get_segments()], 2 * errors)
+    for line, term in zip(axes.lines[2:], ("decay", "constant"), strict=True):
+        close(line.get_ydata(), fit.components(line.get_xdata())[term])
+    close(axes.figure.axes[1].lines[-1].get_ydata(), (Y - fit(X)) / errors)
+    fo.plot(X, 2 * Y, np.sqrt, ax=axes, residuals=True, label=r"$\bad")
+    axes.figure.savefig(io.BytesIO())
+    names = [text.get_text().splitlines()[0] for text in axes.get_legend().get_texts()]
+    assert (names, len(axes.figure.axes)) == (["_run $1$", r"$\bad"], 2)
+    assert axes.lines[1].get_color() != axes.lines[-1].get_color()
+
+
+@pytest.mark.parametrize("count", [3, 12])
+def test_plot_gives_each_group_its_colour(count):
+    x, by = np.tile(X, count), np.arange(count).repeat(20)
+    fits = fo.grouped(fo.linear_fit)(x, y := np.tile(Y, count) + by, by=by)
+    axes = fo.plot(x, y, fits, by=by)
+    colors = [to_hex(line.get_color()) for line in axes.lines]
+    assert (colors[::2], len(set(colors))) == (colors[1::2], count)
+    close(axes.lines[-1].get_ydata(), fits.at(count - 1)(axes.lines[-1].get_xdata()))
+
+
+@pytest.mark.parametrize("scale", ["linear", "log"])
+def test_a_curve_is_smooth_and_the_legend_covers_no_data(scale):
+    dose = np.r_[0, np.geomspace(1e-9, 1e-3, 13)]
+    everywhere = np.random.default_rng(0).random((2, 300))
+    for x, y, curve in (
+        (dose, dose / (dose + 2e-8), lambda x: x / (x + 2e-8)),
+        (*everywhere, lambda x: np.exp(-(((x - 0.5) / 0.002) ** 2))),
+    ):
+        axes = fo.plot(x, y, curve)
+        axes.set_xscale(scale)
+        axes.figure.canvas.draw()
+        assert np.abs(np.diff(axes.lines[1].get_ydata())).max() < 0.03
+        box = axes.get_legend().get_window_extent()
+        assert box.count_contains(axes.transData.transform(np.c_[x, y])) == 0

@@ -1,6 +1,6 @@
 """Whether a model is linear in its parameters and, if so, in what columns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -15,6 +15,7 @@ from fitops.errors import FitError
 from fitops.linear import bases
 from fitops.linear.solving import Frame
 from fitops.models.base import Columns, Model
+from fitops.models.formula import NeedsStart
 from fitops.models.polynomials import Polynomial
 
 _UNPACKED_COLUMNS = 32  # the most that a formula is expected to unpack, as in `a, b = x.T`
@@ -60,17 +61,20 @@ class _AnyColumns(SymbolTable):
 
     def __getitem__(self, key: object) -> Symbol:
         match key:
-            case str():
+            case str() | int():
                 return self.T[0]
             case (rows, int()):
                 key = rows, 0
         return super().__getitem__(key)
 
+    def __iter__(self) -> Iterator[Symbol]:
+        return iter(self.T)
+
 
 def trace_without_data(model: Model) -> Traced | None:
     """A pointwise trace on x of one column or, failing that, of each width in turn."""
     for width in (0, *range(2, _UNPACKED_COLUMNS)):
-        with suppress(FitError):
+        with suppress(FitError, NeedsStart):
             columns = tuple(f"slope_{j}" for j in range(width)) or None
             function, count, _ = model.signature(columns)
 
@@ -88,14 +92,17 @@ def trace_without_data(model: Model) -> Traced | None:
 
 
 def traced_design(model: Model, columns: Columns, evaluator: Evaluator) -> Design | None:
+    linear = is_linear(evaluator, len(model.names(columns)))
+    return computed_design(model, columns, evaluator.pointwise) if linear else None
+
+
+def computed_design(model: Model, columns: Columns, pointwise: bool) -> Design:
     """Its columns are its derivatives, and what it is with all parameters at zero.
 
     That last column's coefficient is pinned at 1, and the column of ones' at 0.
     """
     count = len(model.names(columns))
-    if not is_linear(evaluator, count):
-        return None
-    basis = bases.Computed(count + 1, partial(_features, model, columns), evaluator.pointwise)
+    basis = bases.Computed(count + 1, partial(_features, model, columns), pointwise)
     return Design(basis, slice(1, count + 1), {0: 0.0, count + 1: 1.0})
 
 

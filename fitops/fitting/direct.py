@@ -120,7 +120,7 @@ class LinearFit(NamedTuple):
     def _solution(self, summary: Summary, answer: Answer, batch: Batch, size: int) -> Solution:
         if size == 1 and not every(answer.determined):
             answer = self._with_fewer_columns(summary, answer)
-        columns, source, places = batch.columns, batch.source, self.design.places
+        columns, places = batch.columns, self.design.places
         params, free = answer.params[places], len(self.parameters.names) - len(self.parameters.pins)
         total_norm, weight_norm = total_norm_of(summary), summary.triangle[0][0]
         solution = Solution(
@@ -131,7 +131,7 @@ class LinearFit(NamedTuple):
             ),
             Sums(summary.n, free, batch.weighting, answer.residual_norm, total_norm, weight_norm),
             OK,
-            Domain(columns, source.names, source.one_column, *summary.span),
+            Domain.of(batch, summary.span),
         )
         finite = abs(sum(params, answer.residual_norm)) < np.inf
         if every(answer.determined & finite & (summary.n >= free)):

@@ -1,7 +1,7 @@
 """`least_squares`, the one verb: it picks the solver that suits the model."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,12 +17,19 @@ from fitops.fitting.diagnosis import too_few
 from fitops.fitting.direct import LinearFit
 from fitops.fitting.model_curves import NonlinearCurves
 from fitops.fitting.omitted import MISSING_X, fit_with_omitted, lacks_x, on_all_of_x
-from fitops.fitting.options import by_name, read_limits, read_pins, read_starts, require_within
+from fitops.fitting.options import (
+    by_name,
+    read_limits,
+    read_pins,
+    read_starts,
+    require_within,
+    sized_by,
+)
 from fitops.fitting.parameters import ParameterMap, bind_rows
 from fitops.linear.summary import Summary, summarize
 from fitops.models import Model, line
 from fitops.models import model as as_model
-from fitops.models.formula import Formula
+from fitops.models.formula import Formula, is_open_ended
 from fitops.models.polynomials import Line
 from fitops.protocol import Fitter, Traits
 from fitops.solution import Solution, Sums
@@ -47,8 +54,9 @@ def least_squares(
     >>> fit([0, 10, 20, 30], [80, 40, 20, 10])
     Fit(size=80, half_life=10)
     """
-    fitter = LeastSquares(as_model(model), start, bounds)
-    if not any(isinstance(part, Line) for part in fitter.model.addends):  # its names depend on x
+    fitter = LeastSquares(sized_by(as_model(model), start), start, bounds)
+    # The names of a line depend on x, and those of f(x, p) on a start that may come later.
+    if not any(isinstance(part, Line) or is_open_ended(part) for part in fitter.model.addends):
         names = fitter.model.names(None)
         read_limits(bounds, names)
         by_name(start if hasattr(start, "keys") else None, names, "start")
@@ -70,6 +78,7 @@ class LeastSquares(Fitter):
     model: Model
     start: Any = None
     bounds: Mapping[str, Any] | None = None
+    adapted: bool = False  # to one call
 
     def __repr__(self) -> str:
         shown = self.model.function if type(self.model) is Formula else self.model
@@ -92,7 +101,20 @@ class LeastSquares(Fitter):
             fitted_fns=(self.model, getattr(self.model, "function", self.model)),
         )
 
+    def _for_call(self, batch: Batch) -> "LeastSquares":
+        """With the model as this call's start and form of x have it."""
+        model = sized_by(self.model, batch.options.get("start"))
+        if batch.source.packed is not None:
+            model = model.given_tuples(batch.source.packed)
+        return self if model is self.model else replace(self, model=model, adapted=True)
+
     def fit(self, batch: Batch) -> Solution:
+        if (
+            (batch.options or batch.source.packed is not None)
+            and not self.adapted
+            and (own := self._for_call(batch)) is not self
+        ):
+            return own.fit(batch)
         if batch.whole is None:
             return self._fit(batch)
         if self.traits.reads_all_x and batch.n:
@@ -180,7 +202,7 @@ class LeastSquares(Fitter):
         return None
 
     def summarize(self, batch: Batch) -> _Stream:
-        setup = self._set_up(batch)[0]
+        setup = self._for_call(batch)._set_up(batch._replace(whole=None))[0]
         if not (isinstance(setup, LinearFit) and setup.design.basis.pointwise):
             raise FitError(f"{self.model} does not give one linear term a row on x of this shape.")
         return _Stream(
@@ -192,9 +214,10 @@ class LeastSquares(Fitter):
         return solution._replace(sums=solution.sums._replace(log_weight=summary.log_weight))
 
     def fit_windows(self, table: Batch, starts: Array, stops: Array) -> Solution | None:
-        if self.unstreamable or not (stops > starts).any():
+        own = self._for_call(table)
+        if own.unstreamable or not (stops > starts).any():
             return None
-        setup = self._set_up(table)[0]
+        setup = own._set_up(table)[0]
         if not (isinstance(setup, LinearFit) and setup.design.basis.pointwise):
             return None
         solution = setup.fit_windows(table, starts, stops)
@@ -215,6 +238,8 @@ class LeastSquares(Fitter):
         from fitops.fitting.nonlinear import quiet_trials
         from fitops.fitting.shared import fit_together
 
+        if not self.adapted and (fitter := self._for_call(batches[0])) is not self:
+            return fitter.fit_shared(batches, shared)
         if not self.traits.reads_all_x:
             batches = [batch._replace(whole=None) for batch in batches]
         elif any(batch.whole and lacks_x(batch).any() for batch in batches):

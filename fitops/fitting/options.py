@@ -9,6 +9,10 @@ from fitops.arrays import Array, Entry, side_by_side
 from fitops.batch import Batch
 from fitops.errors import FitError, counted, listed, suggestion, unknown_keyword
 from fitops.fitting.parameters import Limits, ParameterMap
+from fitops.hushing import hushed
+from fitops.inputs.containers import shape_of
+from fitops.models import Model
+from fitops.models.formula import Formula, NeedsStart, is_open_ended
 from fitops.noise import KINDS
 
 
@@ -26,6 +30,25 @@ def read_pins(batch: Batch, names: tuple[str, ...], owner: object) -> dict[int, 
             if np.ndim(pin) == 0 and not np.isfinite(pin):
                 raise FitError(f"{name} cannot be pinned at {pin}. Give a finite number.")
     return pins
+
+
+def sized_by(model: Model, start: Any) -> Model:
+    """`f(x, *p)` and `f(x, p)` have as many parameters as the start has values."""
+    if start is None or not (isinstance(model, Formula) and is_open_ended(model)):
+        return model
+    start = getattr(start, "params", start)
+    count = (*shape_of(start), 1)[0]
+    sized = model.sized(count)
+    return model.with_count(1) if sized is model and _wants_a_vector(model) else sized
+
+
+def _wants_a_vector(model: Formula) -> bool:
+    try:
+        with hushed():
+            model.formula(None)(np.ones(3), np.float64(1))
+    except Exception as error:  # any other will show again on the real data
+        return isinstance(error, NeedsStart)
+    return False
 
 
 def by_name(

@@ -1,97 +1,190 @@
-"""Under `each`, labelled arguments must agree with labelled y on every axis that they share."""
+"""Labelled arguments must agree on every axis that they share. Labels outrank shapes."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from toolz import valmap
 
 from fitops.errors import FitError, listed
-from fitops.inputs.gate import require_equal_indexes, require_same_index
+from fitops.inputs.containers import Axis, arranged_as, as_labels, axes_of, is_frame, is_lazy
+from fitops.inputs.dask_arrays import have_same_index
+from fitops.inputs.numbers import as_floats
 from fitops.noise import KINDS, given_noise
 
+_BY_POINT = ("x", "on", *KINDS)
 
-def aligned(
-    x: Any, y: Any, axis: int | str, options: Mapping[str, Any]
-) -> tuple[Any, int, dict[str, Any]]:
-    """x, the axis and the options, with any xarray among them arranged as y is."""
-    dims = getattr(y, "dims", ())
+
+class Predictors(NamedTuple):
+    """An x that all curves share, with its columns, whatever its shape might suggest."""
+
+    x: object
+
+
+def row_labels(**arguments: object) -> tuple[str, Axis] | None:
+    """The first labelled argument's rows. Rows pair by position, so the others' must match."""
+    first = None
+    for name, value in arguments.items():
+        if (
+            type(value) is not np.ndarray
+            and (axes := axes_of(value))
+            and axes[0].labels is not None
+        ):
+            if first:
+                require_same_labels(*first, name, axes[0])
+            first = first or (name, axes[0])
+    return first
+
+
+def require_same_labels(first: str, reference: Axis, name: str, axis: Axis) -> None:
+    ours, theirs = reference.labels, axis.labels
+    if ours is None or theirs is None or _are_same(ours, theirs):
+        return
+    by_position = f"by position with {name}.{'values' if is_lazy(theirs) else 'to_numpy()'}"
+    cure = f"Pair them {by_position}."
+    if hasattr(theirs, "is_unique") and not (is_lazy(theirs) or is_lazy(ours)) and theirs.is_unique:
+        wanted = reference.spelled(first)
+        keyword = "columns=" * (axis.name == "columns")
+        argument = f"{{{axis.name!r}: {wanted}}}" if axis.is_dimension else keyword + wanted
+        cure = f"Pair them by label with {name}.reindex({argument}), or {by_position}."
+    raise FitError(f"The indexes of {first} and {name} differ. {cure}")
+
+
+def _are_same(ours: Any, theirs: Any) -> bool:
+    """Labels of different lengths are left to the check of lengths."""
+    if is_lazy(ours) or is_lazy(theirs):
+        return have_same_index(ours, theirs)
+    if len(ours) != len(theirs):
+        return True
+    both_indexes = hasattr(ours, "equals") and hasattr(theirs, "equals")
+    return bool(ours.equals(theirs) if both_indexes else list(ours) == list(theirs))
+
+
+def along_y(x: Any, y: object) -> Any:
+    """An xarray x with y's dimension first, wherever it had it."""
+    ours, theirs = ([a.name for a in axes_of(v) if a.is_dimension] for v in (y, x))
+    return x.transpose(*ours, ...) if len(ours) == 1 and ours[0] in theirs[1:] else x
+
+
+class Aligned(NamedTuple):
+    x: object
+    axis: int
+    options: dict[str, Any]
+
+
+def aligned(x: object, y: object, axis: int | str | None, options: Mapping[str, object]) -> Aligned:
+    """For `each`: x, the axis and the options, with any labelled one arranged as y is."""
+    axes = axes_of(y)
+    position = _position_of(axis, x, axes)
+    if position == 0 and _names_other_columns(x, axes):
+        x = Predictors(x)
+    if not axes or not -len(axes) <= position < len(axes) or len(axes) < 2:
+        row_labels(x=x.x if isinstance(x, Predictors) else x, **given_noise(options))
+        return Aligned(x, position, dict(options))
+    frame = _Axes(axes, position % len(axes))
+
+    def arranged(name: str, value: object) -> object:
+        if isinstance(value, Mapping):
+            return valmap(lambda own: arranged(name, own), value)
+        return frame.arranged(name, value)
+
+    return Aligned(arranged("x", x), position, {k: arranged(k, v) for k, v in options.items()})
+
+
+def _position_of(axis: int | str | None, x: object, axes: tuple[Axis, ...]) -> int:
+    """The axis that was named; else the one that x's labels belong to; else the last."""
+    dims, own = [a.name for a in axes if a.is_dimension], axes_of(x)
     if isinstance(axis, str):
         if axis not in dims:
             raise FitError(f"axis must be a number, or one of y's dimensions: {listed(dims)}.")
         axis = dims.index(axis)
-    position = int(axis)
-    if not (dims or hasattr(y, "iloc")):
-        require_same_index(x=x, **given_noise(options))
-    if not (dims or hasattr(y, "iloc")) or y.ndim < 2 or not -y.ndim <= position < y.ndim:
-        return x, position, dict(options)
-    axes = _Axes(y, position % y.ndim)
+    found = [i for i, dim in enumerate(dims) if dim in [a.name for a in own]]
+    if not dims and len(own) < 2:
+        labels = own[0].labels if own else as_labels(x)
+        found = [i for i, a in enumerate(axes) if _holds(a, labels)]
+    if len(found) != 1 or len(axes) < 2:
+        return -1 if axis is None else axis
+    if axis is not None and axis % len(axes) != found[0] and dims:
+        raise FitError(f"x lies along y's dimension {dims[found[0]]!r}, but axis is another.")
+    return found[0] if axis is None else axis
 
-    def arranged(name: str, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return valmap(lambda own: arranged(name, own), value)
-        return axes.arranged(name, value, by_point=name in ("x", "on", *KINDS))
 
+def _holds(axis: Axis, labels: Any) -> bool:
+    """Whether these are the axis' own labels, in any order."""
+    own = axis.labels
     return (
-        arranged("x", x),
-        position,
-        {name: arranged(name, value) for name, value in options.items()},
+        own is not None
+        and labels is not None
+        and len(own) == len(labels)
+        and set(own) == set(labels)
+    )
+
+
+def _names_other_columns(x: object, axes: tuple[Axis, ...]) -> bool:
+    if not is_frame(x) or len(axes_of(x)) < 2:
+        return False
+    names, curves = axes_of(x)[1].labels, axes[1].labels if len(axes) == 2 else None
+    return all(isinstance(name, str) for name in names) and set(names).isdisjoint(
+        [] if curves is None else curves
     )
 
 
 class _Axes:
-    def __init__(self, y: Any, axis: int) -> None:
-        self.axis, self.dims = axis, getattr(y, "dims", ())
-        self.indexes = [y.indexes.get(dim) for dim in self.dims] if self.dims else y.axes
+    def __init__(self, axes: tuple[Axis, ...], points: int) -> None:
+        self.axes, self.points = axes, points
 
-    def arranged(self, name: str, value: Any, by_point: bool) -> Any:
-        if hasattr(value, "dims") and self.dims:
-            return self._by_dimension(name, value, by_point)
-        if hasattr(value, "iloc"):
-            return self._by_index(name, value, by_point)
-        return value
-
-    def _require_equal(self, axis: int, name: str, index: Any) -> None:
-        if index is not None and self.indexes[axis] is not None:
-            require_equal_indexes([("y", self.indexes[axis]), (name, index)])
-
-    def _by_dimension(self, name: str, value: Any, by_point: bool) -> Any:
-        for axis, dim in enumerate(self.dims):
-            self._require_equal(axis, name, value.indexes.get(dim))
-        wanted = [dim for axis, dim in enumerate(self.dims) if by_point or axis != self.axis]
-        if not value.dims or not set(value.dims) <= set(wanted):
+    def arranged(self, name: str, value: object) -> object:
+        if isinstance(value, Predictors):
+            require_same_labels("y", self.axes[self.points], name, axes_of(value.x)[0])
             return value
-        return (
-            value.expand_dims([dim for dim in wanted if dim not in value.dims])
-            .transpose(*wanted)
-            .data
-        )
+        own = axes_of(value)
+        if not own:
+            return value
+        by_dimension = own[0].is_dimension and self.axes[0].is_dimension
+        return (self._by_dimension if by_dimension else self._by_labels)(name, value, own)
 
-    def _by_index(self, name: str, value: Any, by_point: bool) -> Any:
+    def _by_dimension(self, name: str, value: object, own: tuple[Axis, ...]) -> object:
+        dims = {axis.name: axis for axis in own}
+        for axis in self.axes:
+            if axis.name in dims:
+                require_same_labels("y", axis, name, dims[axis.name])
+        wanted = [a.name for i, a in enumerate(self.axes) if name in _BY_POINT or i != self.points]
+        others = dims.keys() - set(wanted)
+        has_columns = name == "x" and len(others) == 1 and self.axes[self.points].name in dims
+        if others and len(others) < len(dims) and not has_columns:
+            raise FitError(
+                f"{name} has the dimension {listed(others)}, which it cannot vary along."
+            )
+        return value if len(others) == len(dims) else arranged_as(value, wanted)
+
+    def _by_labels(self, name: str, value: Any, own: tuple[Axis, ...]) -> object:
         if (
-            value.shape == tuple(len(index) for index in self.indexes if index is not None)
-            and value.ndim == 2
+            len(own) == len(self.axes) == 2
+            and all(
+                a.labels is None or len(a.labels) == length
+                for a, length in zip(self.axes, value.shape)
+            )
+            and (
+                name != "x"
+                or self.points == 0
+                or _holds(self.axes[1], own[1].labels)
+                or not _holds(self.axes[1], own[0].labels)
+            )
         ):
-            for axis, index in enumerate(value.axes):
-                self._require_equal(axis, name, index)
+            for ours, theirs in zip(self.axes, own):
+                require_same_labels("y", ours, name, theirs)
             return value
         # Which axis its labels belong to. Those that match none, as names may, pair by position.
-        order = [self.axis] * by_point + [
-            i for i in range(len(self.indexes)) if i != self.axis and name != "x"
-        ]
-        own = next(
-            (
-                i
-                for i in order
-                if self.indexes[i] is not None
-                and len(self.indexes[i]) == len(value)
-                and self.indexes[i].isin(value.index).all()
-            ),
+        by_point = name in _BY_POINT
+        others = [i for i in range(len(self.axes)) if i != self.points and name != "x"]
+        place = next(
+            (i for i in [self.points] * by_point + others if _holds(self.axes[i], own[0].labels)),
             None,
         )
-        if own is not None or (by_point and self.axis == 0):
-            self._require_equal(own or 0, name, value.index)
-        if by_point and own not in (None, self.axis) and value.ndim == 1:
-            return value.to_numpy().reshape(
-                [-1 if i == own else 1 for i in range(len(self.indexes))]
+        if place is not None or (by_point and self.points == 0):
+            require_same_labels("y", self.axes[place or 0], name, own[0])
+        if by_point and place not in (None, self.points) and len(own) == 1:
+            return as_floats(value, name)[0].reshape(
+                [-1 if i == place else 1 for i in range(len(self.axes))]
             )
         return value

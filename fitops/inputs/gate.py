@@ -1,4 +1,4 @@
-"""The input gate: shapes, pandas indexes, and which rows count."""
+"""The input gate: shapes, labels, and which rows count."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,10 @@ import numpy as np
 from fitops.arrays import Array, any_along
 from fitops.batch import NOTHING, Batch, Source
 from fitops.errors import FitError, Status, require_choice
-from fitops.inputs.numbers import FLOAT, NotNumbers, as_floats, materialized
+from fitops.inputs.alignment import along_y, row_labels
+from fitops.inputs.containers import column_names, computed, is_frame, materialized
+from fitops.inputs.numbers import FLOAT, NotNumbers, as_floats
+from fitops.inputs.predictors import Packed, flattened
 from fitops.noise import KINDS, UNWEIGHTED, Fault, given_noise, noise_from
 
 GATE_OPTIONS = (*KINDS, "nan_policy", "progress")
@@ -55,9 +58,13 @@ def read_rows(
     x: Any, y: Any, args: tuple[Any, ...], options: Mapping[str, Any], first_row: int | None = None
 ) -> Screened:
     """One table of rows. A chunk of a longer table gives its `first_row`, and may be empty."""
-    if options or type(x) is not np.ndarray:
-        require_same_index(x=x, y=y, **given_noise(options))
+    labels = None
+    if options or type(x) is not np.ndarray or type(y) is not np.ndarray or x.ndim > 2:
+        x, y, options = flattened(materialized(x, "x"), materialized(y, "y"), dict(options))
+        x = along_y(x, y)
+        labels = row_labels(x=x, y=y, **given_noise(options))
     xs, x_mask, source = read_x(x)
+    source = source._replace(row_labels=labels) if labels else source
     ys, y_mask = _read_column(y, "y")
     if len(xs) != len(ys):
         raise _unequal_lengths(xs, ys)
@@ -74,15 +81,18 @@ def read_rows(
 
 def read_x(x: Any) -> tuple[Array, Array | None, Source]:
     """x in shape (n,) or (n, columns), its masked rows, and the form that it came in."""
+    if isinstance(x, Packed):
+        columns = x.columns[:, 0] if x.columns.shape[1] == 1 else x.columns
+        return columns, x.mask, Source(packed=x.shape)
     source = _PLAIN
     if type(x) is not np.ndarray:
-        x = materialized(x, "x")
-        if hasattr(x, "columns"):
-            source = Source(x, tuple(map(str, x.columns)))
+        x = computed(materialized(x, "x"))
+        if is_frame(x):
+            source = Source(x, tuple(map(str, column_names(x))))
     try:
         xs, mask = as_floats(x, "x")
     except NotNumbers as error:
-        if np.ndim(x) == 0:
+        if isinstance(x, str) or not hasattr(x, "__len__") or getattr(x, "ndim", 1) == 0:
             raise
         return np.zeros(len(x)), None, source._replace(original=x, refusal=str(error))
     if xs.ndim == 1:
@@ -110,7 +120,9 @@ def _read_column(values: Any, name: str) -> tuple[Array, Array | None]:
 def _unequal_lengths(x: Array, y: Array) -> FitError:
     sideways = x.ndim == 2 and x.shape[1] == len(y)
     cure = (
-        "Put predictors in columns: np.column_stack(x)." if sideways else "Give one x for each y."
+        "Put predictors in columns: np.column_stack(x), or tuple(x)."
+        if sideways
+        else "Give one x for each y."
     )
     return FitError(f"x and y differ in length: their shapes are {x.shape} and {y.shape}. {cure}")
 
@@ -126,29 +138,6 @@ def read_weighting(values: Any, name: str, n: int) -> tuple[Array, Array | None]
     return np.broadcast_to(array.reshape(1, -1), (1, n)), None if mask is None else mask.reshape(
         1, -1
     )
-
-
-def require_same_index(**arguments: Any) -> None:
-    """Rows are paired by position, which is wrong if their labels say otherwise."""
-    indexes = [(name, _index_of(value)) for name, value in arguments.items() if value is not None]
-    require_equal_indexes([(name, index) for name, index in indexes if index is not None])
-
-
-def require_equal_indexes(indexes: list[tuple[str, Any]]) -> None:
-    for name, index in indexes[1:]:
-        first, reference = indexes[0]
-        if len(index) == len(reference) and not index.equals(reference):
-            raise FitError(
-                f"The indexes of {first} and {name} differ. Pair them by label with "
-                f"{name}.reindex({first}.index), or by position with {name}.to_numpy()."
-            )
-
-
-def _index_of(value: Any) -> Any:
-    if hasattr(value, "iloc"):
-        return value.index
-    dims = getattr(value, "dims", None)  # xarray
-    return value.indexes.get(dims[0]) if dims and hasattr(value, "indexes") else None
 
 
 def screen(

@@ -10,7 +10,18 @@ import numpy as np
 from fitops.arrays import Array
 from fitops.batch import Batch
 from fitops.errors import FitError
-from fitops.inputs.numbers import is_missing, materialized
+from fitops.inputs.alignment import require_same_labels, row_labels
+from fitops.inputs.containers import (
+    axes_of,
+    categories_of,
+    computed,
+    conversion_of,
+    levels_of,
+    materialized,
+    names_of,
+    shape_of,
+)
+from fitops.inputs.numbers import is_missing, unwrapped
 
 
 class Labels(NamedTuple):
@@ -31,23 +42,49 @@ class Labels(NamedTuple):
         names = (f"{name}_label" if name in taken else name for name in self.names)
         return {name: _exportable(column) for name, column in zip(names, self.columns)}
 
-    def position_of(self, label: Any) -> int:
-        parts = label if len(self.columns) > 1 and isinstance(label, tuple) else (label,)
-        matches = [_equal(column, part) for column, part in zip(self.columns, parts)]
-        found = np.flatnonzero(np.all(matches, axis=0))
-        if len(parts) != len(self.columns) or not len(found):
-            raise KeyError(f"No group has the label {label!r}. See fits.labels.")
-        return int(found[0])
+    @classmethod
+    def named(cls, names: list[str], columns: list[Array]) -> "Labels":
+        if not all(names) or len(set(names)) < len(names):
+            names = ["label"] if len(names) == 1 else [f"label_{j}" for j in range(len(names))]
+        return cls(tuple(names), columns)
 
 
-def _equal(column: Array, label: Any) -> Any:
-    try:
-        boxed = np.fromiter(
-            [label], column.dtype.kind + "8[ns]" if column.dtype.kind in "Mm" else object, 1
+class Directory:
+    """Finds a label's position in constant time."""
+
+    def __init__(self, labels: Labels) -> None:
+        self.kinds = [column.dtype.kind for column in labels.columns]
+        keys = list(zip(*map(_keys_of, labels.columns, self.kinds)))
+        self.positions = dict(zip(keys, range(len(keys))))
+        self.repeated = (
+            set()
+            if len(self.positions) == len(keys)
+            else {key for i, key in enumerate(keys) if self.positions[key] != i}
         )
-    except (TypeError, ValueError):
-        return np.zeros(len(column), bool)
-    return column == boxed
+
+    def position_of(self, label: object) -> int | None:
+        parts = label if len(self.kinds) > 1 and isinstance(label, tuple) else (label,)
+        try:
+            pairs = zip(parts, self.kinds, strict=True)
+            key = tuple(_keys_of(np.fromiter([part], object), kind)[0] for part, kind in pairs)
+            position = self.positions.get(key)
+        except (TypeError, ValueError):
+            return None
+        if key in self.repeated:
+            raise KeyError(f"Several curves have the label {label!r}. Give them different names.")
+        return position
+
+
+def _keys_of(labels: Array, kind: str) -> list[object]:
+    """Times are the same label whatever their unit or type."""
+    if kind in "Mm":
+        labels = (
+            np.array([getattr(label, "asm8", label) for label in labels])
+            if labels.dtype == object
+            else labels
+        )
+        labels = labels.astype(f"{kind}8[ns]")
+    return list(labels.tolist())
 
 
 def _exportable(column: Array) -> Array:
@@ -77,19 +114,22 @@ class RowLabels:
 
     codes: Array
     name: str
+    labels: Any  # of the rows
 
     @classmethod
     def read(cls, labels: object, name: str) -> "RowLabels":
-        column = materialized(labels, name)
+        column = computed(materialized(labels, name))
         try:
             coded = [_factorize(own, len(column)) for own in _columns_of(column, len(column))]
         except FitError as error:
             raise FitError(re.sub(r"\bby\b", name, str(error))) from None
-        return cls(_joint_codes(coded)[0].copy(), name)
+        return cls(_joint_codes(coded)[0].copy(), name, row_labels(**{name: column}))
 
     def of_rows(self, batch: Batch) -> Array:
         """The labels' codes, in shape (members or 1, n)."""
         count = batch.drawn_from or batch.n
+        if self.labels and batch.source.row_labels:
+            require_same_labels(*batch.source.row_labels, *self.labels)
         if batch.n and count != len(self.codes):
             raise ValueError(
                 f"{self.name} has {len(self.codes)} labels, but there are {count} rows."
@@ -111,8 +151,14 @@ def _joint_codes(coded: list[tuple[Array, Array]]) -> tuple[Array, int]:
     return codes, count
 
 
+def by_name(by: Any) -> dict[str, object]:
+    """The columns of `by`, as a message would call them."""
+    several = isinstance(by, list | tuple) and len(by) > 0 and axes_of(by[0])
+    return {f"by[{j}]": column for j, column in enumerate(by)} if several else {"by": by}
+
+
 def read_groups(by: Any, n: int) -> Groups:
-    columns = _columns_of(materialized(by, "by"), n)
+    columns = _columns_of(computed(materialized(by, "by")), n)
     coded = [_factorize(column, n) for column in columns]
     codes, count = _joint_codes(coded)
     # Sorting each code packed with its row is several times faster than a stable argsort.
@@ -124,48 +170,35 @@ def read_groups(by: Any, n: int) -> Groups:
     sizes = np.bincount(codes, minlength=count)
     stops = np.cumsum(sizes)
     firsts = order[stops - sizes]
-    labels = Labels(_names_of(columns), [values[own[firsts]] for own, values in coded])
+    labels = Labels.named(names_of(by, columns), [values[own[firsts]] for own, values in coded])
     return Groups(labels, order, stops - sizes, stops)
 
 
 def _columns_of(by: Any, n: int) -> list[Any]:
-    if hasattr(by, "columns"):
-        return [by[name] for name in by.columns]
+    if levels := levels_of(by):
+        return levels
     if isinstance(by, np.ndarray) and by.ndim == 2:
         return list(by.T)
-    if (
-        isinstance(by, list | tuple)
-        and by
-        and hasattr(by[0], "__len__")
-        and not isinstance(by[0], str | bytes)
-    ):
+    if isinstance(by, list | tuple) and by and shape_of(by[0]):
         rows_are_tuples = len(by) == n and (isinstance(by[0], tuple) or len(by[0]) != n)
         return [list(column) for column in zip(*by)] if rows_are_tuples else list(by)
     return [by]
-
-
-def _names_of(columns: list[Any]) -> tuple[str, ...]:
-    names = [str(getattr(column, "name", None) or "") for column in columns]
-    if all(names) and len(set(names)) == len(names):
-        return tuple(names)
-    return ("label",) if len(columns) == 1 else tuple(f"label_{j}" for j in range(len(columns)))
 
 
 def _factorize(column: Any, n: int) -> tuple[Array, Array]:
     """Each row's position among the sorted distinct labels, and those labels."""
     if isinstance(column, str) or not hasattr(column, "__len__") or len(column) != n:
         raise FitError(f"by must hold one label for each of the {n} rows, such as df['site'].")
-    if hasattr(column, "factorize") and not isinstance(column.dtype, np.dtype):
-        codes, distinct = column.factorize()  # pandas' own dtypes
-        _require_present(codes < 0)
-        order = distinct.argsort()  # categories sort in their declared order
-        return np.argsort(order)[codes], np.asarray(distinct)[order]
-    if np.ma.is_masked(column):
-        _require_present(np.ma.getmaskarray(column))
+    if coded := categories_of(column):
+        _require_present(coded[0] < 0)
+        return coded
     # A list goes through as objects, or NumPy would turn 1, "1" and NaN all into text.
-    values = (
-        np.fromiter(column, object, n) if isinstance(column, list | tuple) else np.asarray(column)
-    )
+    listed = isinstance(column, list | tuple) and not conversion_of(column[0], "")
+    values, mask = (np.fromiter(column, object, n), None) if listed else unwrapped(column, "by")
+    if mask is not None:
+        _require_present(mask)
+    if values.ndim != 1:
+        raise FitError(f"by must hold one label for each row, but it has shape {values.shape}.")
     if values.dtype.kind in "OUST":
         return _factorize_objects(values.tolist())
     if values.dtype.kind in "iu" and int(values.max()) - int(values.min()) < 4 * n:
@@ -186,7 +219,11 @@ def _factorize_integers(values: Array) -> tuple[Array, Array]:
 
 
 def _factorize_objects(values: list[Any]) -> tuple[Array, Array]:
-    distinct = set(values)
+    try:
+        distinct = set(values)
+    except TypeError:
+        _require_present(np.array([type(value).__name__ == "MaskedConstant" for value in values]))
+        raise FitError("by must hold labels such as text, numbers or dates, not arrays.") from None
     if any(map(is_missing, distinct)):
         _require_present(np.fromiter(map(is_missing, values), bool))
     kinds = set(map(type, distinct))

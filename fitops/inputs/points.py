@@ -8,20 +8,22 @@ import numpy as np
 from fitops.arrays import Array
 from fitops.batch import Batch, Domain, Source
 from fitops.errors import FitError, listed
+from fitops.inputs import containers
 from fitops.inputs.gate import read_x
-from fitops.inputs.numbers import as_floats, materialized
+from fitops.inputs.numbers import NotNumbers, as_floats
+from fitops.inputs.predictors import Packed
 from fitops.noise import given_noise, is_absolute, noise_from
 
 
 def read_points(
-    x: Any, domain: Domain, shape: tuple[int, ...], by_row: bool = False
+    x: object, domain: Domain, shape: tuple[int, ...], by_row: bool = False
 ) -> tuple[Batch, tuple[int, ...]]:
     """The points as a batch, and the shape that their predictions are to have.
 
     x is common to all members, unless its shape is the batch's followed by the points'; or, with
     `by_row`, exactly the batch's.
     """
-    xs, source = _as_numbers(materialized(x, "x"), domain)
+    xs, source = _as_numbers(containers.materialized(x, "x"), domain)
     columns = () if domain.columns is None else (len(domain.columns),)
     if columns and xs.shape[-1:] != columns and not source.refusal:
         raise FitError(f"This fit needs x with {columns[0]} columns, but x has shape {xs.shape}.")
@@ -30,6 +32,7 @@ def read_points(
     outline = xs.shape[: xs.ndim - len(columns)]
     size = math.prod(shape)
     own = bool(shape) and (outline[:-1] == shape or (by_row and outline == shape))
+    own = own and outline != domain.packed
     if not own and not columns and outline[1:] == (1,):
         outline = outline[:1]
     xs = xs.reshape(
@@ -41,37 +44,44 @@ def read_points(
 
 
 def _as_numbers(x: Any, domain: Domain) -> tuple[Array, Source]:
-    if hasattr(x, "columns") and domain.names:
-        x = _matching_columns(x, domain.names)
-    elif domain.columns and domain.names and _is_labelled_row(x, domain.names):
+    source = Source(one_column=domain.one_column, packed=domain.packed)
+    if type(x) is np.ndarray and x.dtype.kind == "f" and domain.packed is None:
+        return x.astype(float, copy=False), source
+    if domain.packed is not None and _is_packed(x, len(domain.columns or "x")):
+        packed = Packed.of(x)
+        return packed.columns.reshape(*packed.shape, *[len(x)] * (len(x) > 1)), source
+    if containers.is_frame(x):
+        xs, _, own = read_x(_matching_columns(x, domain.names) if domain.names else x)
+        if domain.columns is None and xs.ndim == 2:
+            raise FitError(f"This fit needs one column of x, but x has {listed(own.names or ())}.")
+        return xs, own._replace(one_column=domain.one_column, packed=domain.packed)
+    if domain.columns and domain.names and _is_labelled_row(x, domain.names):
         x = [x[name] for name in domain.names]
-    if hasattr(x, "columns") or _is_foreign(x):
-        xs, _, source = read_x(x)
-    else:
-        xs, source = as_floats(x, "x")[0], Source()
-    if source.names and domain.columns is None and xs.ndim == 2:
-        raise FitError(f"This fit needs one column of x, but x has {listed(source.names)}.")
-    return xs, source._replace(one_column=domain.one_column)
+    try:
+        return as_floats(x, "x")[0], source
+    except NotNumbers:  # text or dates, which a plain fitted function gets as they are
+        xs, _, own = read_x(x)
+        return xs, own._replace(one_column=domain.one_column)
 
 
-def _is_foreign(x: Any) -> bool:
-    """Whether x may be text or dates, which a plain fitted function gets as they are."""
-    sample = np.asarray(x[:1] if isinstance(x, list) else x)
-    return sample.ndim > 0 and sample.dtype.kind in "OUSMm"
+def _is_packed(x: Any, count: int) -> bool:
+    is_grid = type(x) is np.ndarray and x.ndim > 2
+    return (isinstance(x, list | tuple) or is_grid) and len(x) == count
 
 
-def _is_labelled_row(x: Any, names: tuple[str, ...]) -> bool:
-    return hasattr(x, "iloc") and set(names) <= set(x.index)
+def _is_labelled_row(x: object, names: tuple[str, ...]) -> bool:
+    axes = containers.axes_of(x)
+    return len(axes) == 1 and not axes[0].is_dimension and set(names) <= set(axes[0].labels)
 
 
-def _matching_columns(table: Any, names: tuple[str, ...]) -> Any:
-    found = {str(column): column for column in table.columns}
+def _matching_columns(table: object, names: tuple[str, ...]) -> object:
+    found = {str(column): column for column in containers.column_names(table)}
     if missing := [repr(name) for name in names if name not in found]:
         raise FitError(
             f"x lacks the column {listed(missing)}, which this fit was made with. "
-            "To match columns by position, pass x.to_numpy()."
+            "To match columns by position, pass np.asarray(x)."
         )
-    return table[[found[name] for name in names]]
+    return containers.with_columns(table, [found[name] for name in names])
 
 
 def with_reading_noise(
@@ -88,6 +98,7 @@ def with_reading_noise(
     if not ((values > 0) & (values < np.inf)).all():
         raise FitError(f"The new readings' {name} must be positive and finite.")
     try:
+        values = values[:, 0] if values.shape == (*outline, 1) and len(outline) == 1 else values
         values = np.broadcast_to(values, outline).reshape(points.y.shape)
     except ValueError:
         raise FitError(

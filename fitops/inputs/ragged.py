@@ -7,6 +7,7 @@ import numpy as np
 
 from fitops.arrays import Array
 from fitops.errors import FitError
+from fitops.inputs.containers import axes_of, is_frame
 from fitops.inputs.gate import Screened, read_rows
 from fitops.noise import given_noise
 
@@ -16,8 +17,14 @@ def is_ragged(x: Any, y: Any) -> bool:
     boxed = isinstance(y, np.ndarray) and y.dtype == object and y.ndim == 1
     if not (boxed or isinstance(y, list | tuple)) or not len(y) or not all(map(_is_column, y)):
         return False
-    tables = isinstance(x, list | tuple) and len(x) > 0 and hasattr(x[0], "columns")
-    return boxed or tables or len(set(map(len, y))) > 1 or any(hasattr(c, "iloc") for c in y)
+    tables = isinstance(x, list | tuple) and len(x) > 0 and is_frame(x[0])
+    flat = getattr(y[0], "ndim", 1) == 1
+    return (
+        boxed
+        or tables
+        or len(set(map(len, y))) > 1
+        or (flat and any(axes_of(curve) for curve in y if type(curve) is not np.ndarray))
+    )
 
 
 def _is_column(value: Any) -> bool:
@@ -80,7 +87,7 @@ def _end_to_end(curves: list[Screened]) -> Screened:
         x=x,
         y=y,
         noise=first.noise.map_arrays(lambda _: scale),
-        source=first.source._replace(original=None),
+        source=first.source._replace(original=None, row_labels=None),
         rows=np.hstack([np.arange(batch.n) for batch in batches])[None],
         shape=(len(curves),),
     )

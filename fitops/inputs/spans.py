@@ -8,7 +8,8 @@ import numpy as np
 
 from fitops.arrays import Array
 from fitops.errors import FitError
-from fitops.inputs.numbers import as_floats, is_missing, materialized
+from fitops.inputs.containers import computed, conversion_of, materialized, without_zone
+from fitops.inputs.numbers import HasUnits, as_floats, is_missing, unwrapped
 
 
 def read_span(window: Any) -> Any:
@@ -19,6 +20,8 @@ def read_span(window: Any) -> Any:
         )
     if isinstance(window, np.timedelta64) and np.datetime_data(window.dtype)[0] in "YM":
         raise ValueError("Months and years vary in length. Give window in days, or a shorter unit.")
+    if cure := conversion_of(window, "window"):
+        raise HasUnits("window", cure)
     if isinstance(window, bool) or not isinstance(window, Real | np.timedelta64):
         raise TypeError(
             "window must be a number or a time delta, such as "
@@ -60,9 +63,8 @@ def span_starts(on: Any, window: Any, order: Array | None, starts: Array, stops:
 
 
 def read_positions(on: Any, n: int) -> Array:
-    if getattr(getattr(on, "dtype", None), "tz", None):
-        on = on.array.tz_convert(None)
-    values = np.asarray(on)
+    values, mask = unwrapped(without_zone(computed(on)), "on")
+    values = values[:, 0] if values.shape == (n, 1) else values
     if values.shape != (n,):
         raise FitError(
             f"on must hold one number or time for each of the {n} rows, such as df['date']."
@@ -71,11 +73,12 @@ def read_positions(on: Any, n: int) -> Array:
         isinstance(value, datetime.date | datetime.timedelta) for value in values[:100]
     ):
         values = np.array([_as_time(value) for value in values])
-    elif values.dtype.kind in "iu" and not np.ma.is_masked(on):
+    elif values.dtype.kind in "iu":
         values = values.astype(np.int64)
     elif values.dtype.kind not in "Mm":
-        values = as_floats(on, "on")[0]
-    if not (known := np.isfinite(values)).all():
+        values = as_floats(on, "on")[0].reshape(n)
+    known = np.isfinite(values) if mask is None else np.isfinite(values) & ~mask.reshape(n)
+    if not known.all():
         raise FitError(
             f"on is missing or infinite in row {known.argmin()}. Fill it in, or drop the row."
         )

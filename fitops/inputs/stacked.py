@@ -8,12 +8,15 @@ import numpy as np
 from fitops.arrays import Array, any_along
 from fitops.batch import Batch, Source
 from fitops.errors import FitError, Status
+from fitops.inputs.alignment import Predictors
+from fitops.inputs.containers import materialized
 from fitops.inputs.gate import (
     Screened,
     read_x,
     screen,
 )
-from fitops.inputs.numbers import as_floats, materialized
+from fitops.inputs.numbers import HasUnits, as_floats, unwrapped
+from fitops.inputs.predictors import Packed
 from fitops.noise import given_noise, noise_from
 
 
@@ -31,28 +34,28 @@ def read_stacked(
         raise FitError(f"axis={axis} is out of range, since y has shape {ys.shape}.")
     if not ys.size:
         raise FitError(f"y is empty: its shape is {ys.shape}.", Status.TOO_FEW_POINTS)
-    layout = _Layout(ys.shape, axis % ys.ndim)
+    stack = _Stack(ys.shape, axis % ys.ndim)
     weighting = given_noise(options)
 
-    xs, x_mask, source = _read_curves_x(materialized(x, "x"), layout)
-    masks, arrays = [x_mask, None if y_mask is None else layout.flat(y_mask)], {}
+    xs, x_mask, source = _read_curves_x(materialized(x, "x"), stack)
+    masks, arrays = [x_mask, None if y_mask is None else stack.flat(y_mask)], {}
     for name, values in weighting.items():
         array, mask = as_floats(values, name)
-        arrays[name] = layout.spread(array, name)
-        masks.append(None if mask is None else layout.spread(mask, name))
+        arrays[name] = stack.spread(array, name)
+        masks.append(None if mask is None else stack.spread(mask, name))
     batch = Batch(
         xs,
-        layout.flat(ys),
+        stack.flat(ys),
         noise_from(arrays),
         source,
         args,
-        shape=layout.outline,
-        members=np.arange(ys.size // layout.n),
+        shape=stack.outline,
+        members=np.arange(ys.size // stack.n),
     )
     return screen(batch, [mask for mask in masks if mask is not None], options)
 
 
-class _Layout:
+class _Stack:
     def __init__(self, shape: tuple[int, ...], axis: int) -> None:
         self.shape, self.axis, self.n = shape, axis, shape[axis]
         self.outline = (*shape[:axis], *shape[axis + 1 :])
@@ -75,6 +78,8 @@ class _Layout:
 
     def spread(self, array: Array, name: str) -> Array:
         """Weights or errors: one number, one a point, one a curve, or in y's own axes."""
+        if array.shape == (self.n, 1) and not self.fits(array.shape):  # a column
+            array = array[:, 0]
         if array.shape in ((), (self.n,)):
             return np.broadcast_to(array, (1, self.n))
         if array.shape == self.outline:
@@ -86,32 +91,44 @@ class _Layout:
         return self.flat(array)
 
 
-def _read_curves_x(x: Any, layout: _Layout) -> tuple[Array, Array | None, Source]:
+def _read_curves_x(x: Any, stack: _Stack) -> tuple[Array, Array | None, Source]:
+    if isinstance(x, Packed | Predictors):
+        return _common_x(x.x if isinstance(x, Predictors) else x, stack)
     try:
-        shape = np.shape(x)
-    except ValueError:
+        shape = x.shape if hasattr(x, "shape") else unwrapped(x, "x")[0].shape
+    except HasUnits:
+        raise
+    except FitError:
         raise FitError(
             "x has rows of different lengths, but all the curves in y have one length."
         ) from None
-    count = len(layout.shape)
-    if layout.fits(shape[:count]) and shape[layout.axis] == layout.n and len(shape) <= count + 1:
+    count = len(stack.shape)
+    if stack.fits(shape[:count]) and shape[stack.axis] == stack.n and len(shape) <= count + 1:
         xs, mask = as_floats(x, "x")
         xs, mask = (
-            layout.flat(xs),
-            None if mask is None else any_along(np.atleast_3d(layout.flat(mask)), 2),
+            stack.flat(xs),
+            None if mask is None else any_along(np.atleast_3d(stack.flat(mask)), 2),
         )
         one_column = xs.shape[2:] == (1,)
         return xs[:, :, 0] if one_column else xs, mask, Source(one_column=one_column)
-    if shape[:1] != (layout.n,) or len(shape) > 2:
-        turned = [i for i, length in enumerate(layout.shape) if shape[:1] == (length,)]
+    if shape[:1] != (stack.n,) or len(shape) > 2:
+        turned = [i for i, length in enumerate(stack.shape) if shape[:1] == (length,)]
         cure = (
             f"Pass axis={turned[0]} if the curves run along that axis."
             if turned
             else "Give one x for each point."
         )
         raise FitError(
-            f"x has shape {shape}, but y, of shape {layout.shape}, has curves of "
-            f"length {layout.n}. {cure}"
+            f"x has shape {shape}, but y, of shape {stack.shape}, has curves of "
+            f"length {stack.n}. {cure}"
         )
+    return _common_x(x, stack)
+
+
+def _common_x(x: object, stack: _Stack) -> tuple[Array, Array | None, Source]:
     xs, mask, source = read_x(x)
+    if len(xs) != stack.n:
+        raise FitError(
+            f"x has {len(xs)} rows, but y, of shape {stack.shape}, has curves of length {stack.n}."
+        )
     return xs[None], None if mask is None else mask[None], source

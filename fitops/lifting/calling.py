@@ -11,6 +11,7 @@ from fitops.curves import treats_rows_alone
 from fitops.errors import FitError, FitWarning, Status, unknown_keyword
 from fitops.expression import show
 from fitops.hushing import hushed
+from fitops.inputs.containers import shape_of
 from fitops.protocol import FittingFunction
 from fitops.results.batch_fit import BatchFit
 from fitops.results.fit import Fit
@@ -101,7 +102,7 @@ class Caller:
         """An option with a value for each row would no longer line up with the rows."""
         bound = getattr(self.function, "keywords", {})
         for name, value in {**dict(enumerate(batch.args)), **bound, **batch.options}.items():
-            shape = np.shape(value) if isinstance(value, list) else getattr(value, "shape", ())
+            shape = () if isinstance(value, tuple) else shape_of(value)
             by_member = isinstance(value, ByMember) or (self.open_ended and shape == batch.shape)
             if shape[:1] == (batch.drawn_from,) and not by_member:
                 raise TypeError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,10 +11,11 @@ from fitops.arrays import Array, filled, of_member
 from fitops.batch import Batch
 from fitops.calculus.evaluators import as_predictions
 from fitops.curves import Curves
+from fitops.errors import NoCurve
 from fitops.expression import show
 from fitops.freezing import frozen_function
 from fitops.lifting.returned import unpack
-from fitops.models import Model, model, polynomial
+from fitops.models import Model, polynomial
 from fitops.models.formula import Formula, is_scipy_form
 from fitops.results.record import Record
 from fitops.solution import Solution
@@ -24,11 +26,27 @@ FittedFunction: TypeAlias = Callable[..., object]  # (params, x) -> predictions,
 
 def as_fitted(fitted_fn: FittedFunction) -> FittedFunction:
     """In the form `(params, x)`."""
-    return (
-        model(fitted_fn)
-        if not isinstance(fitted_fn, Model) and is_scipy_form(fitted_fn)
-        else fitted_fn
-    )
+    if isinstance(fitted_fn, Model) or not is_scipy_form(fitted_fn):
+        return fitted_fn
+    formula = Formula(fitted_fn)
+    return partial(_spread_out, fitted_fn) if formula.is_variadic else formula
+
+
+def _spread_out(function: FittedFunction, params: Any, x: object) -> object:
+    _refuse_curve_fits_pair(params)
+    return function(x, *params)
+
+
+def _refuse_curve_fits_pair(result: object) -> None:
+    match result:
+        case (np.ndarray(ndim=1) as values, np.ndarray() as covariance) if (
+            covariance.shape == values.shape * 2
+        ):
+            raise NoCurve(
+                "The fitting function returned (popt, pcov), as curve_fit does. Use "
+                "least_squares(f) in its place, or take its [0]: "
+                "with_r2(lambda x, y: curve_fit(f, x, y)[0], f)."
+            )
 
 
 def frozen_fitted(fitted_fn: FittedFunction) -> FittedFunction:
@@ -55,6 +73,7 @@ class PlainCurves(Curves):
 
     def predict(self, points: Batch) -> Array:
         if self.fitted_fn is None:
+            _refuse_curve_fits_pair(self.returned(0))
             return super().predict(points)
         table = np.empty(points.y.shape)
         for member in range(points.size):
@@ -84,14 +103,14 @@ class PlainCurves(Curves):
 
 
 def _require_matching(formula: Formula, result: object) -> None:
+    _refuse_curve_fits_pair(result)
     names, parts = formula.names(None), unpack(result)
     if parts is None or not (len(parts[1]) == len(names) or set(names) <= set(parts[0] or ())):
         name = show(formula.function)
         raise TypeError(
             f"{name} was read as f(x, {', '.join(names)}), but the fit has "
             f"{len(parts[1]) if parts else 'no numeric'} parameters. If it takes them all in one "
-            f"argument, adapt it: lambda params, x: {name}(x, params). "
-            "If the fitting function returns more than parameters, as curve_fit does, take its [0]."
+            f"argument, adapt it: lambda params, x: {name}(x, params)."
         )
 
 
@@ -107,7 +126,9 @@ def with_fitted(solution: Solution, batch: Batch, fitted_fn: FittedFunction) -> 
         results[member] = own if returned is None else returned
     given = PlainCurves(frozen_fitted(as_fitted(fitted_fn)), results)
     other = (
-        solution.measured(batch).unmeasured()._replace(curves=given, uncertainty=Borrowed(solution))
+        solution.measured(batch)
+        .unmeasured()
+        ._replace(curves=given, uncertainty=Borrowed(solution.uncertainty, solution.curves))
     )
     if not solution.curves.transformed:
         return other

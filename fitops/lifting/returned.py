@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fitops.arrays import Array, Entry
+from fitops.inputs.containers import axes_of
 from fitops.results.fit import Fit
 from fitops.results.record import Record
 
@@ -20,7 +21,7 @@ def unpack(result: Any) -> tuple[tuple[str, ...] | None, Any] | None:
     if isinstance(result, Real):
         return None, (result,)
     result = result.params if isinstance(result, Fit) else result
-    if isinstance(result, Mapping | Record) or (hasattr(result, "iloc") and result.ndim == 1):
+    if isinstance(result, Mapping | Record) or [a.name for a in axes_of(result)] == ["index"]:
         items = dict(result)
         return tuple(map(str, items)), tuple(items.values())
     return None

@@ -14,7 +14,10 @@ from fitops.attempts import fit_screened, way_to_fit
 from fitops.composing.applied import Settings
 from fitops.composing.operator import spreading
 from fitops.inputs.alignment import aligned
-from fitops.inputs.numbers import materialized
+from fitops.inputs.containers import is_lazy, materialized
+from fitops.inputs.dask_arrays import as_dask, as_masked
+from fitops.inputs.layout import Layout
+from fitops.inputs.predictors import flattened_curves
 from fitops.inputs.ragged import is_ragged, read_ragged
 from fitops.inputs.stacked import read_stacked
 from fitops.many.segmented import Segments, read_shared, require_fitter, unless_all_raised
@@ -54,11 +57,13 @@ class _Curves:
     shared: tuple[str, ...]
 
     def __call__(
-        self, x: object, y: Any, *args: object, axis: int | str = -1, **options: object
+        self, x: object, y: Any, *args: object, axis: int | str | None = None, **options: object
     ) -> BatchFit:
-        y = materialized(y, "y")
-        x, axis, options = aligned(materialized(x, "x"), y, axis, options)
-        if lazy.is_lazy(y):
+        x, y, named_axis = materialized(x, "x"), materialized(y, "y"), axis
+        if axis is None:
+            x, y, options = flattened_curves(x, y, options)
+        x, axis, options = aligned(x, y, axis, options)
+        if is_lazy(y):
             solution, shape = self._fit_lazy(x, y, axis, args, options)
         elif is_ragged(x, y):
             screened, lengths = read_ragged(x, y, args, options)
@@ -69,21 +74,23 @@ class _Curves:
             solution = fit_screened(way_to_fit(self.fitter, self.shared), screened)
             shape = screened.batch.shape
         solution = unless_all_raised(solution)
-        report_failures(solution, options | {"axis": None if axis == -1 else axis})
-        return BatchFit(solution, shape)
+        report_failures(solution, options | {"axis": named_axis})
+        return BatchFit(solution, Layout.of_curves(y, axis, shape))
 
     def _fit_lazy(
         self, x: object, y: Any, axis: int, args: tuple[object, ...], options: dict[str, Any]
     ) -> tuple[Solution, tuple[int, ...]]:
         if self.shared:
             raise TypeError("shared= needs all the curves in memory. Call .compute() on y first.")
+        y = as_dask(y, "y")
         shape = tuple(np.delete(y.shape, axis).tolist())
-        noise = {
-            name: np.expand_dims(options[name], axis)
-            if np.shape(options[name]) == shape != (y.shape[axis],)
-            else value
-            for name, value in given_noise(options).items()
+        noise: dict[str, Any] = {
+            name: v if is_lazy(v) else as_masked(v, name)
+            for name, v in given_noise(options).items()
         }
+        for name, value in noise.items():
+            if value.shape == shape != (y.shape[axis],):  # one for each curve
+                noise[name] = np.expand_dims(value, axis)
         rest = {name: value for name, value in options.items() if name not in (*noise, "progress")}
         fit_block = partial(self._fit_block, axis, args, rest, tuple(noise), shape)
         attempts, shape = lazy.map_curves(

@@ -1,14 +1,16 @@
 """`grouped`: one fit for each label (APL's key)."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 from fitops.composing.applied import Settings
 from fitops.composing.operator import spreading
-from fitops.inputs.gate import Screened, read_rows, require_same_index
-from fitops.inputs.labels import read_groups
-from fitops.lazy import is_lazy
+from fitops.inputs.alignment import along_y, row_labels
+from fitops.inputs.containers import is_lazy
+from fitops.inputs.gate import Screened, read_rows
+from fitops.inputs.labels import by_name, read_groups
+from fitops.inputs.layout import Layout
 from fitops.many.segmented import Segments, read_shared, require_fitter
+from fitops.noise import given_noise
 from fitops.protocol import Fitter
 from fitops.results.batch_fit import BatchFit
 from fitops.results.outcome import report_failures
@@ -42,7 +44,7 @@ def grouped(fitter: Fitter, shared: str | Iterable[str] = ()) -> Callable[..., B
         labels, order, starts, stops = read_groups(by, screened.batch.n)
         solution = Segments.of(screened, starts, stops, order).fit(fitter, tuple(shared))
         report_failures(solution, options)
-        return BatchFit(solution, (len(starts),), labels)
+        return BatchFit(solution, Layout((len(starts),), labels))
 
     return fit_groups
 
@@ -52,13 +54,11 @@ def read_table(
     y: object,
     args: tuple[object, ...],
     options: Mapping[str, object],
-    by: Any,
+    by: object,
     on: object = None,
 ) -> Screened:
     """The gate, with a check that the columns which arrange the rows line up with them."""
-    several = isinstance(by, list | tuple) and len(by) > 0 and hasattr(by[0], "iloc")
-    columns = {f"by[{j}]": column for j, column in enumerate(by)} if several else {"by": by}
-    if any(map(is_lazy, (x, y, on, *columns.values()))):
+    if any(map(is_lazy, (x, y, on, *by_name(by).values()))):
         raise TypeError("Groups and windows need their rows in memory. Call .compute() first.")
-    require_same_index(x=x, y=y, on=on, **columns)
+    row_labels(x=along_y(x, y), y=y, on=on, **by_name(by), **given_noise(options))
     return read_rows(x, y, args, options)

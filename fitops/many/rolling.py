@@ -13,6 +13,7 @@ from fitops.errors import INVALID_DATA, TOO_FEW_POINTS, require_count
 from fitops.extras import tracked
 from fitops.inputs.gate import Screened
 from fitops.inputs.labels import read_groups
+from fitops.inputs.layout import Layout
 from fitops.inputs.spans import read_span, span_starts
 from fitops.many.grouped import read_table
 from fitops.many.segmented import Segments, require_fitter
@@ -92,7 +93,7 @@ class Windows:
         series = (None, np.array([0]), np.array([n])) if by is None else read_groups(by, n)[1:]
         solution, expected = self.fit(Panel(screened, *series), on)
         report_failures(solution, {**options, "by": by, "on": on}, expected)
-        return BatchFit(solution, (n,), by_row=True)
+        return BatchFit(solution, Layout.of_rows(y, 0, (n,)))
 
     def fit(self, panel: Panel, on: object) -> tuple[Solution, Array]:
         """The windows in the order of the rows, and flags for those that are too early to fit."""

@@ -10,12 +10,12 @@ from fitops.assembly import assemble
 from fitops.batch import curve_in_hand
 from fitops.composing.applied import Spread
 from fitops.inputs.alignment import aligned
+from fitops.inputs.containers import is_lazy, materialized
 from fitops.inputs.gate import Screened
-from fitops.inputs.numbers import materialized
+from fitops.inputs.layout import Layout
 from fitops.inputs.ragged import is_ragged
 from fitops.inputs.spans import read_positions
 from fitops.inputs.stacked import read_stacked
-from fitops.lazy import is_lazy
 from fitops.many.rolling import Panel, Windows
 from fitops.results.batch_fit import BatchFit
 from fitops.results.outcome import report_failures
@@ -31,7 +31,7 @@ def fit_series(
     x: object,
     y: Any,
     *args: object,
-    axis: int | str = -1,
+    axis: int | str | None = None,
     on: object = None,
     **options: object,
 ) -> BatchFit:
@@ -58,7 +58,7 @@ def fit_series(
         parts.append((rows, solution))
     solution = assemble(parts, batch.y.size)
     report_failures(solution, options, expected)
-    return BatchFit(solution, (*batch.shape, batch.n), by_row=True)
+    return BatchFit(solution, Layout.of_rows(y, axis, (*batch.shape, batch.n)))
 
 
 def _end_to_end(screened: Screened, series: slice) -> Panel:

@@ -1,16 +1,15 @@
 """`streamed`: one fit from chunks, in one pass and constant memory (APL's reduce)."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from fitops.composing.applied import Settings
 from fitops.composing.operator import spreading
 from fitops.errors import FitError
 from fitops.extras import tracked
-from fitops.inputs.numbers import materialized
+from fitops.inputs.containers import computed, materialized, shape_of
 from fitops.lazy import FAN_IN, Piece, merge_pieces, require_rows, summarize_chunk
 from fitops.many.segmented import require_fitter
 from fitops.noise import KINDS, given_noise
@@ -40,7 +39,7 @@ def streamed(fitter: Fitter) -> Callable[..., Fit]:
 
 
 def _fit_chunks(fitter: Fitter, /, chunks: Iterable[object], *args: object, **options: Any) -> Fit:
-    if any(np.ndim(options[name]) for name in given_noise(options)):
+    if any(map(shape_of, given_noise(options).values())):
         raise FitError('Weights by row go with their chunk: (x, y, {"weights": w}).')
     # As in a counter, only summaries of like size merge, so rounding grows as log n.
     pending: list[Piece] = []
@@ -48,7 +47,7 @@ def _fit_chunks(fitter: Fitter, /, chunks: Iterable[object], *args: object, **op
     for count, chunk in enumerate(tracked(chunks, shown, None, lambda _: 1, "chunk"), 1):
         x, y, own = _unpacked(chunk)
         pending.append(summarize_chunk(fitter, x, y, args, {**options, **own}, rows))
-        rows += len(y)
+        rows += math.prod(shape_of(y))
         while count % FAN_IN == 0:
             pending[-FAN_IN:], count = [merge_pieces(*pending[-FAN_IN:])], count // FAN_IN
     return single(fitter.finish(*require_rows(merge_pieces(*pending))), options, fitter)
@@ -57,9 +56,9 @@ def _fit_chunks(fitter: Fitter, /, chunks: Iterable[object], *args: object, **op
 def _unpacked(chunk: Any) -> tuple[Any, Any, Mapping[str, Any]]:
     match chunk:
         case (x, y):
-            return x, materialized(y, "y"), {}
+            return x, computed(materialized(y, "y")), {}
         case (x, y, Mapping() as own) if own.keys() <= KINDS.keys():
-            return x, materialized(y, "y"), own
+            return x, computed(materialized(y, "y")), own
     raise FitError(
         'Each chunk must be (x, y) or (x, y, {"weights": w}), as from '
         "((chunk.x, chunk.y) for chunk in reader)."

@@ -1,8 +1,10 @@
 """What a model is: a fitted function with named parameters. Models add."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
@@ -10,10 +12,13 @@ import numpy as np
 
 from fitops.arrays import Array
 from fitops.calculus.evaluators import Signature, call_on_rows
-from fitops.calculus.tracing import Symbol
+from fitops.calculus.tracing import Symbol, SymbolTable
 from fitops.errors import FitError, counted, listed
-from fitops.expression import Expression
-from fitops.inputs.numbers import as_floats, materialized
+from fitops.expression import Expression, Function
+from fitops.freezing import frozen_function
+from fitops.inputs.containers import column_names, is_frame, materialized
+from fitops.inputs.numbers import as_floats
+from fitops.inputs.predictors import Packed
 from fitops.models.equations import written_out
 
 Columns: TypeAlias = tuple[str, ...] | None  # the names of x's columns; None for a single one
@@ -52,8 +57,20 @@ class Model(Expression):
         given = (f"{name}={value:.{digits}g}" for name, value in zip(self.names(columns), params))
         return written or f"{self.title}(x, {', '.join(given)})"
 
+    def with_functions(self, change: Callable[[Function], Function]) -> "Model":
+        """The same model, calling each of the user's functions through `change`."""
+        return self
+
     def frozen(self) -> "Model":
         """The same model, which no later change to a user's variables can reach."""
+        return self.with_functions(frozen_function)
+
+    def given_tuples(self, shape: tuple[int, ...]) -> "Model":
+        """The same model, whose functions get x's columns as a tuple of arrays of this shape."""
+        return self.with_functions(lambda function: partial(_with_tuple, function, shape))
+
+    def sized(self, count: int) -> "Model":
+        """The same model with `count` parameters, if it takes any number of them."""
         return self
 
     @property
@@ -73,7 +90,12 @@ class Model(Expression):
     def __call__(self, params: Any, x: Any) -> Any:
         """Predict at x, from parameters in order, by name, or in a `Fit`."""
         params, x = getattr(params, "params", params), materialized(x, "x")
-        columns = tuple(map(str, x.columns)) if hasattr(x, "columns") else None
+        if (sized := self.sized(len(params) if isinstance(params, Sized) else 1)) is not self:
+            return sized(params, x)
+        if isinstance(x, tuple) and len(x) > 1 and all(isinstance(own, np.ndarray) for own in x):
+            packed = Packed.of(x)
+            return self.given_tuples(packed.shape)(params, packed.columns).reshape(packed.shape)
+        columns = tuple(map(str, column_names(x))) if is_frame(x) else None
         xs = as_floats(x, "x")[0]
         outline = xs.shape[:1]
         if xs.ndim < 2 or xs.shape[1:] == (1,):
@@ -125,8 +147,8 @@ class Sum(Model):
     def addends(self) -> tuple[Model, ...]:
         return self.parts
 
-    def frozen(self) -> Model:
-        return Sum(tuple(part.frozen() for part in self.parts))
+    def with_functions(self, change: Callable[[Function], Function]) -> Model:
+        return Sum(tuple(part.with_functions(change) for part in self.parts))
 
     def names(self, columns: Columns) -> tuple[str, ...]:
         return _numbered([name for part in self.parts for name in part.names(columns)])
@@ -197,6 +219,19 @@ def _numbered(names: list[str]) -> tuple[str, ...]:
             taken.add(name)
         numbered.append(name)
     return tuple(numbered)
+
+
+def _with_tuple(
+    function: Function, shape: tuple[int, ...], x: Any, *args: object, **keywords: object
+) -> object:
+    if isinstance(x, SymbolTable | Symbol):
+        return function(tuple(x.T) if isinstance(x, SymbolTable) else (x,), *args, **keywords)
+    if not isinstance(x, np.ndarray):  # one point, for a function that takes only numbers
+        return function(tuple(np.ravel(x).tolist()), *args, **keywords)
+    columns = np.atleast_2d(np.asarray(x).T)
+    image = len(shape) > 1 and len(x) == math.prod(shape)
+    values = function(tuple(columns.reshape(-1, *shape) if image else columns), *args, **keywords)
+    return values.reshape(-1) if image and isinstance(values, np.ndarray) else values
 
 
 def own_copy(x: Any) -> Any:

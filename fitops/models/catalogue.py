@@ -26,7 +26,10 @@ class Catalogued(Formula):
     def __reduce__(self) -> str:
         return self.title  # by name, as functions are
 
-    def frozen(self) -> Model:
+    def with_functions(self, change: object) -> Model:
+        return self
+
+    def sized(self, count: int) -> Model:
         return self
 
     @property

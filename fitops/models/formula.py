@@ -2,19 +2,30 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
+from itertools import takewhile
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from toolz import curry
 
+from fitops.arrays import Array
 from fitops.errors import require_callable
-from fitops.expression import show, show_call
-from fitops.freezing import frozen_function
+from fitops.expression import Function, show, show_call
 from fitops.models.base import Columns, Model
 
 _Parameter = inspect.Parameter
+# What Python and NumPy say when one number is used as several.
+_WANTS_A_VECTOR = (
+    "index to scalar",
+    "not subscriptable",
+    "iterable",
+    "has no len",
+    "0-d array",
+    "unsized",
+)
 
 
 def model(f: Callable[..., Any]) -> Model:
@@ -33,23 +44,44 @@ def model(f: Callable[..., Any]) -> Model:
     return Formula(f)
 
 
+class NeedsStart(TypeError):
+    """The model takes any number of parameters, and nothing has said how many."""
+
+
 @dataclass(frozen=True, repr=False)
 class Formula(Model):
-    function: Callable[..., Any]
-    parameters: tuple[_Parameter, ...] = field(default=(), compare=False, kw_only=True)
-    snapshot: Callable[..., Any] | None = field(default=None, compare=False, kw_only=True)
+    function: Function
+    _: KW_ONLY
+    count: int = 0  # of the parameters, if its last argument holds several
+    called: Function | None = field(default=None, compare=False)  # in the function's place
+    arguments: tuple[_Parameter, ...] = field(default=(), compare=False)  # those that are fitted
+    leading: int = field(default=0, compare=False)  # how many of them go by position
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "parameters", self.parameters or _fitted_arguments(self.function))
+        if not self.arguments:
+            given = _signature_of(self.function)
+            fitted = _fitted_arguments(self.function, given)
+            vars(self).update(arguments=fitted, leading=_leading(self.function, given, fitted))
 
     def __reduce__(self) -> str | tuple[object, ...]:
-        return Formula, (self.function,), {"snapshot": self.snapshot}
-
-    def frozen(self) -> Model:
-        return self if self.snapshot else replace(self, snapshot=frozen_function(self.function))
+        return Formula, (self.function,), {"count": self.count, "called": self.called}
 
     def __repr__(self) -> str:
         return show_call("model", self.function)
+
+    def with_functions(self, change: Callable[[Function], Function]) -> Model:
+        return replace(self, called=change(self.called or _uncurried(self.function)))
+
+    def sized(self, count: int) -> Model:
+        several = self.is_variadic or (len(self.arguments) == 1 and count > 1)
+        return self.with_count(count) if several and not self.count else self
+
+    def with_count(self, count: int) -> "Formula":
+        return replace(self, count=max(count, len(self.arguments)))
+
+    @property
+    def is_variadic(self) -> bool:
+        return self.arguments[-1].kind is _Parameter.VAR_POSITIONAL
 
     @property
     def title(self) -> str:
@@ -57,23 +89,81 @@ class Formula(Model):
         return name if name.isidentifier() else "f"
 
     def names(self, columns: Columns) -> tuple[str, ...]:
-        return tuple(parameter.name for parameter in self.parameters)
+        *first, last = (argument.name for argument in self.arguments)
+        if self.count:
+            return (*first, *(f"{last}{j}" for j in range(self.count - len(first))))
+        if self.is_variadic:
+            raise self._needs_start()
+        return (*first, last)
+
+    def _needs_start(self) -> NeedsStart:
+        return NeedsStart(
+            f"{show(self.function)} takes its parameters in {self.arguments[-1].name}, so it does "
+            "not say how many there are. Give start= with a value for each, or name them: "
+            "f(x, a, b)."
+        )
 
     def starts(self, columns: Columns) -> dict[str, float]:
-        return {p.name: float(p.default) for p in self.parameters if p.default is not p.empty}
+        return {a.name: float(a.default) for a in self.arguments if a.default is not a.empty}
 
-    def formula(self, columns: Columns) -> Callable[..., Any]:
+    def formula(self, columns: Columns) -> Function:
         return self._positional
 
     @cached_property
-    def _positional(self) -> Callable[..., Any]:
-        """Constants may stand between the parameters, so those that can go by keyword do."""
-        function = _uncurried(self.snapshot or self.function)
-        count = sum(p.kind is p.POSITIONAL_ONLY for p in self.parameters)
+    def _positional(self) -> Function:
+        function = self.called or _uncurried(self.function)
+        if self.is_variadic:
+            return function
+        if self.count:
+            return lambda x, *params: function(x, _as_vector(params))
+        count = self.leading
         keywords = self.names(None)[count:]
-        return lambda x, *params: function(
-            x, *params[:count], **dict(zip(keywords, params[count:]))
+
+        def call(x: object, *params: object) -> object:
+            try:
+                return function(x, *params[:count], **dict(zip(keywords, params[count:])))
+            except (TypeError, IndexError) as error:
+                if len(params) == 1 and any(sign in str(error) for sign in _WANTS_A_VECTOR):
+                    raise self._needs_start() from error
+                raise
+
+        return call
+
+
+def is_open_ended(model: Model) -> bool:
+    """Whether a start may yet say that it has more parameters."""
+    return (
+        type(model) is Formula
+        and not model.count
+        and (model.is_variadic or len(model.arguments) == 1)
+    )
+
+
+def _as_vector(params: tuple[object, ...]) -> Array:
+    vector = np.empty(len(params), float if all(isinstance(p, float) for p in params) else object)
+    for j, param in enumerate(params):
+        vector[j] = param
+    return vector
+
+
+def _leading(function: Function, given: list[_Parameter], fitted: tuple[_Parameter, ...]) -> int:
+    """How many go by position: those before the first constant, which a decorator may insist on."""
+    outer = _uncurried(function)
+    if (
+        hasattr(outer, "__wrapped__")
+        and inspect.isfunction(outer)
+        and outer.__code__.co_argcount < 2
+        and not outer.__code__.co_flags & inspect.CO_VARARGS
+    ):
+        return 0  # a decorator that passes on only keywords
+    pairs = zip(given[1:], fitted)
+    return len(
+        list(
+            takewhile(
+                lambda pair: pair[0] is pair[1] and pair[0].kind < _Parameter.VAR_POSITIONAL, pairs
+            )
         )
+    )
 
 
 def _uncurried(function: Any) -> Any:
@@ -83,16 +173,18 @@ def _uncurried(function: Any) -> Any:
     return function
 
 
-def _fitted_arguments(function: Any) -> tuple[_Parameter, ...]:
+def _signature_of(function: Function) -> list[_Parameter]:
     function = _uncurried(function)
     try:
-        arguments = list(
-            inspect.signature(getattr(function, "pyfunc", function)).parameters.values()
-        )
+        return list(inspect.signature(getattr(function, "pyfunc", function)).parameters.values())
     except ValueError:
-        arguments = []
-    if any(argument.kind is argument.VAR_POSITIONAL for argument in arguments):
-        raise TypeError(f"{show(function)} takes *args. Name each parameter: f(x, a, b).")
+        return []
+
+
+def _fitted_arguments(function: Function, arguments: list[_Parameter]) -> tuple[_Parameter, ...]:
+    variadic = [a for a in arguments if a.kind is a.VAR_POSITIONAL]
+    if variadic:  # x may be the first of them
+        return (*arguments[1 : arguments.index(variadic[0])], *variadic)
     bound = getattr(function, "keywords", {})
     fitted = tuple(
         argument

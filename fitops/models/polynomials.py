@@ -9,8 +9,7 @@ import numpy as np
 
 from fitops.calculus.evaluators import call_on_rows
 from fitops.errors import FitError, listed, require_callable, require_count
-from fitops.expression import ready_made, show_call
-from fitops.freezing import frozen_function
+from fitops.expression import Function, ready_made, show_call
 from fitops.models.base import Columns, Model, own_copy, require_one_column, signed_sum
 from fitops.models.equations import variables
 
@@ -101,8 +100,8 @@ class Combination(Model):
     def __repr__(self) -> str:
         return show_call("basis", *self.functions)
 
-    def frozen(self) -> Model:
-        return Combination(tuple(map(frozen_function, self.functions)))
+    def with_functions(self, change: Callable[[Function], Function]) -> Model:
+        return Combination(tuple(map(change, self.functions)))
 
     def names(self, columns: Columns) -> tuple[str, ...]:
         return tuple(f"c{j}" for j in range(len(self.functions)))

@@ -151,10 +151,14 @@ def _with_failures(solution: Solution, refits: Solution, resample: str) -> Solut
         share = f"{failed[member]} of {lost.shape[1]}"
         return f"{share} bootstrap draws failed, too many to trust the rest. {cure}"
 
-    extras = {**solution.extras, "failed_draws": Extra(failed, remark=_left_out)}
+    extras = {**solution.extras, "failed_draws": failed_draws(failed)}
     return solution._replace(extras=extras).marked(
         failed > _MOST_FAILED * lost.shape[1], NOT_CONVERGED, too_many
     )
+
+
+def failed_draws(counts: Array) -> Extra:
+    return Extra(counts, remark=_left_out)
 
 
 def _left_out(count: int) -> str:

@@ -38,6 +38,21 @@ def _as_candidates(lines: Array) -> list[Candidate]:
     ]
 
 
+def winners(positions: Array) -> Extra:
+    return Extra(positions, blank=-1)
+
+
+def _ranking(lines: Array) -> Extra:
+    return Extra(lines, np.zeros(1, _LINE), _as_candidates)
+
+
+def ranking_of(members: list[list[Candidate]]) -> Extra:
+    lines = np.zeros((len(members), max(map(len, members))), _LINE)
+    for own, candidates in zip(lines, members):
+        own[: len(candidates)] = [(*c[:3], STATUSES.index(c.status), c.reason) for c in candidates]
+    return _ranking(lines)
+
+
 def with_ranking(
     chosen: Solution,
     fitters: Sequence[object],
@@ -68,7 +83,7 @@ def with_ranking(
         unranked, TOO_FEW_POINTS, lambda _: too_few
     )
     extras = {
-        "winner": Extra(np.where(chosen.usable, order[:, 0], -1), blank=-1),
-        "ranking": Extra(ranking, np.zeros(1, _LINE), _as_candidates),
+        "winner": winners(np.where(chosen.usable, order[:, 0], -1)),
+        "ranking": _ranking(ranking),
     }
     return chosen._replace(extras={**chosen.extras, **extras})

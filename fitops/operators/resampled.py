@@ -57,9 +57,9 @@ class Resampled(Uncertainty):
         if len(taken.origin) > 1:
             return taken
         # One member need not keep the others' draws alive.
-        return replace(taken, refits=taken._refits_of(slice(1)), origin=np.zeros(1, int))
+        return replace(taken, refits=taken.refits_of(slice(1)), origin=np.zeros(1, int))
 
-    def _refits_of(self, members: slice, size: int = 1) -> Curves:
+    def refits_of(self, members: slice, size: int = 1) -> Curves:
         draws = self.usable.shape[1]
         return self.refits.take(
             (filled(self.origin, size)[members, None] * draws + np.arange(draws)).ravel()
@@ -117,7 +117,7 @@ class Resampled(Uncertainty):
         table, split = np.empty((2, *points.y.shape)), solution.curves.pointwise
         for members in blocks(points.size, draws * points.n, _VALUES):
             wanted = np.flatnonzero(usable[members])
-            refits, part = self._refits_of(members, points.size).take(wanted), points.take(members)
+            refits, part = self.refits_of(members, points.size).take(wanted), points.take(members)
             for rows in blocks(points.n, draws, _VALUES) if split else [slice(0, points.n)]:
                 some = part.take_rows(np.arange(rows.start, rows.stop)[None]) if split else part
                 drawn = np.full((part.size * draws, some.n), np.nan)

@@ -38,15 +38,16 @@ class Units(NamedTuple):
         return Screened(moved, None, ~fine, self._complaint(batch, ~fine))
 
     def undone(self, solution: Solution, batch: Batch) -> Solution:
-        units = Units(
-            self.x and frozen_function(self.x),
-            self.y and (frozen_function(self.y[0]), frozen_function(self.y[1])),
-        )
+        units = self.frozen()
         return solution.unmeasured()._replace(
             curves=TransformedCurves(solution.curves, units),
-            uncertainty=TransformedUncertainty(solution, units),
+            uncertainty=TransformedUncertainty(solution.uncertainty, solution.curves, units),
             domain=domain_of(batch),
         )
+
+    def frozen(self) -> "Units":
+        y = self.y and (frozen_function(self.y[0]), frozen_function(self.y[1]))
+        return Units(self.x and frozen_function(self.x), y)
 
     def with_x(self, batch: Batch) -> Batch:
         if self.x is None:
@@ -195,19 +196,19 @@ class TransformedUncertainty(Borrowed):
 
     def deviation(self, solution: Solution, points: Batch) -> Array:
         moved = self._moved(solution, points)
-        inner = self.inner.uncertainty.deviation(self.lender(solution), moved)
+        inner = self.inner.deviation(self.lender(solution), moved)
         if self.units.y is None:
             return inner
         return np.asarray(
-            inner * _slope(self.units.y[1], predictions(self.inner.curves, moved), inner + 1e-300)
+            inner * _slope(self.units.y[1], predictions(self.curves, moved), inner + 1e-300)
         )
 
     def band(self, solution: Solution, points: Batch, level: float) -> Limits:
         moved = self._moved(solution, points)
-        ends = self.inner.uncertainty.band(self.lender(solution), moved, level)
+        ends = self.inner.band(self.lender(solution), moved, level)
         if self.units.y is None:
             return ends
-        inside = predictions(self.inner.curves, moved)
+        inside = predictions(self.curves, moved)
         limits = [self._limit(self.units.y[0], inside, end, points) for end in ends]
         return np.minimum(*limits), np.maximum(*limits)
 

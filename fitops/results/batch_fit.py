@@ -6,10 +6,16 @@ from typing import Any
 import numpy as np
 
 from fitops.arrays import Array, Entry, every, filled, take
-from fitops.errors import STATUSES, counted, warn
-from fitops.inputs.labels import Labels
+from fitops.errors import STATUSES, FitError
+from fitops.extras import require
+from fitops.inputs.alignment import row_labels
+from fitops.inputs.labels import Directory, by_name, read_groups
+from fitops.inputs.layout import Layout
+from fitops.inputs.points import read_points
 from fitops.results import report
 from fitops.results.fit import Fit
+from fitops.results.view import quietly
+from fitops.segments import segment_batches
 from fitops.solution import Solution
 
 _STATUS_NAMES = np.array([str(status) for status in STATUSES], dtype=object)
@@ -26,34 +32,33 @@ class BatchFit(Fit):
     Fit(intercept=9, slope=-1, r2=1)
     """
 
-    _labels: Labels | None
-
-    def __init__(
-        self,
-        solution: Solution,
-        shape: tuple[int, ...],
-        labels: Labels | None = None,
-        by_row: bool = False,
-    ) -> None:
-        self.__dict__.update(_solution=solution, _shape=shape, _labels=labels, _by_row=by_row)
+    def __init__(self, solution: Solution, layout: Layout) -> None:
+        self.__dict__.update(_solution=solution, _layout=layout, _shape=layout.shape)
 
     @property
     def labels(self) -> Array:
-        """Each member's label under `grouped` (a tuple, for several columns); else its position."""
-        if self._labels is None:
+        """Each member's label (a tuple, for several columns of them); without any, its position."""
+        if self._layout.labels is None:
             return np.arange(self._solution.size).reshape(self._shape)
-        return self._labels.as_array()
+        return self._layout.labels.as_array()
 
-    def at(self, *where: Any) -> Fit:
-        """One member: by its label under `grouped`, by its position elsewhere."""
-        key = where[0] if len(where) == 1 else where
-        if self._labels is not None:
-            member = self._labels.position_of(key)
-        else:
-            member = self._flat_position(key if isinstance(key, tuple) else (key,))
+    def at(self, *where: object) -> Fit:
+        """One member: by its label if it has one, else by its position."""
+        member = self._position_of(where[0] if len(where) == 1 else where)
         return Fit(self._solution.take(slice(member, member + 1)))
 
-    def _flat_position(self, key: tuple[Any, ...]) -> int:
+    @cached_property
+    def _directory(self) -> Directory | None:
+        return self._layout.labels and Directory(self._layout.labels)
+
+    def _position_of(self, key: Any) -> int:
+        if self._directory:
+            position = self._directory.position_of(key)
+            if position is not None:
+                return position
+            if not (self._layout.takes_positions and hasattr(key, "__index__")):
+                raise KeyError(f"No member has the label {key!r}. See fits.labels.")
+        key = key if isinstance(key, tuple) else (key,)
         if len(key) != len(self._shape) or not all(
             hasattr(index, "__index__") and -length <= index < length
             for index, length in zip(key, self._shape)
@@ -61,11 +66,41 @@ class BatchFit(Fit):
             raise IndexError(f"{key} is not a position in a batch of shape {self._shape}.")
         return int(np.ravel_multi_index(key, self._shape, mode="wrap"))
 
+    @quietly
+    def __call__(self, x: object, by: object = None) -> Any:
+        """Predict at x with every member or, given `by`, at each row with its own group's curve."""
+        if by is None:
+            return super().__call__(x)
+        row_labels(x=x, **by_name(by))
+        points, outline = read_points(x, self._domain, ())
+        labels, order, starts, stops = read_groups(by, points.n)
+        try:
+            owners = np.array([self._position_of(label) for label in labels.as_array()])
+        except LookupError as error:
+            raise FitError(*error.args) from None
+        table, predicted = points.take_rows(order[None]), np.empty(points.n)
+        for groups, batch in segment_batches(table, starts, stops, np.arange(len(starts))):
+            assert batch.rows is not None
+            predicted[batch.rows] = self._solution.take(owners[groups]).predict(batch)
+        return predicted.reshape(outline)
+
     def to_dict(self) -> dict[str, Any]:
         """Flat columns for `pd.DataFrame` or `pl.DataFrame`, the labels first."""
         columns = {name: values.reshape(-1) for name, values in self._columns()}
-        labels = {} if self._labels is None else self._labels.as_columns(taken=columns)
-        return labels | columns
+        labels = self._layout.labels
+        return (labels.as_columns(taken=columns) if labels else {}) | columns
+
+    def to_xarray(self) -> Any:
+        """A Dataset of `to_dict()`'s columns, on y's other dimensions and coordinates."""
+        columns, layout = dict(self._columns()), self._layout
+        labels = layout.labels.as_columns(taken=columns) if layout.labels else {}
+        unnamed = ["group"] if labels else [f"dim_{i}" for i in range(len(layout.shape))]
+        dims = layout.dims or tuple(labels if len(labels) == 1 else unnamed)
+        coords = layout.coords or {name: (dims, values) for name, values in labels.items()}
+        for name in columns.keys() & {*dims, *coords}:
+            raise ValueError(f"{name!r} is both a coordinate of y and a column here. Rename it.")
+        variables = {name: (dims, np.array(values)) for name, values in columns.items()}
+        return require("xarray", "to_xarray").Dataset(variables, coords)
 
     def __repr__(self) -> str:
         names = ", ".join([*self._solution.params, *self._solution.scores])
@@ -75,19 +110,12 @@ class BatchFit(Fit):
     def _table(self) -> report.Table:
         size = self._solution.size
         shown = np.arange(size) if size <= 10 else np.r_[:5, size - 5 : size]
-        labels = self._labels and take(self._labels, shown)
-        few = BatchFit(self._solution.take(shown), (len(shown),), labels)
+        labels = self._layout.labels and take(self._layout.labels, shown)
+        few = BatchFit(self._solution.take(shown), Layout((len(shown),), labels))
         columns = {name: list(values) for name, values in few._columns()}
         places = zip(*(index.tolist() for index in np.unravel_index(shown, self._shape)))
         heads = few.labels if labels else [", ".join(map(str, place)) for place in places]
         return report.batch_table(self._solution, list(heads), columns)
-
-    def _report_crossings(self, readings: Array, crossings: Array) -> None:
-        if missed := int(np.count_nonzero((crossings != 1) & self._usable)):
-            warn(
-                f"inverse is NaN for {counted(missed, 'curve')} that met the reading never, "
-                "or more than once, in the fitted range of x."
-            )
 
     @cached_property
     def _all_usable(self) -> bool:

@@ -11,10 +11,12 @@ from numpy.typing import DTypeLike
 from fitops.arrays import Array, norm
 from fitops.batch import Batch
 from fitops.errors import AT_BOUND, FitError, require_choice, suggestion
+from fitops.inputs.alignment import row_labels
 from fitops.inputs.numbers import as_floats
 from fitops.inputs.points import with_reading_noise
 from fitops.results import report
-from fitops.results.inference import derived, inverted
+from fitops.results.derived import derived
+from fitops.results.inverse import inverted
 from fitops.results.record import Record
 from fitops.results.view import View, quietly
 from fitops.uncertainty import require_level, required
@@ -181,12 +183,12 @@ class Fit(View):
     @quietly
     def band(
         self,
-        x: Any,
+        x: object,
         level: float = 0.95,
         kind: Literal["confidence", "prediction"] = "confidence",
         *,
-        weights: Any = None,
-        yerr: Any = None,
+        weights: object = None,
+        yerr: object = None,
     ) -> tuple[Any, Any]:
         """`(low, high)` at each x: for the curve, or with `kind="prediction"` for a new reading.
 
@@ -194,6 +196,7 @@ class Fit(View):
         """
         require_level(level)
         require_choice("kind", kind, ("confidence", "prediction"))
+        row_labels(x=x, weights=weights, yerr=yerr)
         points, outline = self._points(x)
         if kind == "prediction":
             points = with_reading_noise(
@@ -215,47 +218,45 @@ class Fit(View):
         return self._shown(value), self._shown(stderr)
 
     @quietly
-    def inverse(self, y: Any, *, weights: Any = None, yerr: Any = None) -> tuple[Any, Any]:
-        """`(x, stderr)` at which the curve meets a new reading, the reading's noise included.
+    def inverse(
+        self,
+        y: object,
+        *,
+        within: tuple[float, float] | None = None,
+        weights: object = None,
+        yerr: object = None,
+    ) -> tuple[Any, Any]:
+        """`(x, stderr)` at which the curve meets each new reading, the reading's noise included.
 
-        The curve must meet it exactly once within the fitted range of x.
+        It must do so exactly once in the fitted range of x, or `within=(low, high)`. Of several
+        readings, one that has no single answer is NaN.
         """
-        values = as_floats(y, "y")[0]
-        outline = self._shape or values.shape
-        if values.size != 1 and values.shape != outline:
-            raise FitError(f"y must be one reading, or one for each member, in shape {outline}.")
-        column = np.broadcast_to(values, outline).reshape(-1, 1)
-        readings = with_reading_noise(
-            Batch(column, column),
-            outline,
-            self._solution.sums.weighting,
-            weights=weights,
-            yerr=yerr,
+        row_labels(y=y, weights=weights, yerr=yerr)
+        y, weights, yerr = (
+            self._layout.arranged(v, name)
+            for name, v in {"y": y, "weights": weights, "yerr": yerr}.items()
         )
-        x, stderr, crossings = inverted(self._solution, readings)
-        self._report_crossings(column[:, 0], crossings)
+        values, shape = as_floats(y, "y")[0], self._shape
+        if values.size == 1 and shape:
+            values = values.reshape(())
+        outline = values.shape if values.shape[: len(shape)] == shape else shape + values.shape
+        table = np.broadcast_to(values, outline).reshape(self._solution.size, -1)
+        readings = with_reading_noise(
+            Batch(table, table), outline, self._solution.sums.weighting, weights=weights, yerr=yerr
+        )
+        x, stderr = inverted(self._solution, readings, within)
         return self._tabulated(x, outline), self._tabulated(stderr, outline)
-
-    def _report_crossings(self, readings: Array, crossings: Array) -> None:
-        for reading, count in zip(readings, crossings):
-            if count != 1:
-                how = "never meets" if count == 0 else "meets, more than once,"
-                low, high = np.ravel([self._domain.low, self._domain.high])
-                span = f"{low:.6g} to {high:.6g}"
-                raise FitError(
-                    f"The curve {how} y = {reading:.6g} in the fitted range of x, {span}."
-                )
 
     # Predictions
 
     @quietly
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: object) -> Any:
         """Predict at x."""
         points, outline = self._points(x)
         return self._at_points(self._solution.curves.predict(points), points, outline)
 
     @quietly
-    def components(self, x: Any) -> dict[str, Any]:
+    def components(self, x: object) -> dict[str, Any]:
         """The prediction of each term of a sum of models, by the term's name."""
         points, outline = self._points(x)
         terms = self._solution.curves.components(points)
@@ -266,6 +267,22 @@ class Fit(View):
     def to_dict(self) -> dict[str, Any]:
         """Parameters, each one's `<name>_stderr`, scores, `n_points` and `status`, flat."""
         return dict(self._columns())
+
+    def to_json(self) -> str:
+        """The whole result as numbers and names, for `Fit.from_json` of any later release."""
+        from fitops.storage.writing import to_json
+
+        return to_json(self._solution, self._layout, self._despite_failure)
+
+    @staticmethod
+    def from_json(text: str | bytes, fitting_fn: Callable[..., object] | None = None) -> "Fit":
+        """Open what `to_json` wrote. It runs no code from the text.
+
+        If the fit used functions of your own, give the `fitting_fn` that made it.
+        """
+        from fitops.storage.reading import from_json
+
+        return from_json(text, fitting_fn)
 
     @quietly
     def _columns(self) -> list[tuple[str, Any]]:
@@ -309,7 +326,7 @@ class Fit(View):
         low, high = self._domain.low, self._domain.high
         if not np.all(self._usable):
             return None
-        sample = None if low is None else np.linspace(low, high, 9).reshape(-1)
+        sample = None if low is None else np.linspace(low, high, 257).reshape(-1)
         with suppress(FitError):  # the model has changed; its numbers can still be shown
             return self._solution.curves.equation(dict(self.params), sample)
         return None

@@ -1,14 +1,19 @@
 """A result as text and as HTML."""
 
+import math
 from collections.abc import Mapping
 from html import escape
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fitops.arrays import Array, filled
 from fitops.errors import OK, STATUSES, Status, counted
+from fitops.noise import is_absolute
 from fitops.solution import Solution
+
+_MOST_DIGITS = 14  # past these, an exact fit would show its rounding
 
 
 class Table(NamedTuple):
@@ -18,9 +23,16 @@ class Table(NamedTuple):
     notes: list[str]
 
 
-def cell(value: Any) -> str:
+def cell(value: object, error: float = math.nan) -> str:
+    """Six digits, or as many more as reach the second digit of the error."""
     if isinstance(value, float | np.floating):
-        return f"{value + 0.0:.6g}"  # adding 0.0 turns -0 into 0
+        ratio = abs(float(value)) / error if error > 0 else math.inf if error == 0 else 1.0
+        digits = (
+            min(_MOST_DIGITS, math.ceil(math.log10(min(max(ratio, 1.0), 1e20))) + 2)
+            if value == value
+            else 0
+        )
+        return f"{value + 0.0:.{max(6, digits)}g}"  # adding 0.0 turns -0 into 0
     return " ".join(str(value).split())
 
 
@@ -58,17 +70,35 @@ def single_table(
     scores: Mapping[str, Any],
 ) -> Table:
     rows = [
-        [name, cell(value), cell(errors[name]) if errors else ""] for name, value in params.items()
+        [name, cell(value, errors[name]), cell(errors[name])] if errors else [name, cell(value), ""]
+        for name, value in params.items()
     ]
     rows += [[name, cell(value), ""] for name, value in scores.items()]
     status = STATUSES[np.asarray(solution.status).item()]
     facts = [counted(np.asarray(solution.sums.n).item(), "point"), f"status {status}"]
-    notes = [note for note in (", ".join(facts), message(solution), *remarks(solution)) if note]
+    notes = [
+        note
+        for note in (", ".join(facts), _goodness(solution), message(solution), *remarks(solution))
+        if note
+    ]
     return Table(equation, ["", "value", "stderr" if errors else ""], rows, notes)
 
 
+def _goodness(solution: Solution) -> str:
+    """With absolute errors, χ² near its degrees of freedom says that the model fits."""
+    if not is_absolute(solution.sums.weighting) or solution.sums.residual_norm is None:
+        return ""
+    total, dof = np.square(solution.sums.residual_norm).item(), np.asarray(solution.dof).item()
+    ratio = f", χ²/dof = {total / dof:.4g}" if dof > 0 and solution.joint_dof is None else ""
+    return f"χ² = {total:.6g}, dof = {dof:g}{ratio}"
+
+
 def batch_table(solution: Solution, heads: list[Any], columns: Mapping[str, list[Any]]) -> Table:
-    rows = [[cell(value) for value in row] for row in zip(heads, *columns.values())]
+    cells = [
+        list(map(cell, own, columns.get(f"{name}_stderr", repeat(math.nan))))
+        for name, own in columns.items()
+    ]
+    rows = [list(row) for row in zip(map(cell, heads), *cells)]
     if len(rows) < solution.size:
         rows.insert(len(rows) // 2, ["…"] * len(rows[0]))
     return Table(

@@ -8,6 +8,7 @@ import numpy as np
 from fitops.arrays import Array, Entry, filled
 from fitops.batch import Batch, Domain
 from fitops.errors import STATUSES
+from fitops.inputs.layout import Layout
 from fitops.inputs.points import read_points
 from fitops.results.record import Record
 from fitops.solution import Solution
@@ -20,7 +21,7 @@ class View:
 
     _solution: Solution
     _shape: tuple[int, ...] = ()
-    _by_row = False
+    _layout = Layout()
     _despite_failure = False  # whether a failed fit shows the best numbers that were found
 
     def __init__(self, solution: Solution, despite_failure: bool = False) -> None:
@@ -91,7 +92,12 @@ class View:
         return np.asarray(entry).item()
 
     def _points(self, x: Any) -> tuple[Batch, tuple[int, ...]]:
-        return read_points(x, self._domain, self._shape, self._by_row)
+        return read_points(
+            self._layout.arranged(x, "x") if self._layout.dims else x,
+            self._domain,
+            self._shape,
+            self._layout.by_row,
+        )
 
     def _at_points(self, values: Array, points: Batch, outline: tuple[int, ...]) -> Any:
         whole = np.shape(values) == points.y.shape

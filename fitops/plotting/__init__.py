@@ -1,0 +1,1 @@
+"""`plot`: a figure of data and fits."""

@@ -1,0 +1,1 @@
+"""Fits as JSON. The reference describes the format, which every later release must open."""

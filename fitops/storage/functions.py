@@ -1,0 +1,135 @@
+"""Functions are stored by name. Ours and NumPy's are found again; a user's must be given again."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import reduce
+from operator import add
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fitops import models
+from fitops.arrays import Array
+from fitops.batch import Batch
+from fitops.composing.applied import Applied, Spread
+from fitops.composing.nesting import layers
+from fitops.composing.operator import lift
+from fitops.curves import Curves, predictions
+from fitops.errors import FitError
+from fitops.expression import Function, show
+from fitops.fitting.least_squares import LeastSquares
+from fitops.lifting.fitted import as_fitted
+from fitops.lifting.plain import Plain
+from fitops.models import Model
+from fitops.models.base import Sum
+from fitops.models.polynomials import Combination, Polynomial
+from fitops.operators.transformed import transformed
+from fitops.operators.units import Units
+from fitops.storage.values import Node, floats, plain
+
+C = TypeVar("C", bound=Curves)
+_NUMPY: dict[str, Any] = {name: f for name, f in vars(np).items() if isinstance(f, np.ufunc)} | {
+    "polyval": np.polyval,
+    "ones_like": np.ones_like,
+}
+_CATALOGUE = {
+    name: own for name in models.__all__ if isinstance(own := getattr(models, name), Model)
+}
+
+
+def plain_function(function: Function) -> Node | None:
+    """None if it is a user's, or holds one of theirs."""
+    if isinstance(function, Sum | Combination):
+        key, parts = (
+            ("sum", function.parts) if isinstance(function, Sum) else ("basis", function.functions)
+        )
+        nodes = list(map(plain_function, parts))
+        return None if None in nodes else {key: nodes}
+    if _CATALOGUE.get(show(function)) == function:
+        return {"model": show(function)}
+    if isinstance(function, Polynomial):
+        return {"polynomial": function.degree}
+    name = getattr(function, "__name__", "")
+    return {"numpy": name} if _NUMPY.get(name) is function else None
+
+
+def read_function(node: Node) -> Function:
+    ((key, value),) = node.items()
+    readers: dict[str, Callable[[], Function]] = {
+        "model": lambda: _CATALOGUE[value],
+        "polynomial": lambda: models.polynomial(value),
+        "sum": lambda: reduce(add, map(read_function, value)),
+        "basis": lambda: models.basis(*map(read_function, value)),
+        "numpy": lambda: _NUMPY[value],
+    }
+    return readers[key]()
+
+
+def users(name: str, curves: Curves, size: int, sample: Batch) -> Node:
+    """In place of a user's function: its name, and values by which to know it again."""
+    everyone = _values(curves, sample.take(np.zeros(size, int)))
+    if everyone is None:  # it takes only x of its own kind
+        return {"user": name}
+    member = int(np.isfinite(everyone).sum(axis=1).argmax())
+    return {"user": name, "member": member, "x": plain(sample.x[0]), "y": plain(everyone[member])}
+
+
+@np.errstate(all="ignore")
+def _values(curves: Curves, points: Batch) -> Array | None:
+    with suppress(Exception):
+        return predictions(curves, points)
+    return None
+
+
+def recognised(node: Node, candidates: Iterable[C], sample: Batch, given: object) -> C:
+    """The first of the curves that gives the values which were stored."""
+    for curves in candidates:
+        if "y" not in node:
+            return curves
+        wanted = floats(node["y"])
+        found = _values(
+            curves.take(slice(node["member"], node["member"] + 1)),
+            sample.at(floats(node["x"])[None]),
+        )
+        slack = 1e-7 * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        if found is not None and np.allclose(found[0], wanted, 0, slack, equal_nan=True):
+            return curves
+    if given is None:
+        raise FitError(
+            f"This fit used your own {node['user']}, and no code is stored. Give the fitter that "
+            "made it: Fit.from_json(text, fitting_fn)."
+        )
+    raise FitError(
+        f"{show(given)} is the wrong fitting_fn: nothing in it gives the curve that was saved, of "
+        f"{node['user']}. Give the fitter that made the fit or, for a closure, the one inside it."
+    )
+
+
+class Supplied:
+    """The user's functions, as found in the `fitting_fn` that was given with the text."""
+
+    def __init__(self, fitting_fn: object) -> None:
+        self.given = fitting_fn
+        while isinstance(held := getattr(fitting_fn, "func", fitting_fn), Spread):
+            fitting_fn = held.inner
+        bare = fitting_fn is None or isinstance(fitting_fn, Model)
+        self.layers = [] if bare else list(layers(lift(fitting_fn, "from_json")))
+        self.itself = [fitting_fn] if isinstance(fitting_fn, Model) else []
+
+    def models(self) -> Iterator[Model]:
+        yield from (layer.model for layer in self.layers if isinstance(layer, LeastSquares))
+        yield from (own for own in self.fitted_fns() if isinstance(own, Model))
+
+    def fitted_fns(self) -> Iterator[Function]:
+        yield from self.itself
+        for layer in self.layers:
+            if isinstance(layer, Plain):
+                with suppress(TypeError):  # a bare formula f(x, a, b) may stand for its fitter
+                    yield as_fitted(layer.fitted_fn or layer.fitting_fn)
+            elif isinstance(layer, Applied) and "fitted_fn" in layer.settings:
+                yield as_fitted(layer.settings["fitted_fn"])
+
+    def units(self) -> Iterator[Units]:
+        for layer in self.layers:
+            if isinstance(layer, Applied) and layer.operator is transformed:
+                yield Units(**layer.settings)

@@ -1,0 +1,258 @@
+"""Open a saved fit. Nothing in the text is run: its names only choose among functions we have."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from fitops.arrays import Entry, entries_of
+from fitops.batch import Batch, Domain
+from fitops.curves import Curves, NoCurves
+from fitops.errors import STATUSES, FitError, Status
+from fitops.fitting.design import computed_design, declared_design
+from fitops.fitting.model_curves import LinearCurves, NonlinearCurves
+from fitops.inputs.labels import Labels
+from fitops.inputs.layout import Layout
+from fitops.lifting.fitted import PlainCurves, frozen_fitted
+from fitops.linear.solving import Frame
+from fitops.models import Model
+from fitops.models.formula import Formula, is_open_ended
+from fitops.operators.bootstrap import failed_draws
+from fitops.operators.ranking import Candidate, ranking_of, winners
+from fitops.operators.resampled import Resampled
+from fitops.operators.units import TransformedCurves, TransformedUncertainty, Units
+from fitops.parts import Parts, PartsUncertainty, Piece
+from fitops.results.batch_fit import BatchFit
+from fitops.results.fit import Fit
+from fitops.results.record import Record
+from fitops.solution import ErrorScale, Extra, Solution, Sums
+from fitops.storage.functions import C, Supplied, read_function, recognised
+from fitops.storage.values import Node, floats, read_labels, unsealed
+from fitops.storage.writing import sample_of
+from fitops.uncertainty import LINEARISED, Borrowed, Uncertainty
+
+
+@np.errstate(all="ignore")
+def from_json(text: str | bytes, fitting_fn: object) -> Fit:
+    saved, supplied = unsealed(text), Supplied(fitting_fn)
+    try:
+        layout, solution = _layout(saved["members"]), _solution(saved, supplied)
+    except FitError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise FitError(f"This saved fit is damaged: reading it gave {error!r}.") from None
+    if layout.shape:
+        return BatchFit(solution, layout)
+    return Fit(solution, despite_failure=saved["best_of_failure"])
+
+
+def _layout(node: Node) -> Layout:
+    columns = node["labels"]
+    labels = columns and Labels(
+        tuple(own["name"] for own in columns), list(map(read_labels, columns))
+    )
+    coords = {own["name"]: (tuple(own["dims"]), read_labels(own)) for own in node["coords"]}
+    dims = _tuple(node["dims"])
+    return Layout(
+        tuple(node["shape"]), labels, node["one_a_row"], dims, coords, node["takes_positions"]
+    )
+
+
+def _tuple(items: Iterable[Any] | None) -> tuple[Any, ...] | None:
+    return None if items is None else tuple(items)
+
+
+def _entry(values: object) -> Entry:
+    return None if values is None else floats(values)
+
+
+def _solution(saved: Node, supplied: Supplied) -> Solution:
+    x, size, own_names = saved["x"], len(saved["status"]), saved["own_parameters"]
+    ends = _entry(x["low"]), _entry(x["high"])
+    form = _tuple(x["columns"]), _tuple(x["names"]), x["one_column"], _tuple(x["tuple_of_shape"])
+    domain = Domain(*form, *ends)
+    reader = _Reader(sample_of(domain), supplied)
+    norms = _entry(saved["root_rss"]), _entry(saved["root_tss"])
+    return Solution(
+        size,
+        {own["name"]: floats(own["values"]) for own in saved["parameters"]},
+        reader.curves(saved["curves"], size),
+        Sums(np.array(saved["n_points"], int), floats(saved["n_free"]), saved["noise"], *norms),
+        np.array([STATUSES.index(Status(status)) for status in saved["status"]]),
+        domain,
+        ErrorScale(floats(saved["sigma"]), floats(saved["sigma_dof"])),
+        _entry(saved["dof"]),
+        {own["name"]: floats(own["values"]) for own in saved["scores"]},
+        reader.errors(saved["errors"], size),
+        {name: _EXTRAS[name](values) for name, values in saved["extras"].items()},
+        np.fromiter(saved["message"], object),
+        own_names and np.fromiter(map(_tuple, own_names), object),
+        saved["other_data"],
+    )
+
+
+def _ranking(members: list[list[Node]]) -> Extra:
+    def candidate(line: Node) -> Candidate:
+        return Candidate(**line)._replace(criterion=float(line["criterion"]))
+
+    return ranking_of([list(map(candidate, own)) for own in members])
+
+
+_EXTRAS: dict[str, Callable[[Any], Extra]] = {
+    "winner": lambda values: winners(np.array(values, int)),
+    "ranking": _ranking,
+    "failed_draws": lambda values: failed_draws(np.array(values, int)),
+}
+
+
+class _Reader:
+    def __init__(self, sample: Batch, supplied: Supplied) -> None:
+        self.sample, self.supplied = sample, supplied
+
+    def _built(self, node: Node, offered: Iterable[Any], build: Callable[[Any], C]) -> C:
+        """From our function of that name; or from whichever of the user's gives the saved curve."""
+        if "user" not in node:
+            return build(read_function(node))
+
+        def candidates() -> Iterator[C]:
+            for function in offered:
+                with suppress(TypeError, FitError):  # it has other parameters
+                    yield build(function)
+
+        return recognised(node, candidates(), self.sample, self.supplied.given)
+
+    def curves(self, node: Node, size: int) -> Curves:
+        match node["kind"]:
+            case "by member":
+                return self._parts(node, size)
+            case "linear":
+                return self._built(
+                    node["model"], self.supplied.models(), lambda model: self._linear(node, model)
+                )
+            case "model":
+                return self._built(
+                    node["model"], self.supplied.models(), lambda model: self._model(node, model)
+                )
+            case "transformed":
+                return self._transformed(node, size)
+            case "fitted function":
+                return self._plain(node)
+            case "failed":
+                return NoCurves()
+        raise KeyError(node["kind"])
+
+    def _adapted(self, model: Model, count: int, node: Node) -> Model:
+        """As the fit had it: with this many parameters, under their names, on its form of x."""
+        names, columns = node["model"].get("parameters"), self.sample.columns
+        if (
+            isinstance(model, Formula)
+            and is_open_ended(model)
+            and names != [model.arguments[-1].name]
+        ):
+            model = model.with_count(count)
+        if len(model.names(columns)) != count or names not in (None, list(model.names(columns))):
+            raise TypeError
+        packed = self.sample.source.packed
+        return model if packed is None else model.given_tuples(packed)
+
+    def _model(self, node: Node, model: Model) -> Curves:
+        params = floats(node["parameters"])
+        model = self._adapted(model, params.shape[1], node)
+        return NonlinearCurves(
+            model,
+            self.sample.columns,
+            entries_of(params),
+            floats(node["factor"]),
+            node["row_by_row"],
+        )
+
+    def _linear(self, node: Node, model: Model) -> Curves:
+        columns, coefs, factor = (
+            self.sample.columns,
+            floats(node["coefficients"]),
+            floats(node["factor"]),
+        )
+        count, design = coefs.shape[1], declared_design(model, columns)
+        if design is None:
+            model = self._adapted(model, count - 2, node).frozen()
+            design = computed_design(model, columns, node["row_by_row"])
+        square = np.pad(factor, [(0, 0), (0, 0), (0, count - factor.shape[2])])
+        rows = [entries_of(row) for row in square.swapaxes(0, 1)]
+        free = None if node["factor_about"] == "origin" else tuple(range(count))
+        frame = Frame(
+            design.basis, entries_of(floats(node["origin"])), entries_of(coefs), rows, free
+        )
+        return LinearCurves(model, columns, frame, design.places)
+
+    def _transformed(self, node: Node, size: int) -> TransformedCurves:
+        inner, transform = self.curves(node["curves"], size), node["transform"]
+        if "user" in transform:
+            return self._built(
+                transform,
+                self.supplied.units(),
+                lambda units: TransformedCurves(inner, units.frozen()),
+            )
+        x, forth, back = (
+            transform[key] and read_function(transform[key]) for key in ("x", "y", "y_inverse")
+        )
+        return TransformedCurves(inner, Units(x, forth and (forth, back)))
+
+    def _plain(self, node: Node) -> Curves:
+        results = np.fromiter(map(_returned, node["returned"]), object)
+        if node["function"] is None:
+            return PlainCurves(None, results, predicts=False)
+        return self._built(
+            node["function"],
+            self.supplied.fitted_fns(),
+            lambda function: PlainCurves(frozen_fitted(function), results),
+        )
+
+    def _parts(self, node: Node, size: int) -> Parts:
+        position, pieces = np.full(size, -1), []
+        ends = tuple(accumulate(len(part["members"]) for part in node["parts"]))
+        for part, end in zip(node["parts"], ends):
+            count = len(part["members"])
+            position[part["members"]] = np.arange(end - count, end)
+            errors = self.errors(part["errors"], count) if "errors" in part else LINEARISED
+            pieces.append(
+                Piece(self.curves(part["curves"], count), errors, tuple(part["parameters"]))
+            )
+        return Parts(tuple(pieces), ends, position, tuple(node["parameters"]))
+
+    def errors(self, node: Node, size: int) -> Uncertainty:
+        match node["kind"]:
+            case "linearised":
+                return LINEARISED
+            case "by member":
+                return PartsUncertainty(self._parts(node, size))
+            case "transformed":
+                curves = self._transformed(node["curves"], size)
+                return TransformedUncertainty(
+                    self.errors(node["errors"], size), curves.inner, curves.units
+                )
+            case "of other curves":
+                return Borrowed(
+                    self.errors(node["errors"], size), self.curves(node["curves"], size)
+                )
+            case "resampled":
+                usable = np.array(node["usable"], bool)
+                dofs = floats(node["dof"]), floats(node["absorbed_dof"])
+                refits = self.curves(node["curves"], usable.size)
+                return Resampled(
+                    floats(node["draws"]), usable, *dofs, refits, np.arange(size), node["seed"]
+                )
+        raise KeyError(node["kind"])
+
+
+def _returned(node: Node | None) -> object:
+    if node is None:
+        return None
+    values = floats(node["values"])
+    if node["form"] == "array":
+        return values
+    if node["names"] is None:
+        return values.tolist() if node["form"] == "list" else tuple(values.tolist())
+    named = dict(zip(node["names"], values.tolist()))
+    return named if node["form"] == "dict" else Record(named)

@@ -1,0 +1,118 @@
+"""Arrays and labels as strict JSON, and the seal on a whole document."""
+
+import datetime
+import json
+import zlib
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fitops.arrays import Array, Entry
+from fitops.errors import FitError
+
+Node: TypeAlias = dict[str, Any]
+FORMAT, VERSION = "fitops.fit", 1
+
+
+class Unsavable(FitError):
+    def __init__(self, message: str) -> None:
+        super().__init__(f"This fit cannot be saved whole: {message}. Store its to_dict() instead.")
+
+
+def plain(values: Entry) -> object:
+    """Nested lists of numbers. JSON has none that is not finite, so those are "nan" and "±inf"."""
+    array = np.asarray(values)
+    if array.dtype.kind not in "iuf":
+        raise Unsavable("it has parameters or scores that are no numbers")
+    unusual = ~np.isfinite(array)
+    if unusual.any():
+        words, array = array[unusual].astype(str).tolist(), array.astype(object)
+        array[unusual] = words if array.ndim else words[0]
+    return array.tolist()
+
+
+def floats(node: object) -> Entry:
+    """A number as a scalar, and lists as an array."""
+    return np.array(node, float)[()]
+
+
+def plain_labels(labels: Array) -> Node:
+    if labels.dtype.kind in "Mm":
+        return {"type": str(labels.dtype), "values": labels.view(np.int64).tolist()}
+    if labels.dtype.kind in "iuf":
+        return {"type": labels.dtype.name, "values": plain(labels)}
+    node = {
+        "type": "any",
+        "shape": list(labels.shape),
+        "values": list(map(_plain_label, labels.flat)),
+    }
+    if not (read_labels(node) == labels).all():
+        raise Unsavable("its labels would not come back as they are")
+    return node
+
+
+def _plain_label(label: object) -> object:
+    label = label.item() if isinstance(label, np.generic) else label
+    if isinstance(label, datetime.date):
+        return {"datetime" if isinstance(label, datetime.datetime) else "date": label.isoformat()}
+    if isinstance(label, tuple):
+        return list(map(_plain_label, label))
+    if not isinstance(label, str | int | float) or label != label:
+        raise Unsavable(f"it has the label {label!r}, which is no text, number or date")
+    return label
+
+
+def read_labels(node: Node) -> Array:
+    if node["type"] == "any":
+        return np.fromiter(map(_read_label, node["values"]), object).reshape(node["shape"])
+    dtype = np.dtype(node["type"])
+    return (
+        np.array(node["values"], np.int64).view(dtype)
+        if dtype.kind in "Mm"
+        else np.array(node["values"], dtype)
+    )
+
+
+def _read_label(node: object) -> object:
+    match node:
+        case {"date": str(text)}:
+            return datetime.date.fromisoformat(text)
+        case {"datetime": str(text)}:
+            return datetime.datetime.fromisoformat(text)
+        case list():
+            return tuple(map(_read_label, node))
+    return node
+
+
+def sealed(fit: Node) -> str:
+    text = json.dumps(fit, allow_nan=False)
+    head = f'"format": "{FORMAT}", "version": {VERSION}, "crc32": {_checksum(text)}'
+    return f'{{{head}, "fit": {text}}}'
+
+
+def unsealed(text: str | bytes) -> Node:
+    if not isinstance(text, str | bytes):
+        raise TypeError(
+            f"from_json needs the text itself, such as path.read_text(), not {type(text).__name__}."
+        )
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FitError(f"This text is damaged, or is no JSON: {error}.") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise FitError(f'This JSON is no saved fit: it lacks "format": "{FORMAT}".')
+    version = document.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise FitError(
+            f"This fit was saved in format version {version}, and this release of fitops reads up "
+            f"to version {VERSION}. Upgrade fitops."
+        )
+    if version != VERSION or document.get("crc32") != _checksum(json.dumps(document.get("fit"))):
+        raise FitError("This saved fit is damaged or has been edited: its checksum does not match.")
+    fit: Node = document["fit"]
+    return fit
+
+
+def _checksum(text: str) -> int:
+    """Of the content alone: white space, the order of keys and 1 or 1.0 make no difference."""
+    return zlib.crc32(json.dumps(json.loads(text, parse_int=float), sort_keys=True).encode())

@@ -1,0 +1,240 @@
+"""A solution as JSON: what it means, in the terms that the reference describes."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fitops.arrays import filled, side_by_side
+from fitops.batch import Batch, Domain, Source
+from fitops.curves import Curves, NoCurves
+from fitops.errors import STATUSES
+from fitops.expression import Function, show
+from fitops.fitting.model_curves import LinearCurves, NonlinearCurves
+from fitops.inputs.layout import Layout
+from fitops.lifting.fitted import PlainCurves
+from fitops.lifting.returned import unpack
+from fitops.operators.resampled import Resampled
+from fitops.operators.units import TransformedCurves, TransformedUncertainty, Units
+from fitops.parts import Parts, PartsUncertainty
+from fitops.solution import Extra, Solution
+from fitops.storage.functions import plain_function, users
+from fitops.storage.values import Node, Unsavable, plain, plain_labels, sealed
+from fitops.uncertainty import Borrowed, Uncertainty
+
+_SAMPLE_POINTS = 7
+
+
+@np.errstate(all="ignore")
+def to_json(solution: Solution, layout: Layout, despite_failure: bool) -> str:
+    size, sums, domain = solution.size, solution.sums, solution.domain or Domain(None, None, False)
+
+    def by_member(entry: object) -> object:
+        return None if entry is None else plain(filled(entry, size))
+
+    def named(entries: Mapping[str, object]) -> list[Node]:
+        return [{"name": name, "values": by_member(entry)} for name, entry in entries.items()]
+
+    writer, scale = _Writer(sample_of(domain, solution)), solution.error_scale()
+    own_names = solution.own_names
+    return sealed(
+        {
+            "members": _layout(layout),
+            "x": {
+                "columns": domain.columns,
+                "names": domain.names,
+                "one_column": domain.one_column,
+                "tuple_of_shape": domain.packed,
+                "low": by_member(domain.low),
+                "high": by_member(domain.high),
+            },
+            "parameters": named(solution.params),
+            "own_parameters": None if own_names is None else filled(own_names, size).tolist(),
+            "scores": named(solution.scores),
+            "status": [str(STATUSES[status]) for status in filled(solution.status, size)],
+            "message": filled(solution.reasons, size).tolist(),
+            "best_of_failure": despite_failure,
+            "n_points": by_member(sums.n),
+            "n_free": by_member(sums.free),
+            "dof": by_member(solution.joint_dof),
+            "noise": sums.weighting,
+            "root_rss": by_member(sums.residual_norm),
+            "root_tss": by_member(sums.total_norm),
+            "other_data": solution.altered,
+            "sigma": by_member(scale.sigma),
+            "sigma_dof": by_member(scale.dof),
+            "extras": {name: _extra(extra, size) for name, extra in solution.extras.items()},
+            "curves": writer.curves(solution.curves, size),
+            "errors": writer.errors(solution.uncertainty, size),
+        }
+    )
+
+
+def _layout(layout: Layout) -> Node:
+    labels, coords = layout.labels, layout.coords or {}
+    return {
+        "shape": layout.shape,
+        "one_a_row": layout.by_row,
+        "labels": labels and [{"name": name, **plain_labels(own)} for name, own in zip(*labels)],
+        "takes_positions": layout.takes_positions,
+        "dims": layout.dims,
+        "coords": [
+            {"name": name, "dims": dims, **plain_labels(own)}
+            for name, (dims, own) in coords.items()
+        ],
+    }
+
+
+def _extra(extra: Extra, size: int) -> object:
+    values = np.broadcast_to(extra.values, (size, *extra.values.shape[1:]))
+    if extra.shown is None:
+        return plain(values)
+    lines: Any = map(extra.shown, values)
+    return [
+        [line._asdict() | {"criterion": plain(line.criterion)} for line in own] for own in lines
+    ]
+
+
+def sample_of(domain: Domain, solution: Solution | None = None) -> Batch:
+    """Points at which to know a user's function again: in the range of x, where that is known."""
+    count, low, high = _SAMPLE_POINTS, 1.0, 2.0
+    if solution and np.any(solution.usable):
+        first = int(np.argmax(solution.usable))
+        count = (
+            count
+            if solution.curves.pointwise
+            else min(int(filled(solution.sums.n, solution.size)[first]), 10_000)
+        )
+        if domain.low is not None:
+            low, high = (filled(end, solution.size)[first] for end in (domain.low, domain.high))
+    x = np.linspace(low, high, count)
+    x = x[:, None] * np.linspace(1, 0.5, len(domain.columns)) if domain.columns else x
+    source = Source(names=domain.names, one_column=domain.one_column, packed=domain.packed)
+    return Batch(x[None], np.zeros((1, count)), source=source)
+
+
+class _Writer:
+    def __init__(self, sample: Batch) -> None:
+        self.sample = sample
+
+    def function(self, function: Function, curves: Curves, size: int) -> Node:
+        return plain_function(function) or users(show(function), curves, size, self.sample)
+
+    def _model(self, curves: LinearCurves | NonlinearCurves, size: int) -> Node:
+        node = self.function(curves.model, curves, size)
+        return node | {"parameters": curves.model.names(curves.columns)} if "user" in node else node
+
+    def curves(self, curves: Curves, size: int) -> Node:
+        match curves:
+            case Parts():
+                return self._parts(curves, size, errors=False)
+            case LinearCurves():
+                return self._linear(curves, size)
+            case NonlinearCurves():
+                return {
+                    "kind": "model",
+                    "model": self._model(curves, size),
+                    "parameters": plain(side_by_side(curves.params, size)),
+                    "factor": plain(curves.unscaled_factor),
+                    "row_by_row": curves.pointwise,
+                }
+            case TransformedCurves():
+                inner = self._within(curves.units).curves(curves.inner, size)
+                return {
+                    "kind": "transformed",
+                    "transform": self._units(curves, size),
+                    "curves": inner,
+                }
+            case PlainCurves():
+                function = curves.fitted_fn and self.function(curves.fitted_fn, curves, size)
+                returned = list(map(_returned, filled(curves.results, size)))
+                return {"kind": "fitted function", "function": function, "returned": returned}
+            case NoCurves():
+                return {"kind": "failed"}
+        raise Unsavable("its curves are a plug-in's, whose meaning fitops does not know")
+
+    def _linear(self, curves: LinearCurves, size: int) -> Node:
+        frame, local = curves.frame, curves.frame.free is None
+        rows = np.broadcast_arrays(*map(np.atleast_2d, frame.cov_factor(local)))
+        return {
+            "kind": "linear",
+            "model": self._model(curves, size),
+            "origin": plain(side_by_side(frame.origins, size)),
+            "coefficients": plain(side_by_side(frame.coefs, size)),
+            "factor": plain(np.stack(rows, axis=1)),
+            "factor_about": "origin" if local else "zero",
+            "row_by_row": curves.pointwise,
+        }
+
+    def _within(self, units: Units) -> "_Writer":
+        return _Writer(units.with_x(self.sample))
+
+    def _units(self, curves: TransformedCurves, size: int) -> Node:
+        x, y = curves.units
+        nodes = [function and plain_function(function) for function in (x, *(y or (None, None)))]
+        if nodes.count(None) > (x is None) + 2 * (y is None):
+            return users("transform", curves, size, self.sample)
+        return dict(zip(("x", "y", "y_inverse"), nodes))
+
+    def _parts(self, parts: Parts, size: int, errors: bool) -> Node:
+        return {
+            "kind": "by member",
+            "parameters": parts.names,
+            "parts": [
+                {
+                    "members": members.tolist(),
+                    "parameters": piece.names,
+                    "curves": self.curves(piece.curves, len(members)),
+                    **({"errors": self.errors(piece.uncertainty, len(members))} if errors else {}),
+                }
+                for members, piece in parts.groups(size)
+            ],
+        }
+
+    def errors(self, uncertainty: Uncertainty, size: int) -> Node:
+        match uncertainty:
+            case PartsUncertainty():
+                return self._parts(uncertainty.parts, size, errors=True)
+            case TransformedUncertainty():
+                inner = self._within(uncertainty.units).errors(uncertainty.inner, size)
+                curves = TransformedCurves(uncertainty.curves, uncertainty.units)
+                return {"kind": "transformed", "curves": self.curves(curves, size), "errors": inner}
+            case Borrowed():
+                curves_node = self.curves(uncertainty.curves, size)
+                return {
+                    "kind": "of other curves",
+                    "curves": curves_node,
+                    "errors": self.errors(uncertainty.inner, size),
+                }
+            case Resampled():
+                return {
+                    "kind": "resampled",
+                    "draws": plain(uncertainty.samples),
+                    "usable": uncertainty.usable.tolist(),
+                    "dof": plain(uncertainty.dof),
+                    "absorbed_dof": plain(filled(uncertainty.absorbed, size)),
+                    "seed": uncertainty.seed,
+                    "curves": self.curves(
+                        uncertainty.refits_of(slice(None), size), uncertainty.usable.size
+                    ),
+                }
+        return {"kind": "linearised"}
+
+
+def _returned(result: object) -> Node | None:
+    """What a plain fitting function returned, so that its fitted function can have it again."""
+    if result is None:
+        return None
+    parts = unpack(result)
+    if parts is None:
+        raise Unsavable(f"its fitting function returned a {type(result).__name__}, not numbers")
+    names, values = parts
+    if isinstance(result, np.ndarray | Real):
+        return {"form": "array", "values": plain(result)}
+    form = "dict" if isinstance(result, Mapping) else "named" if names else type(result).__name__
+    return {
+        "form": form,
+        "names": names,
+        "values": [plain(float(v) if isinstance(v, Real) else None) for v in values],
+    }
