@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fitops.arrays import Array
 from fitops.calculus.tracing import Graph, Symbol, Untraceable
 
 # A derivative is kept as two factors: one that is the same on every row, and one that is not.
@@ -76,6 +77,11 @@ _CHOICES: dict[str, Callable[..., Any]] = {"maximum": np.greater_equal, "minimum
 KINKS = STEPS | {*_CHOICES, "where", "absolute", "fabs", "remainder"}
 
 
+def add_finite(first: Array, second: Array) -> Array:
+    """Add two terms of a derivative. One that is 0 × ∞, as that of x**b is at 0, tends to zero."""
+    return np.where(np.isfinite(first), first, 0.0) + np.where(np.isfinite(second), second, 0.0)
+
+
 def differentiate(graph: Graph, output: int, parameter: int) -> int:
     """The node of the derivative of node `output` by a parameter."""
     slopes: dict[int, _Factors] = {}
@@ -102,7 +108,7 @@ def _chain(graph: Graph, position: int, slopes: list[_Factors | None]) -> _Facto
     terms = [_times(graph, slope, part) for slope, part in zip(slopes, partials) if slope]
     if len(terms) == 1:
         return terms[0]
-    return _times(graph, (None, None), [_product(terms[0]) + _product(terms[1])])
+    return _times(graph, (None, None), [graph.apply(add_finite, *map(_product, terms))])
 
 
 def _times(graph: Graph, slope: _Factors, factors: list[Any]) -> _Factors:

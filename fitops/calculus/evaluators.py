@@ -1,8 +1,11 @@
 """A formula bound to a batch's x: traced where that can be proved right, else called."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,8 +15,10 @@ from fitops.calculus.differences import slope_along
 from fitops.calculus.program import Program, compiled
 from fitops.calculus.tracing import Graph, SymbolTable, Untraceable
 from fitops.errors import FitError, suggestion
+from fitops.hushing import hushed
 
 _Pins: TypeAlias = Mapping[Any, Entry]  # by position among the parameters
+_CHECKED: WeakKeyDictionary[object, Program] = WeakKeyDictionary()  # each function's last trace
 
 
 class Signature(NamedTuple):
@@ -37,6 +42,7 @@ class Traced(NamedTuple):
     inputs: list[Array]  # each (members or 1, rows or 1)
     pointwise: bool  # if not, the inputs were computed from all of x
     precision: float = EPSILON
+    careful: bool = False  # of derivatives with a term that is not finite; slower
 
     def take_rows(self, rows: Index) -> "Traced":
         """The same rows of every member, or by a (members or 1, n) index each member's own."""
@@ -49,7 +55,7 @@ class Traced(NamedTuple):
         program = self.program
         wanted = (program.output, *[program.slopes[j] for j in by])
         columns = params[0] if len(params) == 1 else params.T[:, :, None]
-        return program.run(wanted, columns, self.inputs)
+        return program.run(wanted, columns, self.inputs, self.careful)
 
     def linear_terms(self, params: Array, linear: Sequence[int]) -> list[Any]:
         """With the `linear` parameters at zero: the predictions, then what each multiplies."""
@@ -117,6 +123,10 @@ class Called(NamedTuple):
 Evaluator: TypeAlias = Traced | Called
 
 
+def carefully(model: Evaluator) -> Evaluator:
+    return model._replace(careful=True) if isinstance(model, Traced) else model
+
+
 def _rows_of(array: Array, rows: Index) -> Array:
     if isinstance(rows, slice) or rows.ndim == 1:
         return array[:, rows]
@@ -140,7 +150,47 @@ def trace_pointwise(signature: Signature, x: Array, pins: _Pins = NOTHING) -> Tr
         columns = [graph.add_input("rows", column) for column in np.moveaxis(x, 2, 0)]
         symbol = SymbolTable(columns, signature.columns)
     program = _record(graph, signature, symbol, pins)
-    return Traced(program, graph.inputs, pointwise=True) if program else None
+    if program is None:
+        return None
+    traced = Traced(program, graph.inputs, pointwise=True)
+    return traced if _is_checked(traced, signature, x, pins) else None
+
+
+def _is_checked(traced: Traced, signature: Signature, x: Array, pins: _Pins) -> bool:
+    """Check a pointwise trace once, on a few of x's rows and a few of order one."""
+    with suppress(TypeError):  # not every callable can be a weak key
+        if _CHECKED.get(signature.function) is traced.program:
+            return True
+    own = x[:1, :: max(1, x.shape[1] // 4)].reshape(-1, *x.shape[2:])
+    rows = np.concatenate([own, _ordinary((4, *x.shape[2:]))])[None]
+    columns = [rows] if x.ndim == 2 else list(np.moveaxis(rows, 2, 0))
+    probe = traced._replace(inputs=columns + [pin[:1] for pin in traced.inputs[len(columns) :]])
+    if not _agrees(probe, Called(signature, rows, dict(pins))):
+        return False
+    with suppress(TypeError):
+        _CHECKED[signature.function] = traced.program
+    return True
+
+
+def _agrees(traced: Traced, called: Called) -> bool:
+    """Whether one real call gives what the trace does. Symbols cannot notice everything."""
+    point = _ordinary((1, len(traced.program.slopes)))
+    with np.errstate(all="ignore"), hushed():
+        try:
+            real = called.call(0, point[0])
+        except Exception:
+            return False
+        recorded = traced.evaluate(point)[0]
+        size = np.abs(real[np.isfinite(real)])
+        slack = 1e-9 * (np.abs(real) + size.min(initial=1.0))
+        return bool(
+            np.all((abs(real - recorded) <= slack) | ~(np.isfinite(real) | np.isfinite(recorded)))
+        )
+
+
+def _ordinary(shape: tuple[int, ...]) -> Array:
+    """Numbers between 0.5 and 1.5, with no simple relation among them."""
+    return 0.5 + (np.arange(1, 1 + math.prod(shape)).reshape(shape) * 0.6180339887) % 1
 
 
 def _trace_on_values(signature: Signature, x: Array, pins: _Pins) -> Traced | None:
@@ -153,6 +203,8 @@ def _trace_on_values(signature: Signature, x: Array, pins: _Pins) -> Traced | No
         if program is None or (traces and program is not traces[0].program):
             return None
         traces.append(Traced(program, graph.inputs, pointwise=False))
+    if not _agrees(traces[0], Called(signature, x, dict(pins))):
+        return None
     inputs = [np.concatenate(parts) for parts in zip(*(trace.inputs for trace in traces))]
     return traces[0]._replace(inputs=inputs)
 
@@ -227,7 +279,7 @@ def as_predictions(values: Any, n: int) -> Array:
 
 def deviation(evaluator: Evaluator, params: Array, cov_factor: Array, n: int) -> Array:
     """The standard deviation of the predictions, from a factor of the parameters' covariance."""
-    _, *slopes = evaluator.evaluate(params, range(params.shape[1]))
+    _, *slopes = carefully(evaluator).evaluate(params, range(params.shape[1]))
     slopes = [np.where(np.isfinite(slope), slope, 0.0) for slope in slopes]
     total = np.zeros((len(params), n))
     for direction in np.moveaxis(cov_factor, 2, 0):

@@ -2,17 +2,18 @@
 
 import operator
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.calculus.derivatives import KINKS, differentiate
+from fitops.arrays import Array
+from fitops.calculus.derivatives import KINKS, add_finite, differentiate
 from fitops.calculus.tracing import Graph, Node
 
 # On scalars, Python's operators are far quicker than the ufuncs that they stand for.
-_OPERATORS = {
+_OPERATORS: dict[object, Callable[..., object]] = {
     np.add: operator.add,
     np.subtract: operator.sub,
     np.multiply: operator.mul,
@@ -20,7 +21,14 @@ _OPERATORS = {
     np.negative: operator.neg,
     np.square: lambda value: value * value,
 }
+_HASTY_OPERATORS = _OPERATORS | {add_finite: operator.add}
 _NONLINEAR = 2
+
+
+class _Plan(NamedTuple):
+    constants: list[Any]  # by position, and None for the other nodes
+    leaves: list[tuple[int, bool, int]]  # position, whether a parameter or an input, and which
+    steps: list[tuple[int, Callable[..., object], list[int], list[int]]]
 
 
 class Program:
@@ -38,13 +46,18 @@ class Program:
         self.functions = {getattr(node[0], "__name__", "") for node in nodes}
         self.phases = dict(self._phases())
         self.smooth = not self.functions & KINKS
-        self._plans: dict[tuple[int, ...], Any] = {}
+        self._plans: dict[tuple[tuple[int, ...], bool], _Plan] = {}
 
-    def run(self, wanted: tuple[int, ...], params: Any, inputs: Sequence[Any]) -> list[Any]:
-        """The values of the `wanted` nodes, each in whatever shape broadcasting gives it."""
-        if wanted not in self._plans:
-            self._plans[wanted] = self._plan(wanted)
-        constants, leaves, steps = self._plans[wanted]
+    def run(
+        self, wanted: tuple[int, ...], params: Any, inputs: Sequence[Array], careful: bool = False
+    ) -> list[Array]:
+        """The values of the `wanted` nodes, each in whatever shape broadcasting gives it.
+
+        Unless `careful`, one term of a derivative that is not finite spoils the whole.
+        """
+        if (plan := self._plans.get((wanted, careful))) is None:
+            plan = self._plans[wanted, careful] = self._plan(wanted, careful)
+        constants, leaves, steps = plan
         values = constants.copy()
         fetch = values.__getitem__
         for position, is_param, index in leaves:
@@ -55,7 +68,8 @@ class Program:
                 values[arg] = None
         return [values[position] for position in wanted]
 
-    def _plan(self, wanted: tuple[int, ...]) -> tuple[list[Any], list[Any], list[Any]]:
+    def _plan(self, wanted: tuple[int, ...], careful: bool) -> "_Plan":
+        operators = _OPERATORS if careful else _HASTY_OPERATORS
         constants: list[Any] = [None] * len(self.nodes)
         leaves, steps, needed = [], [], set(wanted)
         for position in reversed(range(len(self.nodes))):
@@ -68,9 +82,9 @@ class Program:
                 leaves.append((position, function == "param", args[0]))
             else:
                 spent = [arg for arg in {*args} - needed if self.rowwise[arg]]
-                steps.append((position, _OPERATORS.get(function, function), args, spent))
+                steps.append((position, operators.get(function, function), args, spent))
                 needed.update(args)
-        return constants, leaves, steps[::-1]
+        return _Plan(constants, leaves, steps[::-1])
 
     def _linear_parameters(self, n_params: int) -> tuple[int, ...]:
         """Parameters in which the formula is linear, all at once, whatever the others are."""

@@ -48,8 +48,12 @@ class Graph:
     def apply(self, function: Any, *operands: Any) -> "Symbol":
         positions = [self.position_of(operand) for operand in operands]
         if function is np.power and self.nodes[positions[1]] in _SMALL_POWERS:
-            return _SMALL_POWERS[self.nodes[positions[1]]](Symbol(self, positions[0]))
-        return self.add(function, *positions)
+            result = _SMALL_POWERS[self.nodes[positions[1]]](Symbol(self, positions[0]))
+        else:
+            result = self.add(function, *positions)
+        for operand in operands:
+            result.is_array |= type(operand) is Symbol and operand.is_array
+        return result
 
     def position_of(self, value: Any) -> int:
         if isinstance(value, Symbol):
@@ -58,6 +62,8 @@ class Graph:
             return value.position
         if type(value) in (int, float):
             return self.add("const", float(value)).position
+        if _has_own_arithmetic(value):
+            raise Untraceable
         array = np.asarray(value)
         if array.dtype.kind not in "biuf":
             raise Untraceable
@@ -69,6 +75,12 @@ class Graph:
         if self._n_rows is None:
             return self.add("const", float(array)).position
         return self.add_input("fixed", np.full((1, 1), float(array))).position  # such as x.mean()
+
+
+def _has_own_arithmetic(value: object) -> bool:
+    """Units and masks change what an operation means. A Series only aligns, which is checked."""
+    plain = type(value) in (np.ndarray, bool, list, tuple) or isinstance(value, np.generic)
+    return not (plain or type(value).__name__ == "Series")
 
 
 _SMALL_POWERS: dict[Node, Callable[[Any], "Symbol"]] = {
@@ -87,7 +99,7 @@ def _forward(function: Any) -> Any:
 def _arithmetic(function: Any) -> tuple[Any, Any, Any]:
     def in_place(self: "Symbol", other: Any) -> "Symbol":
         result = self.graph.apply(function, self, other)
-        if not self.graph.rowwise[self.position]:
+        if not self.is_array:
             return result
         self.position = result.position  # an array changes under all its names; a number does not
         return self
@@ -109,11 +121,12 @@ class _Strict:
 class Symbol(_Strict):
     """Stands for a parameter, a column of x, or anything computed from them."""
 
-    __slots__ = ("graph", "position")
+    __slots__ = ("graph", "is_array", "position")
 
     def __init__(self, graph: Graph, position: int) -> None:
         self.graph = graph
         self.position = position
+        self.is_array = graph.rowwise[position]  # so is zeros_like(x), though its rows are alike
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if method != "__call__" or keywords or ufunc.nout != 1 or ufunc.signature:
@@ -127,10 +140,12 @@ class Symbol(_Strict):
             return self.graph.apply(np.where, *args)
         if function is np.clip:
             value, low, high = args
-            value = value if low is None else np.maximum(value, low)
+            value = +value if low is None else np.maximum(value, low)
             return value if high is None else np.minimum(value, high)
         if function in (np.ones_like, np.zeros_like):
-            return self.graph.add("const", float(function is np.ones_like))
+            filled = self.graph.add("const", float(function is np.ones_like))
+            filled.is_array = True
+            return filled
         raise Untraceable
 
     __add__, __radd__, __iadd__ = _arithmetic(np.add)

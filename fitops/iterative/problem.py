@@ -16,7 +16,7 @@ from fitops.arrays import (
     norm,
     take,
 )
-from fitops.calculus.evaluators import Evaluator, Traced
+from fitops.calculus.evaluators import Evaluator, Traced, carefully
 from fitops.linear.triangles import Triangle, back_substitute, cholesky, inner, orthogonalize
 
 TILE = 12_000  # values in one step, so that a formula's temporaries stay in the cache
@@ -119,7 +119,8 @@ class Problem(NamedTuple):
     def linearize(self, params: Array, exact: bool = False) -> Linearization:
         """By dot products, or if `exact` by QR, which is slower but keeps twice the digits."""
         if exact:
-            factors = self._reduce(params, _factor_of_columns)
+            careful = self._replace(model=carefully(self.model))
+            factors = careful._reduce(params, _factor_of_columns)
             return Linearization.of_rows(factors.reshape(self.size, -1, factors.shape[-1]))
         if self.y.size <= _LONGEST_DOT:
             gram = _dot_products(self._columns(params))
