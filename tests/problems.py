@@ -1,10 +1,14 @@
 """Random nonlinear problems: true parameters, units, offsets and noise all vary with the seed."""
 
+import math
 import warnings
 from typing import NamedTuple
 
 import numpy as np
 from numpy import cos, exp, log, pi, sin
+
+from scipy.integrate import odeint
+from scipy.optimize import least_squares
 
 import fitops as fo
 from fitops import models as m
@@ -13,9 +17,9 @@ from fitops import models as m
 class Setting:
     """x, and random values in its units and in y's."""
 
-    def __init__(self, rng, layout):
+    def __init__(self, rng, layout, rows=(20, 300)):
         self.rng = rng
-        n, self.span, self.height = int(self.log(20, 300)), self.log(1e-4, 1e5), self.log(1e-6, 1e6)
+        n, self.span, self.height = int(self.log(*rows)), self.log(1e-4, 1e5), self.log(1e-6, 1e6)
         even = rng.random() < 0.6
         place = np.linspace(0, 1, n) if even else np.sort(rng.random(n))
         self.first = self.span * self.log(0.1, 100) * (layout == "anywhere") * (rng.random() < 0.6)
@@ -29,6 +33,10 @@ class Setting:
             self.x = self.span * 10 ** (4 * place - 4)
         if layout == "two columns":
             self.x = np.c_[self.span * (0.1 + place), self.log(1e-2, 1e3) * rng.uniform(1, 3, n)]
+        if layout == "plane":
+            self.x = self.span * rng.random((n, 2))
+        if layout == "image":
+            self.x = self.span * np.indices([int(n**0.5)] * 2).reshape(2, -1).T / n**0.5
 
     def log(self, low, high):
         return exp(self.rng.uniform(log(low), log(high)))
@@ -49,7 +57,7 @@ class Setting:
         return self.span * self.log(low, high)
 
     def period(self):
-        return self.span / self.log(1.5, len(self.x) / 5)
+        return self.span / self.log(1.5, max(2, len(self.x) / 5))
 
     def phase(self):
         return self.rng.uniform(-pi, pi)
@@ -60,6 +68,41 @@ class Setting:
     def trend(self):
         slope = self.sign() * self.y() / self.span
         return self.level() - slope * self.first, slope
+
+    def spectrum(self, count, shape):
+        """Overlapping peaks, from `shape(size, centre, sd)`."""
+        step = self.span / (count + 1)
+        centres = self.first + step * (np.arange(1, count + 1) + self.rng.uniform(-0.2, 0.2, count))
+        return [v for c in centres for v in shape(self.y(), c, step * self.rng.uniform(0.2, 0.4))]
+
+    def wavenumbers(self):
+        size, angle = 2 * pi * self.log(1.5, 6) / self.span, self.phase()
+        return size * cos(angle), size * sin(angle)
+
+
+def pseudo_voigt(x, area, center, fwhm, eta):
+    u = (x - center) / fwhm
+    return area / fwhm * (eta * 2 / pi / (1 + 4 * u * u) + (1 - eta) * 0.93944 * exp(-2.77259 * u * u))
+
+
+def _voigts(count):
+    def truth(s):
+        return *s.spectrum(count, lambda y, c, sd: (2 * y * sd, c, 2 * sd, s.rng.uniform(0.2, 0.8))), *s.trend()
+
+    return sum([fo.model(pseudo_voigt)] * count, m.line), "anywhere", lambda s: np.roll(truth(s), 2), (400, 700), (0.005, 0.05)
+
+
+def _gaussians(count):
+    return sum([m.gaussian] * count, m.constant), "anywhere", lambda s: (s.level(), *s.spectrum(count, lambda *p: p)), (250, 500), (0.01, 0.08)
+
+
+def _narrow(s):
+    """A peak of a few samples. Its family's noise is `height`."""
+    return s.height * s.rng.uniform(5, 10), s.at(0.05, 0.95), s.span / len(s.x) * s.log(2, 6)
+
+
+def _chain(t, size, k1, k2):
+    return size * odeint(lambda c, _: [-k1 * c[0], k1 * c[0] - k2 * c[1]], [1, 0], np.r_[0, t], rtol=1e-11, atol=1e-13)[1:, 1]
 
 
 def _rising(s):
@@ -116,8 +159,49 @@ FORMULAS = {
     "two powers": (lambda x, a, b, c: a * x[:, 0] ** b * x[:, 1] ** c, "two columns", lambda s: (s.y(), s.log(0.3, 2.5), s.sign() * s.log(0.3, 2))),
     "inhibitor": (lambda x, v, k, i: v * x[:, 0] / (k * (1 + x[:, 1] / i) + x[:, 0]), "two columns", lambda s: (s.y(), s.width(0.05, 0.3), s.x[:, 1].mean() * s.log(0.3, 1.5))),
 }
+# These may add the range of their rows, and that of their noise beside the curve's spread.
+SPECTRA = {
+    "narrow peak on a line": (m.gaussian + m.line, "anywhere", lambda s: (*_narrow(s), *np.multiply(s.trend(), 20)), (10**4, 10**4 + 1), None),
+    "narrow peak on a decay": (m.gaussian + m.decay, "from zero", lambda s: (*_narrow(s), 30 * s.y(), s.width(0.15, 0.8)), (10**4, 10**4 + 1), None),
+    "three narrow peaks": (sum([m.gaussian] * 3, m.constant), "anywhere", lambda s: (s.level(), *_narrow(s), *_narrow(s), *_narrow(s)), (2000, 8000), None),
+    **{f"{count} gaussians": _gaussians(count) for count in (4, 6, 8)},
+    **{f"{count} pseudo-Voigts": _voigts(count) for count in (5, 6)},
+    "peaks and a dip": (m.gaussian + m.lorentzian + m.gaussian + m.constant, "anywhere", lambda s: (*s.peak(0.15, 0.3), *s.peak(0.7, 0.85), *np.multiply(s.peak(0.42, 0.58), (-1, 1, 1)), s.level()), (100, 400)),
+    "peaks of one width": (lambda x, a, b, c, p, q, r, w: a / (1 + ((x - p) / w) ** 2) + b / (1 + ((x - q) / w) ** 2) + c / (1 + ((x - r) / w) ** 2), "anywhere", lambda s: (s.y(), s.y(), s.y(), s.at(0.2, 0.35), s.at(0.45, 0.55), s.at(0.65, 0.8), s.width(0.02, 0.06)), (80, 400)),
+    "absorption lines": (lambda x, i, a, p, v, b, q, w: i * exp(-a * exp(-(((x - p) / v) ** 2)) - b * exp(-(((x - q) / w) ** 2))), "anywhere", lambda s: (s.y(), s.log(0.3, 2), *s.peak(0.25, 0.4)[1:], s.log(0.3, 2), *s.peak(0.6, 0.75)[1:]), (80, 400)),
+}
+WAVES = {
+    "oblique wave": (lambda x, a, k, q, p: a * sin(k * x[:, 0] + q * x[:, 1] + p), "plane", lambda s: (s.y(), *s.wavenumbers(), s.phase()), (300, 900)),
+    "fringes, by angle": (lambda x, a, w, t, p, c: c + a * cos(2 * pi * (x[:, 0] * cos(t) + x[:, 1] * sin(t)) / w + p), "image", lambda s: (s.y(), s.width(0.15, 0.6), s.phase(), s.phase(), s.level()), (400, 2500)),
+    "spot": (lambda x, a, p, q, w, c: c + a * exp(-((x[:, 0] - p) ** 2 + (x[:, 1] - q) ** 2) / (2 * w**2)), "image", lambda s: (s.y(), s.at(), s.at(), s.width(0.03, 0.15), s.level()), (400, 4000)),
+    "three sines": (sum([m.sine] * 3, m.constant), "anywhere", lambda s: (s.level(), *(v for turns in (s.log(2, 5), s.log(7, 12), s.log(15, 30)) for v in (s.y(), s.span / turns, s.phase()))), (150, 600)),
+    "chirp": (lambda x, a, w, b, p: a * sin(w * x + b * x**2 + p), "from zero", lambda s: (s.y(), (w := 2 * pi / s.width(0.1, 0.4)), w / s.span * s.log(0.2, 1), s.phase()), (150, 500)),
+    "faint wave": (m.sine + m.constant, "anywhere", lambda s: (s.height * 15 / len(s.x) ** 0.5, s.period(), s.phase(), s.level()), (1000, 20_000), None),
+}
+STEPS = {
+    "step": (lambda x, e, a, b: np.where(x < e, a, b), "anywhere", lambda s: (s.at(), (a := s.level()), a + s.sign() * s.y()), (20, 3000), (0.02, 0.8)),
+    "step, by if": (lambda x, e, a, b: a if x < e else b, "anywhere", lambda s: (s.at(), (a := s.level()), a + s.sign() * s.y()), (20, 80)),
+    "jump in a line": (lambda x, a, b, c, e: a + b * x + c * (x > e), "anywhere", lambda s: (*s.trend(), s.sign() * s.y(), s.at())),
+    "box": (lambda x, a, h, c, w: a + np.where(abs(x - c) < w / 2, h, 0), "anywhere", lambda s: (s.level(), s.y(), s.at(0.3, 0.7), s.width(0.1, 0.4)), (60, 1000), (0.02, 0.5)),
+    "two steps": (lambda x, a, b, c, d, e: np.where(x < d, a, np.where(x < e, b, c)), "anywhere", lambda s: (s.y(), 4 * s.y(), -s.y(), s.at(0.2, 0.4), s.at(0.6, 0.8)), (40, 300)),
+    "onset of a decay": (lambda x, a, e, t, c: c + a * np.heaviside(x - e, 1) * exp(-abs(x - e) / t), "anywhere", lambda s: (s.y(), s.at(0.2, 0.5), s.width(0.08, 0.3), s.level()), (60, 300)),
+    "three joined lines": (lambda x, a, b, c, d, j, k: a + b * x + c * np.maximum(x - j, 0) + d * np.maximum(x - k, 0), "anywhere", lambda s: (*s.trend(), 6 * s.y() / s.span, -8 * s.y() / s.span, s.at(0.25, 0.4), s.at(0.6, 0.75)), (30, 200)),
+}
+UNTRACED = {
+    "scalar peak": (lambda x, a, c, w, b: b + a * math.exp(-(((x - c) / w) ** 2)), "anywhere", lambda s: (*s.peak(), s.level()), (40, 80)),
+    "scalar root": (lambda x, a, c: a * math.sqrt(c - x), "anywhere", lambda s: (s.y(), s.at(1.01, 1.5)), (12, 40)),
+    "exponent by polyval": (lambda x, a, b, c: a * exp(np.polyval([c, b, 0], x)), "positive", lambda s: (s.y(), s.sign() / s.width(0.3, 2), s.sign() / s.width(0.6, 2) ** 2), (12, 100)),
+    "ratio by polyval": (lambda x, a, b, c, d: np.polyval([b, a], x) / np.polyval([d, c, 1], x), "from zero", lambda s: (s.y(), 9 * s.y() / s.span, 1 / s.width(0.3, 1), s.width(0.15, 0.4) ** -2), (30, 100), (0.001, 0.03)),
+    "two peaks by interp": (lambda x, a, p, v, b, q, w: a * np.interp((x - p) / v, GRID, BELL) + b * np.interp((x - q) / w, GRID, BELL), "anywhere", lambda s: (*s.peak(0.25, 0.42), *s.peak(0.58, 0.75)), (60, 200)),
+    "reaction chain": (_chain, "positive", lambda s: (s.y(), 1 / s.width(0.05, 0.15), 1 / s.width(0.3, 0.8)), (12, 30), (0.005, 0.05)),
+}
 # fmt: on
-KINDS = CATALOGUE | SUMS | FORMULAS
+GRID = np.linspace(-8, 8, 4001)
+BELL = exp(-(GRID**2) / 2)
+ORDINARY = CATALOGUE | SUMS | FORMULAS
+KINDS = ORDINARY | SPECTRA | WAVES | STEPS | UNTRACED
+# Each of these is an ordinary kind, chosen by the seed, with something wrong with its data.
+HARDSHIPS = ("low signal", "few points", "gaps", "repeated x", "shuffled x", "uneven yerr", "long")
 
 
 class Problem(NamedTuple):
@@ -125,27 +209,67 @@ class Problem(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     truth: tuple
+    yerr: np.ndarray | None = None
 
 
-def generate(kind, seed):
-    model, layout, truth_of = KINDS[kind]
-    setting = Setting(np.random.default_rng([seed, *kind.encode()]), layout)
-    model, truth = fo.model(model), truth_of(setting)
+def generate(family, seed):
+    rng = np.random.default_rng([seed, *family.encode()])
+    kind = rng.choice(list(ORDINARY)) if family in HARDSHIPS else family
+    model, layout, truth_of, *ranges = KINDS[kind]
+    rows, noises = (*ranges, *((20, 300), (1e-3, 0.15))[len(ranges) :])
+    rows = {"few points": (10, 20), "long": (3000, 30_000), "gaps": (60, 300)}.get(family, rows)
+    setting = Setting(rng, layout, rows)
+    model, truth, x = fo.model(model), tuple(truth_of(setting)), _spoiled(setting.x, family, rng)
     with np.errstate(all="ignore"):
-        curve = model(truth, setting.x)
-    noise = setting.log(1e-3, 0.15) * curve.std() * setting.rng.normal(size=len(curve))
-    return Problem(model, setting.x, curve + noise, truth)
+        curve = model(truth, x)
+    size = setting.log(*noises) * curve.std() if noises else setting.height
+    if family == "low signal":
+        size = curve.std() * len(x) ** 0.5 / setting.log(10, 25)
+    yerr = size * 10 ** rng.uniform(-1, 1, len(x)) if family == "uneven yerr" else None
+    noise = (size if yerr is None else yerr) * rng.normal(size=len(x))
+    return Problem(model, x, curve + noise, truth, yerr)
 
 
-def _rss(problem, **options):
+def _spoiled(x, family, rng):
+    if family == "gaps":
+        starts = rng.uniform(0, 0.9, (3, 1))
+        place = np.linspace(0, 1, len(x))
+        return x[~((starts < place) & (place < starts + 0.1)).any(axis=0)]
+    if family == "repeated x":
+        return x.repeat(3, axis=0)
+    return rng.permutation(x) if family == "shuffled x" else x
+
+
+def residuals(problem, params):
+    with np.errstate(all="ignore"):
+        try:
+            curve = problem.model(params, problem.x)
+        except (ValueError, OverflowError):
+            curve = np.inf
+    return (curve - problem.y) / (problem.y.std() if problem.yerr is None else problem.yerr)
+
+
+def optimum(problem):
+    """SciPy's parameters from the truth, and whether they stay near it as a true optimum's do."""
+    truth = np.array(problem.truth)
+    with warnings.catch_warnings(action="ignore"):
+        found = least_squares(lambda u: residuals(problem, u * truth), truth**0, x_scale="jac", ftol=1e-13, xtol=1e-13, max_nfev=150)
+    return found.x * truth, found.status > 0 and np.all(abs(np.log(abs(found.x))) < 5)
+
+
+def verdict(problem, **options):
+    """Against SciPy from the truth: "best", "wrong" but ok, or "refused".
+
+    A miss does not count (None) if even SciPy finds no optimum.
+    """
+    reference, settled = optimum(problem)
+    least = np.sum(residuals(problem, reference) ** 2)
     with warnings.catch_warnings(action="ignore", category=fo.FitWarning):
         try:
-            return fo.least_squares(problem.model)(problem.x, problem.y, **options).rss
+            fit = fo.least_squares(problem.model)(problem.x, problem.y, yerr=problem.yerr, **options)
         except fo.FitError:
-            return np.inf
-
-
-def is_solved(problem):
-    """Whether no start does as well as the truth; None if even the truth leads to no optimum."""
-    target = _rss(problem, start=problem.truth)
-    return None if target == np.inf else bool(_rss(problem) <= target * (1 + 1e-6))
+            fit = None
+    if fit is None or not fit.ok:
+        return "refused" if settled else None
+    rss = np.sum(residuals(problem, fit.params) ** 2)
+    return "best" if rss <= least * (1 + 1e-5) else "wrong" if settled else None

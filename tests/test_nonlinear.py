@@ -62,11 +62,10 @@ def test_published_data_with_no_start(name, unit):
         close([fit.params, fit.stderr], [data.certified, data.certified_stderr], 1e-6)
 
 
-@pytest.mark.parametrize("kind", problems.KINDS)
+@pytest.mark.parametrize("kind", problems.ORDINARY)
 def test_no_start_does_as_well_as_the_truth(kind):
-    verdicts = [problems.is_solved(problems.generate(kind, seed)) for seed in range(2)]
-    assert True in verdicts
-    assert False not in verdicts
+    verdicts = [problems.verdict(problems.generate(kind, seed)) for seed in range(2)]
+    assert set(verdicts) - {None} == {"best"}
 
 
 def test_integers_do_not_overflow():

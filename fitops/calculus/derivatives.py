@@ -74,7 +74,8 @@ COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_e
 _LOGIC = {"logical_and", "logical_or", "logical_not", "isnan", "isfinite"}
 STEPS = COMPARISONS | _LOGIC | {"sign", "floor", "ceil", "rint", "heaviside"}
 _CHOICES: dict[str, Callable[..., Any]] = {"maximum": np.greater_equal, "minimum": np.less_equal}
-KINKS = STEPS | {*_CHOICES, "where", "absolute", "fabs", "remainder"}
+JUMPS = STEPS | {"remainder"}
+KINKS = JUMPS | {*_CHOICES, "where", "absolute", "fabs"}
 
 
 def add_finite(first: Array, second: Array) -> Array:

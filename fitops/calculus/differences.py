@@ -34,6 +34,8 @@ def slope_along(
             step *= min(1e4, ideal * height / max(change, bend)) if change else 1e4
         else:
             break
+    if shrunk and np.isfinite(change) and bend > 0.9 * change > ideal * height:
+        return np.zeros(middle.shape)  # no step is small enough: a jump, which has no slope
     step = step or 1.0
     central = (above - below) / (2 * step)
     one_sided = np.where(np.isfinite(above), above - middle, middle - below) / step

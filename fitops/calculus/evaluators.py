@@ -12,7 +12,9 @@ import numpy as np
 from fitops.arrays import EPSILON, Array, Entry, Index, entries_of, of_member, take
 from fitops.batch import NOTHING
 from fitops.calculus.differences import slope_along
+from fitops.calculus.metering import metered
 from fitops.calculus.program import Program, compiled
+from fitops.calculus.pruning import pruned
 from fitops.calculus.tracing import Graph, SymbolTable, Untraceable
 from fitops.errors import FitError, suggestion
 from fitops.hushing import hushed
@@ -50,6 +52,12 @@ class Traced(NamedTuple):
             inputs=[a if a.shape[1] == 1 else _rows_of(a, rows) for a in self.inputs]
         )
 
+    def holding(self, values: _Pins, zeros: tuple[int, ...] = ()) -> "Traced":
+        """In fewer parameters: some have these values, and some linear ones are zero."""
+        program = pruned(self.program, tuple(values), zeros, len(self.inputs))
+        held = [np.reshape(value, (-1, 1)) for value in values.values()]
+        return self._replace(program=program, inputs=self.inputs + held)
+
     def evaluate(self, params: Array, by: Sequence[int] = ()) -> list[Any]:
         """The predictions, then their derivatives `by` those parameters; each broadcasts."""
         program = self.program
@@ -71,11 +79,21 @@ class Called(NamedTuple):
     precision: float = EPSILON
     rows: Array | None = None  # (members or 1, n): those of x's rows that are kept after a call
     on_trial: bool = False  # the model is known to work, so an error means wild parameters
+    probe: tuple[float, ...] = ()  # parameters at which it works, the linear ones being zero
+    budget: int | None = None  # of work for one trial, if that depends on the parameters
     pointwise: bool = False
 
     def take_rows(self, rows: Index) -> "Called":
         present = np.arange(self.x.shape[1])[None] if self.rows is None else self.rows
         return self._replace(rows=_rows_of(present, rows))
+
+    def holding(self, values: _Pins, zeros: tuple[int, ...] = ()) -> "Called":
+        free = [j for j in range(self.signature.n_params) if j not in self.pins]
+        held = {**values, **dict.fromkeys(zeros, 0.0)}
+        return self._replace(
+            pins=self.pins | {free[j]: value for j, value in held.items()},
+            probe=tuple(value for j, value in enumerate(self.probe) if j not in held),
+        )
 
     def evaluate(self, params: Array, by: Sequence[int] = ()) -> list[Any]:
         def differences(call: Callable[[int, float], Array], point: Array, middle: Array) -> Any:
@@ -107,7 +125,9 @@ class Called(NamedTuple):
 
     def _call(self, member: int, point: Array) -> Array:
         try:
-            return self.call(member, point).astype(float, copy=False)
+            call = partial(self.call, member, point)
+            values = metered(call, self.budget)[0] if self.budget else call()
+            return values.astype(float, copy=False)
         except Exception:
             if not self.on_trial:
                 raise

@@ -3,13 +3,13 @@
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fitops.arrays import Array
-from fitops.calculus.derivatives import KINKS, add_finite, differentiate
+from fitops.calculus.derivatives import JUMPS, KINKS, add_finite, differentiate
 from fitops.calculus.tracing import Graph, Node
 
 # On scalars, Python's operators are far quicker than the ufuncs that they stand for.
@@ -23,6 +23,9 @@ _OPERATORS: dict[object, Callable[..., object]] = {
 }
 _HASTY_OPERATORS = _OPERATORS | {add_finite: operator.add}
 _NONLINEAR = 2
+
+# For each linear parameter, the nonlinear ones that shape what it multiplies.
+Couplings: TypeAlias = dict[int, tuple[int, ...]]
 
 
 class _Plan(NamedTuple):
@@ -45,7 +48,10 @@ class Program:
         self.linear = self._linear_parameters(n_params)
         self.functions = {getattr(node[0], "__name__", "") for node in nodes}
         self.phases = dict(self._phases())
+        self.couplings = {k: tuple(sorted(self.depends[self.slopes[k]])) for k in self.linear}
         self.smooth = not self.functions & KINKS
+        # The parameters that may move a corner or a jump from one row to the next; a jump.
+        self.knots, self.edges = self._under(KINKS - {"where"}), self._under(JUMPS)
         self._plans: dict[tuple[tuple[int, ...], bool], _Plan] = {}
 
     def run(
@@ -85,6 +91,30 @@ class Program:
                 steps.append((position, operators.get(function, function), args, spent))
                 needed.update(args)
         return _Plan(constants, leaves, steps[::-1])
+
+    def _under(self, functions: set[str]) -> tuple[int, ...]:
+        found = (
+            self.depends[position]
+            for position, (function, *_) in enumerate(self.nodes[: self.output + 1])
+            if self.rowwise[position] and getattr(function, "__name__", "") in functions
+        )
+        return tuple(sorted(frozenset().union(*found)))
+
+    @cached_property
+    def locations(self) -> dict[int, int]:
+        """The parameters that are subtracted from an input, as a centre is, with that input."""
+        pairs = (
+            dict(self.nodes[arg][:2] for arg in args)
+            for function, *args in self.nodes[: self.output + 1]
+            if function is np.subtract
+        )
+        return {pair["param"]: pair["rows"] for pair in pairs if pair.keys() == {"param", "rows"}}
+
+    @cached_property
+    def summands(self) -> list[frozenset[int]]:
+        """The parameters of each operand of each sum, at any depth."""
+        sums = (node for node in self.nodes[: self.output + 1] if node[0] in (np.add, np.subtract))
+        return [self.depends[arg] for node in sums for arg in node[1:]]
 
     def _linear_parameters(self, n_params: int) -> tuple[int, ...]:
         """Parameters in which the formula is linear, all at once, whatever the others are."""

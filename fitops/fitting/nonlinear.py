@@ -1,12 +1,13 @@
 """Fit any model by iteration: set up the problem, and turn its outcome into a solution."""
 
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, side_by_side, some
+from fitops.arrays import Array, of_member, side_by_side, some
 from fitops.batch import Batch
 from fitops.calculus.evaluators import Evaluator, Traced
 from fitops.calculus.probing import examined
@@ -14,13 +15,16 @@ from fitops.errors import AT_BOUND, INVALID_DATA, NO_SIGNAL, NOT_CONVERGED, OK, 
 from fitops.fitting.model_curves import NonlinearCurves
 from fitops.fitting.parameters import ParameterMap
 from fitops.hushing import hushed
-from fitops.iterative.polish import SIGNAL_F, Outcome, signal
+from fitops.iterative.polish import Outcome
 from fitops.iterative.problem import Problem
 from fitops.models.base import Model
 from fitops.models.formula import Formula
-from fitops.search import stages
-from fitops.search.starts import sample
+from fitops.search.evidence import FALSE_ALARMS, Null, null_of
+from fitops.search.solving import Answer, relocate, solve
+from fitops.search.views import sample
 from fitops.solution import Solution, Sums, domain_of, total_and_weight_norms
+
+_FAR, _EXTREME = 3.0, 1e30  # x's distance from 0, in ranges; an amplitude's ratio to y
 
 
 class NonlinearFit(NamedTuple):
@@ -36,22 +40,35 @@ class NonlinearFit(NamedTuple):
         evaluator = evaluator or self.parameters.bind(self.model, batch)
         lower, upper = self.parameters.free_limits
         if isinstance(evaluator, Traced):
-            linear = evaluator.program.linear
+            couplings = evaluator.program.couplings
         else:
-            evaluator, linear = examined(evaluator, start[0], lower, upper)
-        return Problem(evaluator, batch.x, batch.y, batch.noise.roots(), lower, upper, linear)
+            evaluator, couplings = examined(evaluator, start[0], lower, upper)
+        return Problem(
+            evaluator,
+            batch.x,
+            batch.y,
+            batch.noise.roots(),
+            lower,
+            upper,
+            couplings,
+            batch.noise.absolute,
+        )
 
     def fit(self, batch: Batch, start: Array, warm: bool, evaluator: Evaluator | None) -> Solution:
         total_norm, weight_norm = total_and_weight_norms(batch)
-        total_norms = np.atleast_1d(total_norm)
         with quiet_trials(evaluator):
             problem = self.problem(batch, start, evaluator)
             guess = self._guess if self.model.guess else None
-            outcome = stages.solve(problem, start, total_norms, guess, warm)
+            null = null_of(problem, np.atleast_1d(total_norm))
+            answer = solve(problem, start, null, guess, warm)
+            outcome = answer.outcome
             if type(self.model) is not Formula:  # which has no form of its own to report
-                found = np.flatnonzero(outcome.residual_norm < np.inf)
-                canonical = self.parameters.canonical(self.model, batch, outcome.params)[found]
-                stages.relocate(problem, outcome, found, canonical, total_norms)
+                relocate(
+                    problem,
+                    outcome,
+                    self.parameters.canonical(self.model, batch, outcome.params),
+                    null,
+                )
         sums = Sums(
             batch.n,
             len(self.parameters.free),
@@ -60,7 +77,7 @@ class NonlinearFit(NamedTuple):
             total_norm,
             weight_norm,
         )
-        return self.solution(batch, problem, outcome, sums)
+        return self.solution(batch, problem, answer, null, sums)
 
     def _guess(self, problem: Problem) -> Array:
         assert self.model.guess
@@ -74,7 +91,10 @@ class NonlinearFit(NamedTuple):
         )
         return small.projected(np.clip(table, problem.lower, problem.upper))
 
-    def solution(self, batch: Batch, problem: Problem, outcome: Outcome, sums: Sums) -> Solution:
+    def solution(
+        self, batch: Batch, problem: Problem, answer: Answer, null: Null, sums: Sums
+    ) -> Solution:
+        outcome = answer.outcome
         params = self.parameters.expanded(outcome.params)
         cov_factor = self.parameters.expanded_factor(
             outcome.params,
@@ -90,41 +110,47 @@ class NonlinearFit(NamedTuple):
             sums,
             domain=domain_of(batch),
         )
-        return self._with_statuses(solution, problem, outcome)
+        return self._with_statuses(solution, problem, answer, null)
 
     def _can_lack_signal(self, problem: Problem) -> bool:
         found_linear = not self.parameters.pins and not problem.nonlinear
         return not (self.linear or found_linear)
 
-    def _with_statuses(self, solution: Solution, problem: Problem, outcome: Outcome) -> Solution:
-        def named(flags: Array) -> str:
-            return listed(compress(self.parameters.free_names, flags))
+    def _named(self, flags: Array) -> str:
+        return listed(compress(self.parameters.free_names, flags))
 
-        def failure(i: int) -> str:
-            if outcome.residual_norm[i] == np.inf:
-                return (
-                    f"{self.model} is not finite at the start, nor at any other start that was "
-                    "tried. Check that it is defined at every x, or give start=."
-                )
-            if outcome.status[i] == UNDETERMINED:
-                return (
-                    f"The data cannot determine {named(outcome.suspects[i])}: other values fit as "
-                    "well. Pin or bound one, or use a simpler model."
-                )
+    def _failure(self, problem: Problem, outcome: Outcome, i: int) -> str:
+        suspects, shift = self._named(outcome.suspects[i]), _shift_advice(problem, outcome, i)
+        if outcome.residual_norm[i] == np.inf:
             return (
-                f"The fit of {named(outcome.suspects[i])} did not converge: the best values may be "
-                "infinite. Give start= or bounds=, or use another model."
+                f"{self.model} is not finite at the start, nor at any other start that was "
+                f"tried. Check that it is defined at every x, or give start=.{shift}"
             )
+        if outcome.status[i] == UNDETERMINED:
+            return (
+                f"The data cannot determine {suspects}: other values fit as "
+                f"well. Pin or bound one, or use a simpler model.{shift}"
+            )
+        return (
+            f"The fit of {suspects} did not converge: the search found no optimum, and the best "
+            f"values may be infinite. Give start= or bounds=, or use another model.{shift}"
+        )
+
+    def _with_statuses(
+        self, solution: Solution, problem: Problem, answer: Answer, null: Null
+    ) -> Solution:
+        outcome, chance = answer
 
         def no_signal(i: int) -> str:
+            rival = "a constant" if null.constant else "its linear terms alone"
             return (
-                f"No signal: {self.model} fits no better than a constant (F = "
-                f"{max(strength[i], 0):.2g}, below {SIGNAL_F:g}), so its parameters mean little."
+                f"No signal: {self.model} fits no better than {rival}, but for what noise would "
+                f"gain (p = {min(chance[i], 1):.2g}, above {FALSE_ALARMS:g}), so its parameters "
+                f"mean little.{_shift_advice(problem, outcome, i)}"
             )
 
-        strength = signal(problem, outcome.residual_norm, solution.sums.total_norm)
         quiet = (
-            (strength < SIGNAL_F)
+            (chance > FALSE_ALARMS)
             & (outcome.residual_norm < np.inf)
             & self._can_lack_signal(problem)
         )
@@ -135,10 +161,28 @@ class NonlinearFit(NamedTuple):
         failed = np.where(outcome.status == UNDETERMINED, UNDETERMINED, NOT_CONVERGED)
         return (
             solution.marked(bad_pin, INVALID_DATA, lambda i: "A pin is not finite.")
-            .marked((outcome.status != OK) & ~quiet, failed, failure)
-            .marked(on_bound.any(axis=1), AT_BOUND, lambda i: f"On a bound: {named(on_bound[i])}.")
+            .marked(
+                (outcome.status != OK) & ~quiet, failed, partial(self._failure, problem, outcome)
+            )
+            .marked(
+                on_bound.any(axis=1), AT_BOUND, lambda i: f"On a bound: {self._named(on_bound[i])}."
+            )
             .marked(quiet, NO_SIGNAL, no_signal)
         )
+
+
+def _shift_advice(problem: Problem, outcome: Outcome, member: int) -> str:
+    """An exponential far from x = 0 needs an amplitude that no float can hold."""
+    x, sizes = of_member(problem.x, member), np.abs(outcome.params[member])
+    far = np.abs(x).min(axis=0) > _FAR * np.ptp(x, axis=0)
+    scale = np.abs(problem.y[member]).max()
+    extreme = ((sizes > _EXTREME * scale) | (sizes < scale / _EXTREME)) & (sizes != 0)
+    if not (np.any(far) and (extreme.any() or outcome.residual_norm[member] == np.inf)):
+        return ""
+    return (
+        " x is far from its origin, where an amplitude may leave the range of float64: "
+        "shift x, as in x - x.min()."
+    )
 
 
 def quiet_trials(evaluator: Evaluator | None) -> AbstractContextManager[None]:

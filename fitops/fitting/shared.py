@@ -12,7 +12,8 @@ from fitops.iterative.marquardt import CONVERGED, STALLED, Run, distance_left, m
 from fitops.iterative.nested import Block, SharedProblem
 from fitops.iterative.polish import MAX_STEPS, Outcome
 from fitops.noise import UNWEIGHTED
-from fitops.search import stages
+from fitops.search.evidence import chance_of, null_of
+from fitops.search.solving import Answer, refit, solve
 from fitops.solution import ErrorScale, Solution, Sums, total_and_weight_norms
 
 _PILOTS = 16  # curves fitted alone, to start the shared parameters from
@@ -91,8 +92,13 @@ def _solutions(
             outcome.residual_norm,
             *total_and_weight_norms(batch),
         )
+        null = null_of(block.problem, filled(sums.total_norm, batch.size))
+        null = null._replace(extra=max(null.extra - len(values), 1), dof=null.dof + len(values))
+        answer = Answer(whole, chance_of(null, whole.residual_norm, batch.noise.absolute))
         solutions.append(
-            setup.solution(batch, block.problem, whole, sums)._replace(scale=scale, joint_dof=dof)
+            setup.solution(batch, block.problem, answer, null, sums)._replace(
+                scale=scale, joint_dof=dof
+            )
         )
     return solutions
 
@@ -144,7 +150,10 @@ def _block(
     def fit_own(values: Array, start: Array, warm: bool = True) -> Outcome:
         held = setup.parameters.pinned(dict(zip(shared, values)))
         problem = setup._replace(parameters=held).problem(batch, start)
-        return stages.solve(problem, start, total_norm, None, warm)
+        null = null_of(problem, total_norm)
+        if warm and not np.isnan(start).any():
+            return refit(problem, start, null)
+        return solve(problem, start, null, None, warm).outcome
 
     first = fit_own(values, start[:, own], warm=False)
     whole = start.copy()

@@ -36,6 +36,9 @@ class Objective(Protocol):
     def upper(self) -> tuple[float, ...]: ...
     @property
     def solved(self) -> tuple[int, ...]: ...
+    @property
+    def smooth(self) -> bool: ...
+    def residual_norms(self, params: Array) -> Array: ...
     def take(self, members: Index) -> Self: ...
     def rounding(self) -> Array: ...
     def projected(self, params: Array) -> Array: ...
@@ -85,6 +88,8 @@ def minimize(
         if some(converged) or some(stalled) or not remaining:
             ending = np.where(converged, CONVERGED, np.full(len(members), UNFINISHED) - stalled)
             done = (ending != UNFINISHED) | (remaining == 0)
+            if not problem.smooth and some(converged):
+                final = _unless_worse(problem, final, state, stepper.noise(state))
             if len(members) == len(params) and every(done):
                 return Run(final, state.local, ending)
             put(
@@ -102,6 +107,12 @@ def minimize(
         trial = problem.projected(trial) if project else trial
         state = stepper.judged(state, trial, problem.linearize(trial, exact), gain)
     return run
+
+
+def _unless_worse(problem: Objective, final: Array, state: _State, noise: Array) -> Array:
+    """The last step is taken untested, and it may cross a jump."""
+    harmless = problem.residual_norms(final) <= state.local.residual_norm * (1 + 1e-9 + noise)
+    return np.where(harmless[:, None], final, state.params)
 
 
 class _Stepper:
@@ -133,12 +144,13 @@ class _Stepper:
         noise = self.noise(state)
         as_promised, rejected = np.abs(achieved - gain) < 0.2 * gain, ~(achieved >= -noise)
         excess = np.where(gain > noise, 2.0 * achieved / gain - 1.0, 1.0)
-        change, growth = np.where(excess > 0.6, _EASING, 1.0 - excess**3), _FIRST_GROWTH
+        change = np.where(excess > 0.6, _EASING, 1.0 - excess**3)
+        growth: Entry = _FIRST_GROWTH
         if some(rejected):
             trial[rejected], scales[rejected] = state.params[rejected], state.scales[rejected]
             put(local, rejected, take(state.local, rejected))
             change = np.where(rejected, state.growth, change)
-            growth = np.where(rejected, 2.0 * state.growth, growth)  # type: ignore[assignment]
+            growth = np.where(rejected, 2.0 * state.growth, growth)
         idle = (state.idle + 1) * ~(as_promised | (achieved > noise))
         damping = state.damping * np.minimum(change, 64.0)
         return _State(trial, local, scales, damping, growth, idle, gain)
@@ -171,14 +183,13 @@ class _Stepper:
         return inside, np.vecdot(moved, 2 * factor[:, :, -1] - moved)
 
     def _damped_solution(self, gram: Array, factor: Array | None, penalty: Array) -> Array:
-        """The penalty keeps every member's system regular, so none can fail the others."""
         size, count = penalty.shape
         if factor is not None:
             rows = np.zeros((size, 2 * count + 1, count + 1))
             rows[:, :count, :count] = np.sqrt(penalty)[:, None] * np.eye(count)
             rows[:, count:] = factor
             system = upper_factor(rows)[:, :count]
-            return np.linalg.solve(system[:, :, :count], system[:, :, count:])[:, :, 0]
+            return _each_solved(system[:, :, :count], system[:, :, count:])
         if size == 1 and count <= _FEW:
             columns = [row[:j] for j, row in enumerate(gram[0].tolist(), 1)]
             return np.array([_solved(columns, penalty[0].tolist())])
@@ -186,7 +197,7 @@ class _Stepper:
             columns = [list(gram[:, : j + 1, j].T) for j in range(count + 1)]
             return side_by_side(_solved(columns, list(penalty.T)), size)
         damped = gram[:, :-1, :-1] + penalty[:, None] * np.eye(count)
-        return np.linalg.solve(damped, gram[:, :-1, -1:])[:, :, 0]
+        return _each_solved(damped, gram[:, :-1, -1:])
 
     def finished(self, state: _State, trial: Array, gain: Array) -> tuple[Entry, Array]:
         """Who has converged; and the parameters, after one last step for those who have."""
@@ -216,6 +227,16 @@ class _Stepper:
         return (
             (errors <= np.where(settled, _LAST_STEP, allowed)) | (gain <= floor) | (floor == np.inf)
         )
+
+
+def _each_solved(matrices: Array, targets: Array) -> Array:
+    """A singular system gives its own member NaN, which is a failed step, and spares the rest."""
+    try:
+        return np.linalg.solve(matrices, targets)[:, :, 0]
+    except np.linalg.LinAlgError:
+        if len(matrices) == 1:
+            return np.full(targets.shape[:2], np.nan)
+        return np.concatenate([_each_solved(a[None], b[None]) for a, b in zip(matrices, targets)])
 
 
 def _solved(gram: Triangle, penalty: list[Entry]) -> list[Entry]:

@@ -26,7 +26,7 @@ class Block(NamedTuple):
 class SharedProblem:
     """A batch of one for the solver, whose parameters are the shared ones."""
 
-    solved = ()
+    solved, smooth = (), True  # each trial is a fit of its own, too dear to repeat as a check
 
     def __init__(self, blocks: Sequence[Block], shared: list[int]) -> None:
         first = blocks[0].problem
@@ -44,6 +44,9 @@ class SharedProblem:
 
     def projected(self, params: Array) -> Array:
         return params
+
+    def residual_norms(self, params: Array) -> Array:
+        return self.linearize(params, exact=True).residual_norm
 
     def rounding(self) -> Array:
         return norm(np.concatenate([block.problem.rounding() for block in self.blocks])[None])

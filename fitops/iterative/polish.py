@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import EPSILON, Array, every, norm, put, some, take
+from fitops.arrays import EPSILON, Array, Entry, any_along, every, filled, norm, put, some, take
 from fitops.calculus.evaluators import Traced
 from fitops.errors import NOT_CONVERGED, OK, UNDETERMINED
 from fitops.iterative.marquardt import CONVERGED, STALLED, Run, distance_left, minimize
@@ -12,7 +12,6 @@ from fitops.iterative.problem import Linearization, Problem
 from fitops.linear.triangles import inverse_rows
 
 MAX_STEPS = 600
-SIGNAL_F = 4.0
 _QUICK_STEPS, _CAREFUL_STEPS = 15, 40
 _WELL_CONDITIONED = 3e3  # dot products then leave eight digits in the errors
 
@@ -25,8 +24,14 @@ class Outcome(NamedTuple):
     suspects: Array  # flags the parameters to blame for another status than OK
 
 
-def polish(problem: Problem, params: Array, total_norm: Array, patient: bool = True) -> Outcome:
-    """The quick way first; members that it does not settle go on the careful way."""
+def polish(
+    problem: Problem, params: Array, ceiling: Entry = np.inf, patient: bool = False
+) -> Outcome:
+    """The quick way first; members that it does not settle go on the careful way.
+
+    Noise alone has no optimum to find, so that is only for those whose √RSS is under the
+    `ceiling`. If `patient`, all get some careful steps, and those under it many.
+    """
     run = minimize(problem, params, _QUICK_STEPS)
     cov_factor, inflation = cov_factor_of(run.local)
     if not some(run.ending) and every(inflation < _WELL_CONDITIONED):
@@ -42,28 +47,16 @@ def polish(problem: Problem, params: Array, total_norm: Array, patient: bool = T
         (run.ending != CONVERGED) | ~(inflation.max(axis=1, initial=0) < _WELL_CONDITIONED)
     )
     long = min(MAX_STEPS, max(_CAREFUL_STEPS, 30_000_000 // problem.n))
-    for steps in (_CAREFUL_STEPS, long) if patient else (_CAREFUL_STEPS,):
-        unsettled = unsettled[outcome.residual_norm[unsettled] < np.inf]
+    limits = [np.inf, ceiling] if patient else [ceiling]
+    for steps, limit in zip((_CAREFUL_STEPS, long), limits):
+        unsettled = unsettled[(outcome.residual_norm < filled(limit, problem.size))[unsettled]]
         if not len(unsettled):
             break
         part = problem.take(unsettled)
         run = minimize(part, outcome.params[unsettled], steps, exact=True, project=True)
         put(outcome, unsettled, judged(part, run))
-        # Noise alone has no optimum to find, so more steps would be wasted on it.
-        unsettled = unsettled[
-            (run.ending > STALLED)
-            & (signal(part, run.local.residual_norm, total_norm[unsettled]) >= SIGNAL_F)
-        ]
+        unsettled = unsettled[run.ending > STALLED]
     return outcome
-
-
-def signal(problem: Problem, residual_norm: Array, total_norm: Array) -> Array:
-    """The F statistic against a constant; infinite where there is nothing to judge it by."""
-    count = len(problem.lower)
-    if problem.n == count:
-        return np.full(len(residual_norm), np.inf)
-    statistic = ((total_norm / residual_norm) ** 2 - 1) * (problem.n - count) / max(count - 1, 1)
-    return np.where(total_norm > 0, statistic, 0.0)
 
 
 def judged(problem: Problem, run: Run) -> Outcome:
@@ -72,13 +65,12 @@ def judged(problem: Problem, run: Run) -> Outcome:
     limit = 1e11 if exact else 1e-2 * problem.model.precision ** (-2 / 3)
     suspects = ~(inflation < limit)
     status = np.where(suspects.any(axis=1), UNDETERMINED, OK)
-    for member in np.flatnonzero(status):
-        suspects[member] = _entangled(take(run.local, slice(member, member + 1)), limit)
+    if len(singular := np.flatnonzero(status)):
+        suspects[singular] = _entangled(take(run.local, singular), limit)
     short = np.flatnonzero((run.ending != CONVERGED) & (status == OK))
     if len(short):
         # At a kink, or under the noise of differences, the gradient never quite vanishes.
-        smooth = isinstance(problem.model, Traced) and problem.model.program.smooth
-        near = distance_left(problem, take(run, short)) < (1e-3 if smooth else 1.0)
+        near = distance_left(problem, take(run, short)) < (1e-3 if problem.smooth else 1.0)
         short = short[~(near & (run.ending[short] == STALLED))]
         errors = (
             norm(cov_factor[short])
@@ -105,7 +97,7 @@ def cov_factor_of(local: Linearization) -> tuple[Array, Array]:
 
 def _entangled(local: Linearization, limit: float) -> Array:
     """Parameters that take part in a change which leaves the curve as it is."""
-    matrix = (local.gram if local.factor is None else local.factor)[0, :-1, :-1]
-    _, strengths, directions = np.linalg.svd(matrix)
-    weakest = directions[strengths <= max(strengths[-1], 1 / limit, 10 * EPSILON)]
-    return np.abs(weakest).max(axis=0) > 1e-3
+    matrices = (local.gram if local.factor is None else local.factor)[:, :-1, :-1]
+    _, strengths, directions = np.linalg.svd(np.where(np.isfinite(matrices), matrices, 0.0))
+    weakest = strengths <= np.maximum(strengths[:, -1:], max(1 / limit, 10 * EPSILON))
+    return any_along(weakest[:, :, None] & (np.abs(directions) > 1e-3), axis=1)

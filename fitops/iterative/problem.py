@@ -1,6 +1,7 @@
 """A batch of nonlinear least-squares problems, and its linear approximation at a point."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from fitops.arrays import (
     take,
 )
 from fitops.calculus.evaluators import Evaluator, Traced, carefully
+from fitops.calculus.program import Couplings
 from fitops.linear.triangles import Triangle, back_substitute, cholesky, inner, orthogonalize
 
 TILE = 12_000  # values in one step, so that a formula's temporaries stay in the cache
@@ -65,7 +67,12 @@ class Problem(NamedTuple):
     roots: Array | None  # of the weights
     lower: tuple[float, ...]
     upper: tuple[float, ...]
-    linear: tuple[int, ...]  # parameters in which the model is linear
+    couplings: Couplings  # of the parameters in which the model is linear
+    absolute: bool = False  # whether the weights give the size of the noise too
+
+    @property
+    def linear(self) -> tuple[int, ...]:
+        return tuple(self.couplings)
 
     @property
     def size(self) -> int:
@@ -77,13 +84,26 @@ class Problem(NamedTuple):
 
     @property
     def nonlinear(self) -> list[int]:
-        return [j for j in range(len(self.lower)) if j not in self.linear]
+        return [j for j in range(len(self.lower)) if j not in self.couplings]
+
+    @property
+    def dof(self) -> int:
+        return self.n - len(self.lower)
+
+    @property
+    def smooth(self) -> bool:
+        """Whether it is known to have neither corners nor jumps."""
+        return isinstance(self.model, Traced) and self.model.program.smooth
 
     @property
     def phases(self) -> dict[int, int]:
         """Each phase with its amplitude, if both are unbounded. They are as good as linear."""
         found = self.model.program.phases if isinstance(self.model, Traced) else {}
-        return {j: k for j, k in found.items() if self.is_unbounded(j) and self.is_unbounded(k)}
+        return {
+            j: k
+            for j, k in found.items()
+            if k in self.couplings and self.is_unbounded(j) and self.is_unbounded(k)
+        }
 
     def is_unbounded(self, j: int) -> bool:
         return -self.lower[j] == self.upper[j] == np.inf
@@ -95,7 +115,25 @@ class Problem(NamedTuple):
 
     def take(self, members: Index) -> "Problem":
         model, x, roots = take([self.model, self.x, self.roots], members)
-        return Problem(model, x, self.y[members], roots, self.lower, self.upper, self.linear)
+        return Problem(model, x, self.y[members], roots, *self[4:])
+
+    def copies(self, count: int) -> "Problem":
+        """With each member repeated, to be solved from several starts at once."""
+        return self.take(np.arange(self.size).repeat(count))
+
+    def holding(self, values: Mapping[int, Entry], zeros: tuple[int, ...] = ()) -> "Problem":
+        """In fewer parameters: some have these values, and some linear ones are zero."""
+        free = [j for j in range(len(self.lower)) if j not in values and j not in zeros]
+        return self._replace(
+            model=self.model.holding(values, zeros),
+            lower=tuple(self.lower[j] for j in free),
+            upper=tuple(self.upper[j] for j in free),
+            couplings={
+                free.index(k): tuple(free.index(j) for j in shape if j in free)
+                for k, shape in self.couplings.items()
+                if k in free
+            },
+        )
 
     def take_rows(self, rows: Index) -> "Problem":
         roots = None if self.roots is None else self.roots[:, rows]
@@ -116,6 +154,11 @@ class Problem(NamedTuple):
             residuals[members] = tile.weighted(tile.y - tile.model.evaluate(params[members])[0])
         return residuals
 
+    def residual_norms(self, params: Array) -> Array:
+        """√RSS, or infinity if that is not finite."""
+        norms = norm(self.residuals(params))
+        return np.where(np.isnan(norms), np.inf, norms)
+
     def linearize(self, params: Array, exact: bool = False) -> Linearization:
         """By dot products, or if `exact` by QR, which is slower but keeps twice the digits."""
         if exact:
@@ -123,7 +166,7 @@ class Problem(NamedTuple):
             factors = careful._reduce(params, _factor_of_columns)
             return Linearization.of_rows(factors.reshape(self.size, -1, factors.shape[-1]))
         if self.y.size <= _LONGEST_DOT:
-            gram = _dot_products(self._columns(params))
+            gram = _dot_products(self.columns(params))
         else:
             gram = self._reduce(params, _dot_products).sum(axis=1)
         lengths = np.sqrt(gram.diagonal(axis1=1, axis2=2))
@@ -135,12 +178,12 @@ class Problem(NamedTuple):
             )
         return Linearization(lengths, gram, None)
 
-    def _member_tiles(self) -> Any:
+    def _member_tiles(self) -> Iterable[tuple[slice, "Problem"]]:
         if self.y.size <= TILE or self.size == 1:
             return [(slice(None), self)]
         return ((members, self.take(members)) for members in blocks(self.size, self.n, TILE))
 
-    def _reduce(self, params: Array, reduce: Any) -> Array:
+    def _reduce(self, params: Array, reduce: Callable[[Array], Array]) -> Array:
         """(members, tiles of rows, p + 1, p + 1): `reduce` of each tile's columns."""
         width = params.shape[1] + 1
         # A model that is not traced works out all its rows on every call.
@@ -149,10 +192,11 @@ class Problem(NamedTuple):
         for members, tile in self._member_tiles():
             for i, rows in enumerate(runs):
                 part = tile.take_rows(rows) if len(runs) > 1 else tile
-                reduced[members, i] = reduce(part._columns(params[members]))
+                reduced[members, i] = reduce(part.columns(params[members]))
         return reduced
 
-    def _columns(self, params: Array) -> Array:
+    def columns(self, params: Array) -> Array:
+        """(members, p + 1, n): the weighted derivatives, then the residuals."""
         count = params.shape[1]
         values, *slopes = self.model.evaluate(params, range(count))
         columns = np.empty((count + 1, *self.y.shape))
@@ -199,6 +243,15 @@ class Problem(NamedTuple):
             columns += self.model.evaluate(params, list(phases))[1:]
         ones = np.ones((1, self.n)) if self.roots is None else self.roots
         return offset, *orthogonalize([column * ones for column in columns], _DEPENDENT)
+
+    def plain_columns(self) -> list[Array]:
+        """What the wholly linear parameters multiply."""
+        plain, model = [k for k, shape in self.couplings.items() if not shape], self.model
+        if isinstance(model, Traced):
+            return model.program.run(
+                tuple(model.program.slopes[k] for k in plain), (), model.inputs
+            )
+        return model.linear_terms(np.tile(model.probe, (self.size, 1)), plain)[1:] if plain else []
 
     def linear_values(self, triangle: Triangle, shares: list[Entry]) -> tuple[list[Entry], Entry]:
         """The best linear parameters within their bounds, and what the bounds add to the RSS."""

@@ -4,21 +4,18 @@ import numpy as np
 
 from fitops.arrays import Array
 from fitops.calculus.evaluators import Traced
-from fitops.iterative.problem import Problem
-from fitops.search.chance import Chance, Guide
+from fitops.search.chance import Chance
 from fitops.search.sizing import Sizer
 
 _FROM_POOL = 0.08  # the share of a traced formula's draws that ignore its structure
 
 
-def draw(
-    problem: Problem, guide: Guide, count: int, known: Array, rng: "np.random.Generator"
-) -> tuple[Array, bool]:
-    """(count, p) candidates for one member, and whether they depend on its y.
+def draw(chance: Chance, known: Array) -> Array:
+    """(count, p) candidates for one member.
 
     `known` holds given starting values, and NaN elsewhere. Linear parameters are left at 1.
     """
-    chance = Chance(problem, guide, count, rng)
+    problem, count = chance.problem, chance.count
     values = {j: np.ones(count) for j in problem.linear}
     values |= {j: np.full(count, known[j]) for j in problem.nonlinear if not np.isnan(known[j])}
     drawn = [j for j in problem.nonlinear if j not in values]
@@ -30,7 +27,7 @@ def draw(
             chance.mix((1 - _FROM_POOL, values[j]), (_FROM_POOL, pool)) if j in values else pool
         )
         values[j] = _within(values[j], problem.lower[j], problem.upper[j], chance)
-    return np.stack([values[j] for j in range(len(known))], axis=1), chance.read_y
+    return np.stack([values[j] for j in range(len(known))], axis=1)
 
 
 def _within(values: Array, lower: float, upper: float, chance: Chance) -> Array:

@@ -11,25 +11,29 @@ import numpy as np
 
 from fitops.arrays import Array, norm, some
 from fitops.calculus.evaluators import Traced
+from fitops.errors import OK
 from fitops.iterative.marquardt import minimize
+from fitops.iterative.polish import Outcome
 from fitops.iterative.problem import Problem
-from fitops.search.residuals import grid_step
-from fitops.search.sizing import WAVES
-from fitops.search.starts import terms_of
+from fitops.search.cycles import grid_step
+from fitops.search.terms import has_waves, terms_of
+
+_STRETCH = 1.0137  # takes x off its grid, on which a frequency repeats just as a phase does
+_MOST_MIRRORED = 6  # nonlinear parameters among which to look for mirror images
 
 
-def natural(problem: Problem, params: Array, residual_norm: Array, start: Array) -> Array:
+def natural(problem: Problem, outcome: Outcome, start: Array) -> Array:
     """Signs and the order of like terms follow `start`; where it is NaN, positive and rising."""
-    mover = _Mover(problem, params.copy(), residual_norm)
-    signs = np.where(start < 0, -1.0, 1.0)
-    model = problem.model
-    waves = not isinstance(model, Traced) or not model.program.functions.isdisjoint(WAVES)
-    unguided = waves and np.isnan(start).all(axis=1)
-    if some(unguided):
+    mover = _Mover(problem, outcome.params.copy(), outcome.residual_norm)
+    unguided = np.isnan(start).all(axis=1) & (outcome.residual_norm < np.inf)
+    waves = some(unguided) and has_waves(problem)
+    if waves:
         mover.lower_frequencies(np.flatnonzero(unguided))
-    mover.flip_signs(signs)
-    if some(unguided):
+    mover.flip_signs(np.where(start < 0, -1.0, 1.0))
+    if waves:
         mover.wrap_phases(unguided)
+    if some(unguided) and len(mover.terms) == 1:
+        mover.choose_mirrors(unguided & (outcome.status == OK))
     mover.order_terms(start)
     return mover.params
 
@@ -59,28 +63,43 @@ class _Mover:
         if not (self.params * signs < 0)[:, self.problem.nonlinear].any():
             return
         singles = [(j,) for j in self.problem.nonlinear]
-        for flipped in [*singles, *(pair for term in self.terms for pair in combinations(term, 2))]:
+        groups = (
+            group
+            for term in self.terms
+            for size in (2, 3)
+            for group in combinations(term.nonlinear[:_MOST_MIRRORED], size)
+        )
+        for flipped in [*singles, *groups]:
             wrong = self.params[:, flipped] * signs[:, flipped] < 0
             if wrong.any():
                 moved = self.params.copy()
                 moved[:, flipped] *= -1
-                self.attempt(wrong.all(axis=1) | self._only_phase_objects(flipped, wrong), moved)
+                self.attempt(self._gains(flipped, wrong), moved)
 
-    def _only_phase_objects(self, flipped: tuple[int, ...], wrong: Array) -> Array:
-        if len(flipped) == 1 or not (wrong[:, 0] != wrong[:, 1]).any():
-            return np.zeros(len(wrong), bool)
-        first, second = map(self.is_phase, flipped)
-        return (wrong[:, 0] & ~first & second) | (wrong[:, 1] & ~second & first)
+    def _gains(self, flipped: tuple[int, ...], wrong: Array) -> Array:
+        """Whether the first parameter to change, phases apart, takes its right sign."""
+        if not has_waves(self.problem) or len(flipped) == 1:
+            return wrong.all(axis=1)
+        counts = ~np.stack([self.is_phase(j) for j in flipped], axis=1)
+        return wrong[np.arange(len(wrong)), counts.argmax(axis=1)]
 
     def is_phase(self, j: int) -> Array:
+        """Whether a whole turn leaves the curve as it is, at any x, and half a turn does not."""
         model = self.problem.model
-        if isinstance(model, Traced) and not model.program.functions & WAVES:
-            return np.zeros(self.problem.size, bool)
-        moved = self.params.copy()
-        moved[:, j] += 2 * np.pi
-        turned = norm(self.problem.residuals(moved)) <= self.ceiling
-        moved[:, j] -= np.pi
-        return turned & ~(norm(self.problem.residuals(moved)) <= self.ceiling)
+        if isinstance(model, Traced):
+            model = model._replace(
+                inputs=[
+                    a * _STRETCH if a.shape[1] > 1 and a.dtype != bool else a for a in model.inputs
+                ]
+            )
+        else:
+            model = model._replace(x=model.x * _STRETCH)
+        turned = [
+            self.params + turn * (np.arange(self.params.shape[1]) == j)
+            for turn in (0, np.pi, 2 * np.pi)
+        ]
+        curve, half, whole = (self.problem._replace(model=model).residuals(p) for p in turned)
+        return np.asarray(norm(whole - curve) < 1e-4 * norm(half - curve))
 
     def wrap_phases(self, wanted: Array) -> None:
         """Within ±π, and with a positive amplitude where half a turn can give one."""
@@ -99,14 +118,59 @@ class _Mover:
                 self.attempt(is_phase & ((negatives[0] < negatives[1]) | (turn == 0)), moved)
 
     def order_terms(self, start: Array) -> None:
+        """Each like term nearest to its own start; those without one in rising order."""
+        for first, second in combinations((term.own for term in self.terms if term.own), 2):
+            if len(first) == len(second):
+                hinted = ~np.isnan(start[:, first]) | ~np.isnan(start[:, second])
+                members, key = np.arange(len(start)), hinted.argmax(axis=1)
+                places = np.array([first, second])[:, key]
+                values, hints = self.params[members, places], start[members, places]
+                kept, traded = (np.nansum((v - hints) ** 2, axis=0) for v in (values, values[::-1]))
+                wanted = np.where(kept == traded, values[0] > values[1], traded < kept)
+                self.attempt(wanted, _traded(self.params, first, second))
+
+    def choose_mirrors(self, wanted: Array) -> None:
+        """Within one term: the fewest negative parameters, and then the first the smaller.
+
+        Two parameters can at most trade places. With more, the others may have to follow.
+        """
+        nonlinear, model = self.problem.nonlinear, self.problem.model
+        located = model.program.locations if isinstance(model, Traced) else {}
         pairs = [
-            (a, b) for a, b in combinations(self.terms, 2) if len(a) == len(b) and not {*a} & {*b}
+            (i, j) for i, j in combinations(nonlinear, 2) if i not in located and j not in located
         ]
-        for first, second in pairs:
-            falling = start[:, first[0]] > start[:, second[0]]
-            moved = self.params.copy()
-            moved[:, [*first, *second]] = self.params[:, [*second, *first]]
-            self.attempt((self.params[:, first[0]] > self.params[:, second[0]]) != falling, moved)
+        if len(nonlinear) == 2:
+            for i, j in pairs:
+                self.attempt(
+                    wanted & (self.params[:, i] > self.params[:, j]),
+                    _traded(self.params, (i,), (j,)),
+                )
+        elif len(nonlinear) <= _MOST_MIRRORED and not (
+            isinstance(model, Traced) and has_waves(self.problem)
+        ):
+            for member in np.flatnonzero(wanted):
+                self._choose_mirror(member, pairs)
+
+    def _choose_mirror(self, member: int, pairs: list[tuple[int, int]]) -> None:
+        one, params = self.problem.take(slice(member, member + 1)), self.params[member : member + 1]
+        negative = [j for j in one.nonlinear if params[0, j] < 0]
+        flips = [*([j] for j in negative), *[negative] * (len(negative) > 1)]
+        trials = [
+            np.where(np.isin(range(params.shape[1]), flip), -params, params) for flip in flips
+        ]
+        trials += [_traded(params, (i,), (j,)) for i, j in pairs if params[0, i] > params[0, j]]
+        if not trials:
+            return
+        starts = np.clip(np.concatenate(trials), one.lower, one.upper)
+        run = minimize(one.copies(len(starts)), starts, 30, project=True)
+        moved = (np.abs(run.params - params) > 1e-2 * np.abs(params)).any(axis=1)
+        equals = run.params[moved & (run.local.residual_norm <= self.ceiling[member])]
+
+        def rank(point: Array) -> tuple[float, ...]:
+            shape = point[one.nonlinear]
+            return (shape < 0).sum(), *(float(f"{abs(value):.2e}") for value in shape)
+
+        self.params[member] = min([params[0], *equals], key=rank)
 
     def lower_frequencies(self, members: Array) -> None:
         """On evenly spaced x, a wave that is too fast to see fits as well as its slow alias."""
@@ -151,12 +215,24 @@ class _Mover:
                 and slow
                 and self.problem.lower[j] <= folded <= self.problem.upper[j]
             ):
-                partners = [k for term in self.terms if j in term for k in term if k != j]
+                partners = [
+                    k
+                    for term in self.terms
+                    if j in term.nonlinear
+                    for k in term.nonlinear
+                    if k != j
+                ]
                 trials = np.tile(params, (1 + 3 * len(partners), 1))
                 trials[:, j] = folded
                 for i, k in enumerate(partners):
                     trials[1 + 3 * i : 4 + 3 * i, k] += np.pi / 4 * np.arange(1, 4)
                 yield np.clip(trials, self.problem.lower, self.problem.upper)
+
+
+def _traded(params: Array, first: tuple[int, ...], second: tuple[int, ...]) -> Array:
+    traded = params.copy()
+    traded[:, first + second] = params[:, second + first]
+    return traded
 
 
 def _with(limits: tuple[float, ...], j: int, value: float) -> tuple[float, ...]:

@@ -1,52 +1,81 @@
-"""What the shape of the residuals says: whether a fit has missed something, and at what period."""
+"""What the shape of the residuals says: whether a fit has missed something, and where."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from fitops.arrays import Array, across, norm, some
 
-_MAX_BINS = 1 << 19
+_LAG_LIMIT = 3.0  # in standard errors: noise passes it about once in a thousand fits
+_BUMP_MARGIN = 2.0  # in standard errors, over the greatest bump that noise would have
 
 
-def structure(x: Array, residuals: Array) -> Array:
-    """For each member, the correlation of neighbouring residuals, in standard errors.
-
-    Noise gives about 0 ± 1. With several columns in x, this is the worst of their orders.
-    """
+def in_order(x: Array, residuals: Array) -> Iterator[Array]:
+    """The residuals, scaled to length one, in the order of each column of x in turn."""
     unit = residuals / (across(norm(residuals)) + 1e-300)
-    worst = np.zeros(len(unit))
     for column in [x] if x.ndim == 2 else np.moveaxis(x, 2, 0):
-        ordered = unit
         if some(column[:, 1:] < column[:, :-1]):
-            ordered = np.take_along_axis(unit, np.argsort(column, axis=1, kind="stable"), axis=1)
-        worst = np.fmax(worst, np.vecdot(ordered[:, 1:], ordered[:, :-1]))
-    return worst * residuals.shape[1] ** 0.5
+            yield np.take_along_axis(unit, np.argsort(column, axis=1, kind="stable"), axis=1)
+        else:
+            yield unit
 
 
-def grid_step(x: Array) -> float | None:
-    """The spacing of x if, but for gaps and repeats, it is even or nearly so, as months are."""
-    gaps = np.diff(np.unique(x))
-    if not len(gaps):
-        return None
-    multiples = gaps / np.median(gaps[gaps < 1.5 * gaps.min()])
-    whole = np.round(multiples)
-    even = np.quantile(np.abs(multiples - whole), 0.95) < 0.15 and np.median(whole) < 4
-    return float(np.ptp(x) / whole.sum()) if even else None
+def correlation(unit: Array) -> Array:
+    """Of neighbouring residuals, in standard errors. Noise gives about 0 ± 1."""
+    lagged: Array = np.einsum("ij,ij->i", unit[:, 1:], unit[:, :-1]) * unit.shape[1] ** 0.5
+    return lagged
 
 
-def strongest_cycles(x: Array, y: Array, count: int) -> Array:
-    """The peaks of y's periodogram, strongest first, as cycles over the range of x."""
-    span = np.ptp(x)
-    if not span > 0 or not np.isfinite(y).all():
-        return np.ones(1)
-    place = (x - x.min()) / span
-    centred, level = place - place.mean(), (y - y.mean()) / (np.ptp(y) or 1.0)
-    level = level - centred * (centred * level).sum() / (centred * centred).sum()
-    step = grid_step(x)
-    # Uneven x tells frequencies apart well past the limit that its mean spacing would set.
-    bins = min(_MAX_BINS, round(span / step) if step else 8 * len(x))
-    padded = 1 << int(np.ceil(np.log2(bins * (8 if bins < 1 << 15 else 3))))
-    power = np.abs(np.fft.rfft(np.bincount(np.rint(place * bins).astype(int), level), padded))
-    power = power if step else power[: len(power) // 4]
-    peaks = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
-    best = peaks[np.argsort(-power[peaks])[:count]]
-    return best * bins / padded if len(best) else np.ones(1)
+def greatest_bump(unit: Array) -> Array:
+    """The share of the RSS that a box, of any place and width, would remove."""
+    sums = np.ascontiguousarray(unit.T)  # with members last, short curves reduce quickly
+    greatest: Array = np.abs(sums).max(axis=0) ** 2
+    width = 2
+    while len(sums) > 1:
+        sums = sums[1:] + sums[:-1]  # boxes that overlap by half
+        greatest = np.maximum(greatest, np.abs(sums).max(axis=0) ** 2 / width)
+        sums, width = sums[::2], 2 * width
+    return greatest
+
+
+def noise_bump(n: int) -> float:
+    """The χ² of the greatest bump in n values of noise, roughly."""
+    return float(2 * np.log(n))
+
+
+def is_patterned(lagged: Array, bump: Array, n: int) -> Array:
+    """Whether residuals with this `correlation` and `greatest_bump` are clearly not noise."""
+    correlated = lagged > min(_LAG_LIMIT, 0.4 * n**0.5)  # in few rows it cannot reach the limit
+    return correlated | (np.sqrt(bump * n) > noise_bump(n) ** 0.5 + _BUMP_MARGIN)
+
+
+def bumps(values: Array, weights: Array, count: int) -> Array:
+    """(at most `count`, 2): the first and last rows of the runs that most stand out.
+
+    Each is measured against the runs on either side of it, so a baseline does not matter.
+    """
+    n = len(values)
+    totals, masses = np.r_[0, np.cumsum(values * weights)], np.r_[0, np.cumsum(weights)]
+    found = []
+    for width in 2 ** np.arange(max(1, int(np.log2(n)) - 1)):
+        first = np.arange(0, n - width + 1, max(1, width // 3))
+        edges = np.clip(first + width * np.arange(-1, 3)[:, None], 0, n)
+        total, mass = np.diff(totals[edges], axis=0), np.diff(masses[edges], axis=0)
+        beside = mass[0] + mass[2]
+        contrast = total[1] / mass[1] - (total[0] + total[2]) / beside
+        strength = np.nan_to_num(contrast**2 / (1 / mass[1] + 1 / beside), posinf=0)
+        best = np.argsort(-strength)[: 6 * count]
+        found.append(np.c_[first[best], first[best] + width - 1, strength[best]])
+    runs = np.concatenate(found)
+    runs = runs[np.argsort(-runs[:, 2], kind="stable"), :2].astype(int)
+    chosen: list[Array] = []
+    while len(runs) and len(chosen) < count:
+        chosen.append(runs[0])
+        widths, distance = np.diff(runs)[:, 0] + 1, np.abs(runs.mean(axis=1) - runs[0].mean())
+        echo = (
+            (distance < 1.5 * np.maximum(widths, widths[0]))
+            & (widths > widths[0] / 8)
+            & (widths < widths[0] * 8)
+        )
+        runs = runs[~echo]
+    return np.array(chosen)

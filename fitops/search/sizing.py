@@ -13,8 +13,8 @@ from fitops.arrays import Array
 from fitops.calculus.derivatives import COMPARISONS
 from fitops.calculus.evaluators import Traced
 from fitops.search.chance import Chance
+from fitops.search.terms import WAVES
 
-WAVES = {"sin", "cos", "tan"}
 _SUMS = {"add", "subtract", "maximum", "minimum", "heaviside", "logaddexp", "hypot", *COMPARISONS}
 _EXPONENTS = {"square": 2.0, "absolute": 1.0, "fabs": 1.0, "sqrt": 0.5, "cbrt": 1 / 3}
 
@@ -31,6 +31,8 @@ class Sizer:
     def __init__(self, model: Traced, chance: Chance, values: dict[int, Array]) -> None:
         self.program, self.chance, self.values = model.program, chance, values
         self.inputs = [column[0] for column in model.inputs]
+        self.pointwise = model.pointwise
+        self.column: int | None = None  # of x, along which the wave that is being sized runs
         self.linear = set(chance.problem.linear)
         ends = {int(row) for column in self.inputs for row in (column.argmin(), column.argmax())}
         self.ends = np.array(sorted({0, chance.problem.n - 1, *ends}), float)
@@ -48,6 +50,17 @@ class Sizer:
     def parts(self, node: int) -> tuple[str, list[int]]:
         function, *args = self.program.nodes[node]
         return function if isinstance(function, str) else function.__name__, args
+
+    def only_column(self, nodes: list[int]) -> int | None:
+        """The column of x that these parts read, if it is just one."""
+        read, pending = set(), {*nodes}
+        while pending:
+            name, args = self.parts(node := pending.pop())
+            if name == "rows":
+                read.add(args[0])
+            elif self.program.rowwise[node]:
+                pending.update(args)
+        return read.pop() if self.pointwise and len(read) == 1 else None
 
     def probe(self, node: int) -> Array:
         """A closed part's value at a random place, then at the ends of the data: (count, ...)."""
@@ -75,7 +88,7 @@ class Sizer:
             return spread
         from_start = np.abs(here - values[:, 1])
         size = chance.mix(
-            (5, spread * chance.decades(0.5 / chance.problem.n, 5)),
+            (5, spread * chance.widths()),
             (2, np.where((from_start > 0) & (from_start < np.inf), from_start, spread)),
             (3, np.abs(here) * chance.decades(0.3, 3)),
         )
@@ -98,8 +111,11 @@ class Sizer:
             self.size(args[0], root, "shape" if _EXPONENTS[name] >= 1 else "pole")
         elif name == "power":
             self.power(args[0], args[1], target)
+        elif name == "remainder":  # args[0] % period
+            self.size(args[0], lambda: chance.turns(self.column), "wave")
+            self.size(args[1], lambda: self.length(args[0], 1, "wave") / chance.turns(), "shape")
         elif name in WAVES:
-            self.size(args[0], lambda: 2 * np.pi * chance.turns(), "wave")
+            self.size(args[0], lambda: 2 * np.pi * chance.turns(self.column), "wave")
         elif name == "where":
             for arg, wanted in zip(args, (None, target, target)):
                 self.size(arg, wanted, role)
@@ -157,6 +173,7 @@ class Sizer:
             ) -> Array:
                 assert target
                 rest = np.prod([self.length(*other, role) for other in others], axis=0)
+                self.column = self.only_column([other for other, _ in others])
                 return ((-1) ** (len(signed) - len(factors)) * target() / rest) ** exponent
 
             last = target and not any(self.is_open(other) for other, _ in others)

@@ -1,265 +1,192 @@
-"""Solve nonlinear problems: try the cheapest start first, and go on only while in doubt."""
+"""The search, as a table of stages: the cheapest first, and the next only for members in doubt.
+
+It is seeded, and no member's answer depends on the others.
+"""
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, every, put
+from fitops.arrays import Array
 from fitops.calculus.evaluators import Traced
-from fitops.errors import NOT_CONVERGED, OK, FitError, Status
-from fitops.iterative.marquardt import CONVERGED, minimize
-from fitops.iterative.polish import SIGNAL_F, Outcome, polish, signal
-from fitops.iterative.problem import Problem
-from fitops.search.natural import natural
-from fitops.search.residuals import structure
-from fitops.search.starts import (
-    DEEP_ROWS,
-    MAX_SEARCHED,
-    STRUCTURED,
-    deep_starts,
-    keep_better,
-    quick_starts,
-    sample,
-    terms_of,
-    views_of,
-)
+from fitops.errors import FitError, Status
+from fitops.search.best import Best
+from fitops.search.edges import swept
+from fitops.search.funnel import funnel
+from fitops.search.growing import grow
+from fitops.search.scanning import SCANNED_ROWS, differs_only_in_y, quick_scan, wide_scan
+from fitops.search.terms import is_sum, terms_of
+from fitops.search.views import View, can_average, shows_all, view_of
 
-_STRONG_F, _NEARLY = 10.0, 0.95
-_SAMPLE_ROWS, _CROWD = 4096, 12
+MAX_SEARCHED = 30  # nonlinear parameters, unless they are those of a sum's terms
+_SHORT, _MEDIUM, _LONG = 300, 3000, 50_000  # rows in a view
+_CROWD, _FOLLOWERS = 12, 0.2  # pilots go on while so many members are left, and this share follow
 
 
-Guess = Callable[[Problem], Array]
+class Stage(NamedTuple):
+    suits: Callable[[Best], bool]
+    attempt: Callable[[Best, Array], None]
+    settles: Callable[[Best, Array], Array]
 
 
-def solve(
-    problem: Problem, start: Array, total_norm: Array, guess: Guess | None, warm: bool
-) -> Outcome:
-    """`start` is NaN where none is given. A `warm` one is trusted, and nothing else is tried."""
-    best = _Best(problem, total_norm)
-    everyone = np.arange(problem.size)
-    lacking = np.isnan(start[:, problem.nonlinear])
-    complete = ~lacking.any(axis=1)
-    best.offer(everyone[complete], lambda part, members: _completed(part, start[members]))
-    if not lacking.size or (warm and every(complete)):
-        return best.outcome
-    if not every(complete):
-        _search(best, everyone[~complete & ~lacking.all(axis=1)], start, None)
-    sound = best.is_sound(everyone)
-    _second_opinion(best, everyone[sound])
-    if not every(sound):
-        _search(best, everyone[~sound], np.full(start.shape, np.nan), guess)
-    best.move_to(
-        lambda part, members: natural(
-            part, best.outcome.params[members], best.outcome.residual_norm[members], start[members]
-        )
-    )
-    return best.outcome
+# Which problems a stage suits
 
 
-def _completed(problem: Problem, start: Array) -> Array:
-    lacking = np.isnan(start).any(axis=1, keepdims=True)
-    return (
-        np.where(lacking, problem.projected(np.nan_to_num(start)), start)
-        if lacking.any()
-        else start
-    )
+def _has_guess(best: Best) -> bool:
+    return best.guess is not None and bool(np.isnan(best.hints).all())
 
 
-def _search(best: "_Best", members: Array, known: Array, guess: Guess | None) -> None:
-    if not len(members):
-        return
+def is_simple(best: Best) -> bool:
+    """Whether a few hundred candidates cover every shape that the model has."""
+    return len(best.problem.nonlinear) <= 2
+
+
+def _is_simple_crowd(best: Best) -> bool:
+    alike = differs_only_in_y(best.problem._replace(roots=None))
+    return is_simple(best) and not alike and bool(np.isnan(best.hints).all())
+
+
+def _is_simple_and_short(best: Best) -> bool:
     problem = best.problem
-    if np.isnan(known[members][:, problem.nonlinear]).sum(axis=1).max() > MAX_SEARCHED:
+    return is_simple(best) and problem.n <= SCANNED_ROWS and isinstance(problem.model, Traced)
+
+
+def _is_sum(best: Best) -> bool:
+    return is_sum(terms_of(best.problem))
+
+
+def _is_called(best: Best) -> bool:
+    return not isinstance(best.problem.model, Traced)
+
+
+def _is_sampled(best: Best) -> bool:
+    return not (shows_all(best.problem, _MEDIUM) or can_average(best.problem))
+
+
+def _always(best: Best) -> bool:
+    return True
+
+
+# What it tries
+
+
+def _guess(best: Best, members: Array) -> None:
+    assert best.guess
+    best.offer(members, best.guess(best.part(members)))
+
+
+def _follow_pilots(best: Best, members: Array) -> None:
+    """Groups and windows are mostly alike, so one's start may spare the rest a scan each.
+
+    Only a fit beyond doubt is kept, which any other start would have led to as well.
+    """
+    while len(members) >= _CROWD:
+        pilot = members[len(members) // 2 :][:1]
+        start = quick_scan(best.problem.take(pilot), best.hints[pilot])
+        rival, everyone = best.rival(members), np.arange(len(members))
+        rival.offer(everyone, rival.problem.projected(start.repeat(len(members), axis=0)))
+        convinced = rival.is_convincing(everyone)
+        best.adopt(members, rival.outcome, convinced)
+        members = members[~convinced]
+        if convinced.mean() < _FOLLOWERS:
+            break
+
+
+def _scan(scan: Callable[..., Array], best: Best, members: Array) -> None:
+    best.offer(members, scan(best.part(members), best.hints[members]))
+
+
+def _each(
+    search: Callable[[View, Array, np.random.Generator], Array],
+    rows: int,
+    seed: int,
+    best: Best,
+    members: Array,
+) -> None:
+    """Search member by member, each on a view of about so many rows."""
+    starts = []
+    for member in members:
+        view = view_of(
+            best.problem.take(slice(member, member + 1)), rows, best.outcome.params[member]
+        )
+        starts.append(search(view, best.hints[member], np.random.default_rng(seed)))
+    best.offer(members, np.array(starts))
+
+
+# When a member may stop
+
+
+def _convincing_or_noise(best: Best, members: Array) -> Array:
+    settled = best.is_convincing(members)
+    if len(rest := members[~settled]):
+        settled[~settled] = best.is_noise(rest)
+    return settled
+
+
+def _searched_through(rows: int, best: Best, members: Array) -> Array:
+    """After a thorough attempt: it agrees with an earlier one, or it saw all and left nothing."""
+    saw_all = shows_all(best.problem, rows) or can_average(best.problem)
+    return best.agreed[members] | (best.is_clean if saw_all else best.is_convincing)(members)
+
+
+def _agreed(best: Best, members: Array) -> Array:
+    return best.agreed[members] | best.is_convincing(members)
+
+
+GUESS = Stage(_has_guess, _guess, Best.is_convincing)
+PILOTS = Stage(_is_simple_crowd, _follow_pilots, Best.is_convincing)
+QUICK_SCAN = Stage(is_simple, partial(_scan, quick_scan), _convincing_or_noise)
+STAGES = {
+    "the catalogue's guess": GUESS,
+    "a neighbour's start": PILOTS,
+    "quick scan": QUICK_SCAN,
+    "wide scan": Stage(
+        _is_simple_and_short, partial(_scan, wide_scan), partial(_searched_through, _SHORT)
+    ),
+    "growth": Stage(_is_sum, partial(_each, grow, _SHORT, 0), Best.is_convincing),
+    "second growth": Stage(_is_sum, partial(_each, grow, _SHORT, 1), _agreed),
+    "tame funnel": Stage(
+        _is_called, partial(_each, partial(funnel, wild=0), _SHORT, 2), Best.is_convincing
+    ),
+    "funnel": Stage(_always, partial(_each, funnel, _SHORT, 3), partial(_searched_through, _SHORT)),
+    "wild funnel": Stage(
+        _always,
+        partial(_each, partial(funnel, wild=0.4), _MEDIUM, 4),
+        partial(_searched_through, _MEDIUM),
+    ),
+    "long funnel": Stage(_is_sampled, partial(_each, funnel, _LONG, 5), Best.is_convincing),
+}
+
+
+def search(best: Best, members: Array) -> None:
+    """Take these members through the stages."""
+    _require_searchable(best, members)
+    doubtful = members
+    for stage in STAGES.values():
+        if len(doubtful) and stage.suits(best):
+            stage.attempt(best, doubtful)
+            doubtful = doubtful[~stage.settles(best, doubtful)]
+    _sweep_knots(best, members)
+
+
+def _sweep_knots(best: Best, members: Array) -> None:
+    """Around a corner, the next gap of x may hold an optimum that is a little better."""
+    model = best.problem.model
+    if isinstance(model, Traced) and (knots := list(model.program.knots)):
+        starts = [
+            swept(best.problem.take(slice(i, i + 1)), best.outcome.params[i], knots)
+            for i in members
+        ]
+        best.offer(members, np.array(starts))
+
+
+def _require_searchable(best: Best, members: Array) -> None:
+    unknown = np.isnan(best.hints[members][:, best.problem.nonlinear]).sum(axis=1)
+    if unknown.max(initial=0) > MAX_SEARCHED and not _is_sum(best):
         raise FitError(
             f"The search for starting values covers at most {MAX_SEARCHED} nonlinear parameters. "
             "Give start= values near the answer.",
             Status.NOT_CONVERGED,
         )
-    if guess:
-        best.offer(members, lambda part, _: guess(part), patient=False)
-        members = members[~best.is_convincing(members)]
-    # With one simple term and enough rows to judge the residuals by, a quick look can be enough.
-    if len(problem.nonlinear) <= 2 and len(terms_of(problem)) <= 2 and problem.n >= 12:
-        members = _after_pilots(best, members, known)
-        best.offer(members, lambda part, chosen: quick_starts(part, known[chosen]), patient=False)
-        members = members[~(best.is_convincing(members) | best.is_noise(members))]
-    for seed, view in enumerate(views_of(problem)):
-        best.offer(
-            members,
-            partial(deep_starts, known=known, view=view, seed=seed),
-        )
-        undecided = best.outcome.status[members] != OK
-        if problem.n > DEEP_ROWS:
-            undecided |= ~best.is_convincing(members)
-        else:
-            undecided &= best.signal(members) >= _STRONG_F
-        members = members[undecided]
-    _settle_for_finite(best, members[best.outcome.status[members] != OK], known)
-
-
-def _after_pilots(best: "_Best", members: Array, known: Array) -> Array:
-    """The members that a start from one of the others does not convince.
-
-    With x of its own each would need its own search, yet groups and windows are mostly alike.
-    """
-    if len(best.problem.x) == 1 or not np.isnan(known[members]).all():
-        return members
-    while len(members) >= _CROWD:
-        pilot = members[len(members) // 2 :][:1]
-        start = quick_starts(best.problem.take(pilot), known[pilot])
-        rival = best.rival(members, partial(_everyone_from, start))
-        convinced = rival.is_convincing(np.arange(len(members)))
-        best.adopt(members, rival, convinced)
-        members = members[~convinced]
-        if convinced.mean() < 0.2:
-            break
-    return members
-
-
-def _everyone_from(start: Array, problem: Problem, members: Array) -> Array:
-    return problem.projected(start.repeat(len(members), axis=0))
-
-
-def _settle_for_finite(best: "_Best", members: Array, known: Array) -> None:
-    """If the best fit exists only in a limit, take a true optimum that explains nearly as much."""
-    members = members[best.signal(members) >= _STRONG_F]
-    if len(members):
-        rival = best.rival(
-            members,
-            partial(
-                deep_starts,
-                known=known[members],
-                view=views_of(best.problem)[0],
-                seed=0,
-                finite=True,
-            ),
-        )
-        limit, found = (
-            (outcome / best.total_norm[members]) ** 2
-            for outcome in (best.outcome.residual_norm[members], rival.outcome.residual_norm)
-        )
-        best.adopt(
-            members, rival, (rival.outcome.status == OK) & (1 - found > _NEARLY * (1 - limit))
-        )
-
-
-def _second_opinion(best: "_Best", members: Array) -> None:
-    """A given start is respected, unless it leaves a clear pattern that a quick search explains."""
-    if len(best.problem.nonlinear) > 2:
-        return
-    if len(members := members[best.structure(members) > 1.5 * STRUCTURED]):
-        rival = best.rival(
-            members,
-            lambda part, _: quick_starts(part, np.full((part.size, len(part.lower)), np.nan)),
-        )
-        better = rival.outcome.residual_norm < 0.9 * best.outcome.residual_norm[members]
-        best.adopt(members, rival, better & rival.is_convincing(np.arange(len(members))))
-
-
-class _Best:
-    """Each member's best outcome so far."""
-
-    def __init__(self, problem: Problem, total_norm: Array) -> None:
-        size, count = problem.size, len(problem.lower)
-        self.problem, self.total_norm, self.untried = problem, total_norm, True
-        self.outcome = Outcome(
-            np.full((size, count), np.nan),
-            np.full(size, np.inf),
-            np.full((size, count, count), np.nan),
-            np.full(size, NOT_CONVERGED),
-            np.ones((size, count), bool),
-        )
-
-    def part(self, members: Array) -> Problem:
-        return self.problem if len(members) == self.problem.size else self.problem.take(members)
-
-    def offer(
-        self, members: Array, starts: Callable[[Problem, Array], Array], patient: bool = True
-    ) -> None:
-        if len(members):
-            part = self.part(members)
-            rival = polish(
-                part, _nearer(part, starts(part, members)), self.total_norm[members], patient
-            )
-            if self.untried and part is self.problem:
-                self.outcome = rival
-            else:
-                keep_better(self.outcome, members, rival, part.n - len(part.lower))
-            self.untried = False
-
-    def rival(self, members: Array, starts: Callable[[Problem, Array], Array]) -> "_Best":
-        """A separate attempt for these members, to `adopt` on other terms than `offer` has."""
-        rival = _Best(self.problem.take(members), self.total_norm[members])
-        rival.offer(np.arange(len(members)), starts, patient=False)
-        return rival
-
-    def adopt(self, members: Array, rival: "_Best", wins: Array) -> None:
-        self.untried = False
-        put(self.outcome, members[wins], [field[wins] for field in rival.outcome])
-
-    def move_to(self, equivalent: Callable[[Problem, Array], Array]) -> None:
-        members = np.flatnonzero(self.outcome.residual_norm < np.inf)
-        if len(members):
-            relocate(
-                self.problem,
-                self.outcome,
-                members,
-                equivalent(self.part(members), members),
-                self.total_norm,
-            )
-
-    def signal(self, members: Array) -> Array:
-        return signal(self.problem, self.outcome.residual_norm[members], self.total_norm[members])
-
-    def structure(self, members: Array) -> Array:
-        if not len(members):
-            return np.zeros(0)
-        part = sample(self.part(members), _SAMPLE_ROWS)
-        exact = self.outcome.residual_norm[members] <= 1e-9 * self.total_norm[members]
-        return np.where(exact, 0, structure(part.x, part.residuals(self.outcome.params[members])))
-
-    def is_sound(self, members: Array) -> Array:
-        return (self.outcome.status[members] == OK) & (self.signal(members) >= SIGNAL_F)
-
-    def is_convincing(self, members: Array) -> Array:
-        """A true optimum, a strong signal, and nothing left in the residuals."""
-        convincing = (self.outcome.status[members] == OK) & (self.signal(members) >= _STRONG_F)
-        convincing[convincing] = self.structure(members[convincing]) < min(
-            STRUCTURED, 0.4 * self.problem.n**0.5
-        )
-        return convincing
-
-    def is_noise(self, members: Array) -> Array:
-        """No hint of a signal, in data short enough for the quick search to have covered."""
-        if self.problem.n > 128 or not len(members):
-            return np.zeros(len(members), bool)
-        as_a_constant = 1.1 * self.total_norm[members] + 1e3 * self.part(members).rounding()
-        quiet = (self.signal(members) < SIGNAL_F) & (
-            self.outcome.residual_norm[members] <= as_a_constant
-        )
-        quiet[quiet] = self.structure(members[quiet]) < STRUCTURED / 2
-        return quiet
-
-
-def relocate(
-    problem: Problem, outcome: Outcome, members: Array, params: Array, total_norm: Array
-) -> None:
-    """Move members to equivalent parameters, where their errors must be worked out again."""
-    moved = (params != outcome.params[members]).any(axis=1)
-    if moved.any():
-        members = members[moved]
-        put(
-            outcome,
-            members,
-            polish(problem.take(members), params[moved], total_norm[members], patient=False),
-        )
-
-
-def _nearer(problem: Problem, params: Array) -> Array:
-    """On long data, take the first steps on a sample."""
-    if problem.n < 8 * _SAMPLE_ROWS or not isinstance(problem.model, Traced):
-        return params
-    small = sample(problem, _SAMPLE_ROWS)
-    run = minimize(small, params, 20)
-    return np.where((run.ending == CONVERGED)[:, None], run.params, params)

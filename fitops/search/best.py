@@ -1,0 +1,150 @@
+"""Each member's best fit so far, and the questions that the stages ask of it."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from fitops.arrays import Array, put, some, take
+from fitops.calculus.evaluators import Called, Traced
+from fitops.errors import NOT_CONVERGED, OK
+from fitops.iterative.marquardt import CONVERGED, minimize
+from fitops.iterative.polish import Outcome, polish
+from fitops.iterative.problem import Problem
+from fitops.search import evidence
+from fitops.search.edges import with_edges_placed
+from fitops.search.evidence import FALSE_ALARMS, Leftovers, Null
+from fitops.search.residuals import noise_bump
+from fitops.search.scanning import SCANNED_ROWS
+from fitops.search.views import sample
+
+Guess: TypeAlias = Callable[[Problem], Array]
+SAMPLE_ROWS = 4096  # of long data, for the first steps from a start and for a glance at residuals
+_SAME_OPTIMUM = 1e-6  # relative difference in √RSS
+_FAR_FROM_SIGNAL = 4.0  # times the chance that would count as one
+
+
+class Best:
+    """`members` are always sorted positions in the problem. `hints` are NaN where none is given."""
+
+    def __init__(
+        self, problem: Problem, null: Null, hints: Array, guess: Guess | None = None
+    ) -> None:
+        size, count = hints.shape
+        self.problem, self.null, self.hints, self.guess = problem, null, hints, guess
+        self.untried = True
+        self.agreed = np.zeros(size, bool)  # whether two attempts have ended at the best optimum
+        self.outcome = Outcome(
+            np.full((size, count), np.nan),
+            np.full(size, np.inf),
+            np.full((size, count, count), np.nan),
+            np.full(size, NOT_CONVERGED),
+            np.ones((size, count), bool),
+        )
+
+    def part(self, members: Array) -> Problem:
+        return self.problem if len(members) == self.problem.size else self.problem.take(members)
+
+    def fits(self, members: Array) -> Outcome:
+        fits: Outcome = (
+            self.outcome if len(members) == self.problem.size else take(self.outcome, members)
+        )
+        return fits
+
+    def offer(self, members: Array, starts: Array, patient: bool = False) -> None:
+        """Polish each start, and keep it if it does better."""
+        part = self.part(members)
+        rival = finished(part, _nearer(part, starts), self.null.take(members), patient)
+        if self.untried and part is self.problem:
+            self.outcome = rival
+        else:
+            held = self.fits(members)
+            same = (
+                np.abs(rival.residual_norm - held.residual_norm)
+                <= _SAME_OPTIMUM * rival.residual_norm + 1e3 * part.rounding()
+            )
+            better = evidence.merit(part, rival) < evidence.merit(part, held) * (1 - 1e-9)
+            self.agreed[members] = same | (self.agreed[members] & ~better)
+            self.adopt(members, rival, better)
+        self.untried = False
+
+    def rival(self, members: Array) -> "Best":
+        """A fresh attempt for these members, without hints, to `adopt` on terms of its own."""
+        hints = np.full((len(members), self.hints.shape[1]), np.nan)
+        return Best(self.part(members), self.null.take(members), hints, self.guess)
+
+    def adopt(self, members: Array, rival: Outcome, wins: Array) -> None:
+        self.untried = False
+        put(self.outcome, members[wins], [field[wins] for field in rival])
+
+    def chance(self, members: Array) -> Array:
+        """That noise would fit as well, in any one place."""
+        return evidence.chance_of(
+            self.null.take(members), self.outcome.residual_norm[members], self.problem.absolute
+        )
+
+    def searched_chance(self, members: Array) -> Array:
+        """That noise would fit as well somewhere. Places are counted only where they matter."""
+        chance = self.chance(members)
+        most = chance * evidence.most_places(self.problem)
+        if some(unsure := (most > FALSE_ALARMS) & (chance < 1)):
+            chosen = members[unsure]
+            most[unsure] = chance[unsure] * evidence.places_searched(
+                self.part(chosen), self.outcome.params[chosen]
+            )
+        return np.minimum(most, 1)
+
+    def is_patterned(self, members: Array) -> Array:
+        return evidence.patterned(self.part(members), self.outcome.params[members])
+
+    def is_convincing(self, members: Array) -> Array:
+        return evidence.is_convincing(
+            self.part(members), self.fits(members), self.null.take(members)
+        )
+
+    def is_noise(self, members: Array) -> Array:
+        """Far from a signal, with not a hint of one left, in data that a scan covers wholly."""
+        n, fits = self.problem.n, self.fits(members)
+        # A fit much worse than the null has not been found yet.
+        as_good = (
+            fits.residual_norm
+            <= 1.1 * self.null.residual_norm[members] + 1e3 * self.part(members).rounding()
+        )
+        quiet = (
+            as_good
+            & (n <= SCANNED_ROWS)
+            & (self.searched_chance(members) > _FAR_FROM_SIGNAL * FALSE_ALARMS)
+        )
+        if some(quiet):
+            left = Leftovers.of(self.part(members[quiet]), fits.params[quiet])
+            quiet[quiet] = (left.correlation < 2) & (left.bump * n < 1.3 * noise_bump(n))
+        return np.asarray(quiet)
+
+    def is_clean(self, members: Array) -> Array:
+        """An optimum, or else no signal, with no pattern left."""
+        ended = (self.outcome.status[members] == OK) | (
+            self.searched_chance(members) > FALSE_ALARMS
+        )
+        return np.asarray(
+            ended & (self.outcome.residual_norm[members] < np.inf) & ~self.is_patterned(members)
+        )
+
+
+def finished(problem: Problem, starts: Array, null: Null, patient: bool = False) -> Outcome:
+    """The optimum near each start."""
+    ceiling = null.ceiling()
+    if patient and isinstance(problem.model, Called):  # it may need more work than any trial did
+        problem = problem._replace(model=problem.model._replace(budget=None))
+    outcome = polish(problem, starts, ceiling, patient)
+    return outcome if problem.smooth else with_edges_placed(problem, outcome, ceiling)
+
+
+def _nearer(problem: Problem, params: Array) -> Array:
+    """On long data, take the first steps on a sample, if they help on the whole."""
+    if problem.n < 8 * SAMPLE_ROWS or not isinstance(problem.model, Traced):
+        return params
+    run = minimize(sample(problem, SAMPLE_ROWS), params, 20)
+    helped = (run.ending == CONVERGED) & (
+        problem.residual_norms(run.params) < problem.residual_norms(params)
+    )
+    return np.where(helped[:, None], run.params, params)

@@ -1,0 +1,118 @@
+"""Rank many candidates by their RSS, and take the best a few steps downhill."""
+
+import numpy as np
+
+from fitops.arrays import Array, blocks, norm
+from fitops.calculus.evaluators import Traced
+from fitops.iterative.marquardt import minimize
+from fitops.iterative.problem import TILE, Problem
+from fitops.linear.triangles import inner
+from fitops.search.candidates import draw
+from fitops.search.chance import Chance
+from fitops.search.terms import handicapped
+from fitops.search.views import View, in_order_of_x, sample
+
+SCANNED_ROWS = 256
+_QUICK_DRAWS, _WIDE_DRAWS, _WIDE_STARTS, _WIDE_STEPS = 320, 2000, 12, 12
+_SCORES = 1 << 18  # held at one time
+
+
+def candidate_rss(problem: Problem, candidates: Array) -> Array:
+    """(members, candidates) RSS, in units of each member's y. The members share x and weights."""
+    first = problem.take(slice(1))
+    y = problem.weighted(problem.y)
+    units = np.abs(y).max(axis=1, keepdims=True, initial=1e-300)
+    y = y / units
+    scores = np.empty((problem.size, len(candidates)))
+    for tile in blocks(len(candidates), problem.n, 2 * TILE):
+        shape = (tile.stop - tile.start, problem.n)
+        offset, triangle, directions = first.linear_part(candidates[tile])
+        directions = [np.broadcast_to(direction, shape) for direction in directions]
+        shares, total = [y @ direction.T for direction in directions], np.vecdot(y, y)[:, None]
+        if np.any(offset):
+            offset = np.broadcast_to(first.weighted(offset), shape)
+            shares = [share - np.vecdot(offset, d) / units for share, d in zip(shares, directions)]
+            total = total - 2 * (y @ offset.T) / units + (norm(offset) / units) ** 2
+        rss = total - inner(shares, shares)
+        if not all(map(problem.is_unbounded, problem.linear)):
+            rss = (
+                rss
+                + problem.linear_values(triangle, [share * units for share in shares])[1] / units**2
+            )
+        scores[:, tile] = np.where(rss > -1e-9 * problem.n, rss, np.inf)  # else lost in rounding
+    return scores
+
+
+def promising(scores: Array, count: int) -> Array:
+    """The very best are often all in one basin, so half come from further down the ranking."""
+    if count == 1:
+        return scores.argmin(axis=-1, keepdims=True)
+    half, total = count // 2, scores.shape[-1]
+    ranks = np.r_[:half, np.geomspace(half, max(half, total / 3), half).astype(int)]
+    return np.argsort(scores, axis=-1, kind="stable")[..., np.minimum(ranks, total - 1)]
+
+
+def quick_scan(problem: Problem, hints: Array) -> Array:
+    """Each member's best of a few hundred candidates, whatever its weights."""
+    starts = _scanned(problem._replace(roots=None), hints, _QUICK_DRAWS, 1, wild=0)
+    return problem.projected(starts[:, 0])
+
+
+def wide_scan(problem: Problem, hints: Array) -> Array:
+    """Each member's best of several starts, chosen from thousands of candidates."""
+    starts = _scanned(problem, hints, _WIDE_DRAWS, _WIDE_STARTS, wild=0.1)
+    run = minimize(problem.copies(_WIDE_STARTS), np.concatenate(starts), _WIDE_STEPS, project=True)
+    best = run.local.residual_norm.reshape(problem.size, -1).argmin(axis=1)
+    return run.params.reshape(starts.shape)[np.arange(problem.size), best]
+
+
+def _scanned(problem: Problem, hints: Array, draws: int, kept: int, wild: float) -> Array:
+    """(members, kept, p). Curves that share x share the candidates, and one matrix product."""
+    small = sample(problem, SCANNED_ROWS)
+    starts = np.empty((problem.size, kept, hints.shape[1]))
+    shared = np.isnan(hints).all() and differs_only_in_y(problem)
+    for member in range(problem.size):
+        one = slice(member, member + 1)
+        view = View(in_order_of_x(small.take(one)), problem.take(one))
+        chance = Chance(view, draws, np.random.default_rng(draws), blind=True, wild=wild)
+        candidates = draw(chance, hints[member])
+        if shared and not chance.read_y:
+            for members in blocks(problem.size, draws, _SCORES):
+                starts[members] = candidates[
+                    promising(candidate_rss(small.take(members), candidates), kept)
+                ]
+            break
+        starts[member] = candidates[promising(candidate_rss(small.take(one), candidates)[0], kept)]
+    return starts
+
+
+def differs_only_in_y(problem: Problem) -> bool:
+    model = problem.model
+    varying = (
+        model.inputs if isinstance(model, Traced) else [model.x, model.rows, *model.pins.values()]
+    )
+    return all(
+        len(np.atleast_1d(a)) == 1 for a in (problem.x, problem.roots, *varying) if a is not None
+    )
+
+
+def descend(one: Problem, points: Array, *rounds: tuple[int, int]) -> tuple[Array, Array]:
+    """Improve one member's points. Each round takes so many steps, and keeps so many points.
+
+    Gives those that are left, best first, and their `handicapped` √RSS.
+    """
+    merits = np.full(len(points), np.inf)
+    for steps, kept in rounds:
+        run = minimize(one.copies(len(points)), points, steps, project=True)
+        points, merits = distinct(
+            run.params, handicapped(one, run.params, run.local.residual_norm), kept
+        )
+    return points, merits
+
+
+def distinct(points: Array, merits: Array, count: int) -> tuple[Array, Array]:
+    """The best points, without those that are the same optimum over again."""
+    order = np.argsort(merits, kind="stable")
+    ranked = merits[order]
+    order = order[np.r_[True, ranked[1:] > ranked[:-1] * (1 + 1e-6)]][:count]
+    return points[order], merits[order]

@@ -1,0 +1,134 @@
+"""Solve nonlinear problems from whatever start is given, and say what the answer is worth."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fitops.arrays import Array, every, put, some
+from fitops.errors import NOT_CONVERGED, OK, UNDETERMINED
+from fitops.iterative.polish import Outcome, cov_factor_of
+from fitops.iterative.problem import Problem
+from fitops.search.best import SAMPLE_ROWS, Best, Guess, finished
+from fitops.search.candidates import draw
+from fitops.search.chance import Chance
+from fitops.search.evidence import FALSE_ALARMS, Null
+from fitops.search.natural import natural
+from fitops.search.residuals import correlation, in_order
+from fitops.search.scanning import quick_scan
+from fitops.search.stages import is_simple, search
+from fitops.search.views import sample, view_of
+
+_NEAR_A_START = 4.0  # places that the steps from a given start may visit
+_CLEAR_PATTERN = 4.5  # correlation of neighbouring residuals, in standard errors
+_CLEARLY_BETTER = 0.9  # share of the √RSS at which another optimum overrules a start
+
+
+class Answer(NamedTuple):
+    outcome: Outcome
+    chance: Array  # that noise would have fitted as well, given where the search looked
+
+
+def refit(problem: Problem, start: Array, null: Null) -> Outcome:
+    """The optimum near a start that has every nonlinear parameter."""
+    return finished(problem, _completed(problem, start), null, patient=True)
+
+
+def solve(problem: Problem, start: Array, null: Null, guess: Guess | None, warm: bool) -> Answer:
+    """`start` is NaN where none is given. A `warm` one is trusted, and nothing else is tried."""
+    best, everyone = Best(problem, null, start, guess), np.arange(problem.size)
+    lacking = np.isnan(start[:, problem.nonlinear])
+    complete = ~lacking.any(axis=1)
+    if len(given := everyone[complete]):
+        best.offer(given, _completed(best.part(given), start[given]), patient=True)
+    if not lacking.size or (warm and every(complete)):
+        return Answer(best.outcome, best.chance(everyone))
+    chance = best.chance(everyone) * _NEAR_A_START
+    if len(
+        hinted := everyone[~complete & ~lacking.all(axis=1)]
+        if len(given) < problem.size
+        else given[:0]
+    ):
+        search(best, hinted)
+        chance[hinted] = best.searched_chance(hinted)
+    sound = (best.outcome.status == OK) & (chance <= FALSE_ALARMS)
+    if some(sound):
+        _second_opinion(best, everyone[sound], complete[sound])
+    if len(rest := everyone[~sound]):
+        best.hints, best.agreed[:] = np.full(start.shape, np.nan), False
+        search(best, rest)
+        chance[rest] = best.searched_chance(rest)
+        _own_up(best, rest[chance[rest] <= FALSE_ALARMS])
+    relocate(problem, best.outcome, natural(problem, best.outcome, start), null)
+    return Answer(best.outcome, chance)
+
+
+def _completed(problem: Problem, start: Array) -> Array:
+    lacking = np.isnan(start).any(axis=1, keepdims=True)
+    return (
+        np.where(lacking, problem.projected(np.nan_to_num(start)), start)
+        if some(lacking)
+        else start
+    )
+
+
+def _second_opinion(best: Best, members: Array, complete: Array) -> None:
+    """A start is respected, unless it leaves a clear pattern and another optimum leaves none.
+
+    A whole start is meant to be quick, so that gets only a scan, and only if the model is simple.
+    """
+    if every(complete) and not is_simple(best):
+        return
+    part = sample(best.part(members), SAMPLE_ROWS)
+    orders = in_order(part.x, part.residuals(best.outcome.params[members]))
+    doubtful = np.logical_or.reduce([correlation(unit) > _CLEAR_PATTERN for unit in orders])
+    if not some(doubtful):
+        return
+    doubtful &= best.is_patterned(members)
+    for quick in (True, False):
+        if len(chosen := members[doubtful & (complete == quick)]) and (
+            is_simple(best) or not quick
+        ):
+            rival = best.rival(chosen)
+            everyone = np.arange(len(chosen))
+            if quick:
+                rival.offer(everyone, quick_scan(rival.problem, rival.hints))
+            else:
+                search(rival, everyone)
+            better = (
+                rival.outcome.residual_norm < _CLEARLY_BETTER * best.outcome.residual_norm[chosen]
+            )
+            best.adopt(
+                chosen,
+                rival.outcome,
+                better & (rival.outcome.status == OK) & ~rival.is_patterned(everyone),
+            )
+
+
+def _own_up(best: Best, members: Array) -> None:
+    """`undetermined` is a fact about the data. A term left idle beside a pattern is not that."""
+    members = members[best.outcome.status[members] == UNDETERMINED]
+    for member in members[best.is_patterned(members)] if len(members) else ():
+        one = best.problem.take(slice(member, member + 1))
+        if not best.agreed[member] and _can_be_determined(one, best.outcome.params[member]):
+            best.outcome.status[member] = NOT_CONVERGED
+
+
+def _can_be_determined(one: Problem, params: Array, count: int = 64) -> bool:
+    """Whether the parameters are independent anywhere; in a redundant formula they never are."""
+    view = view_of(one, SAMPLE_ROWS // 16, params)
+    points = draw(
+        Chance(view, count, np.random.default_rng(0), wild=0), np.full(len(params), np.nan)
+    )
+    inflation = cov_factor_of(view.problem.copies(count).linearize(points, exact=True))[1]
+    return bool((inflation < 1e6).all(axis=1).any())
+
+
+def relocate(problem: Problem, outcome: Outcome, params: Array, null: Null) -> None:
+    """Move members to equivalent parameters, where their errors must be worked out again."""
+    moved = (params != outcome.params).any(axis=1) & (outcome.residual_norm < np.inf)
+    if some(moved):
+        members = np.flatnonzero(moved)
+        again = finished(problem.take(members), params[members], null.take(members))
+        failed = outcome.status[members] == NOT_CONVERGED  # a verdict on the search, which stands
+        again.status[failed & (again.status == UNDETERMINED)] = NOT_CONVERGED
+        put(outcome, members, again)

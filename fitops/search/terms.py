@@ -1,0 +1,71 @@
+"""The terms of a model, and how plain a set of values for them is."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from fitops.arrays import Array
+from fitops.calculus.evaluators import Traced
+from fitops.iterative.problem import Problem
+
+WAVES = {"sin", "cos", "tan", "remainder"}
+_ODDITY = 6.0  # what an odd term must gain over a plain one, in χ²
+
+
+class Term(NamedTuple):
+    """A shape, and the linear parameters that scale it."""
+
+    linear: tuple[int, ...]
+    nonlinear: tuple[int, ...]
+    own: tuple[int, ...]  # the nonlinear ones that no other term has
+
+
+def terms_of(problem: Problem) -> list[Term]:
+    """Those with nonlinear parameters. Any that shape no linear term make one of their own."""
+    shapes: dict[tuple[int, ...], tuple[int, ...]] = {}
+    for k, shape in problem.couplings.items():
+        if shape:
+            shapes[shape] = (*shapes.get(shape, ()), k)
+    uses = Counter(j for shape in shapes for j in shape)
+    if rest := tuple(j for j in problem.nonlinear if j not in uses):
+        shapes[rest] = ()
+    return [
+        Term(linear, shape, tuple(j for j in shape if uses[j] <= 1))
+        for shape, linear in shapes.items()
+    ]
+
+
+def is_sum(terms: list[Term]) -> bool:
+    """Whether there are several terms that can be switched off, and moved, one at a time."""
+    return all(term.linear for term in terms) and sum(bool(term.own) for term in terms) > 1
+
+
+def has_waves(problem: Problem) -> bool:
+    """Whether it may, that is: of a model that was not traced there is no telling."""
+    model = problem.model
+    return not isinstance(model, Traced) or not model.program.functions.isdisjoint(WAVES)
+
+
+def oddities(problem: Problem, params: Array) -> Array:
+    """In a sum of peaks, how many go against the others' sign, or lie outside the data."""
+    model, count = problem.model, np.zeros(len(params))
+    peaks = [t for t in terms_of(problem) if len(t.linear) == 1 < len(t.nonlinear) and t.own]
+    if len(peaks) < 2 or (isinstance(model, Traced) and has_waves(problem)):
+        return count
+    negative = (params[:, [peak.linear[0] for peak in peaks]] < 0).sum(axis=1)
+    count += np.minimum(negative, len(peaks) - negative)
+    if isinstance(model, Traced):
+        for j, column in model.program.locations.items():
+            x = model.inputs[column]
+            count += (params[:, j] < x.min(axis=1)) | (params[:, j] > x.max(axis=1))
+    return count
+
+
+def handicapped(
+    problem: Problem, params: Array, residual_norm: Array, chi2: Array | float = 0
+) -> Array:
+    """√RSS for comparing fits: odd ones must be significantly better, by `chi2` more still."""
+    allowance = _ODDITY * oddities(problem, params) + chi2
+    merit: Array = residual_norm * np.sqrt(1 + allowance / max(problem.dof, _ODDITY))
+    return merit
