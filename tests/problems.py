@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy import cos, exp, log, pi, sin
-
 from scipy.integrate import odeint
 from scipy.optimize import least_squares
 
@@ -82,18 +81,34 @@ class Setting:
 
 def pseudo_voigt(x, area, center, fwhm, eta):
     u = (x - center) / fwhm
-    return area / fwhm * (eta * 2 / pi / (1 + 4 * u * u) + (1 - eta) * 0.93944 * exp(-2.77259 * u * u))
+    return (
+        area / fwhm * (eta * 2 / pi / (1 + 4 * u * u) + (1 - eta) * 0.93944 * exp(-2.77259 * u * u))
+    )
 
 
 def _voigts(count):
     def truth(s):
-        return *s.spectrum(count, lambda y, c, sd: (2 * y * sd, c, 2 * sd, s.rng.uniform(0.2, 0.8))), *s.trend()
+        return *s.spectrum(
+            count, lambda y, c, sd: (2 * y * sd, c, 2 * sd, s.rng.uniform(0.2, 0.8))
+        ), *s.trend()
 
-    return sum([fo.model(pseudo_voigt)] * count, m.line), "anywhere", lambda s: np.roll(truth(s), 2), (400, 700), (0.005, 0.05)
+    return (
+        sum([fo.model(pseudo_voigt)] * count, m.line),
+        "anywhere",
+        lambda s: np.roll(truth(s), 2),
+        (400, 700),
+        (0.005, 0.05),
+    )
 
 
 def _gaussians(count):
-    return sum([m.gaussian] * count, m.constant), "anywhere", lambda s: (s.level(), *s.spectrum(count, lambda *p: p)), (250, 500), (0.01, 0.08)
+    return (
+        sum([m.gaussian] * count, m.constant),
+        "anywhere",
+        lambda s: (s.level(), *s.spectrum(count, lambda *p: p)),
+        (250, 500),
+        (0.01, 0.08),
+    )
 
 
 def _narrow(s):
@@ -102,7 +117,16 @@ def _narrow(s):
 
 
 def _chain(t, size, k1, k2):
-    return size * odeint(lambda c, _: [-k1 * c[0], k1 * c[0] - k2 * c[1]], [1, 0], np.r_[0, t], rtol=1e-11, atol=1e-13)[1:, 1]
+    return (
+        size
+        * odeint(
+            lambda c, _: [-k1 * c[0], k1 * c[0] - k2 * c[1]],
+            [1, 0],
+            np.r_[0, t],
+            rtol=1e-11,
+            atol=1e-13,
+        )[1:, 1]
+    )
 
 
 def _rising(s):
@@ -253,7 +277,14 @@ def optimum(problem):
     """SciPy's parameters from the truth, and whether they stay near it as a true optimum's do."""
     truth = np.array(problem.truth)
     with warnings.catch_warnings(action="ignore"):
-        found = least_squares(lambda u: residuals(problem, u * truth), truth**0, x_scale="jac", ftol=1e-13, xtol=1e-13, max_nfev=150)
+        found = least_squares(
+            lambda u: residuals(problem, u * truth),
+            truth**0,
+            x_scale="jac",
+            ftol=1e-13,
+            xtol=1e-13,
+            max_nfev=150,
+        )
     return found.x * truth, found.status > 0 and np.all(abs(np.log(abs(found.x))) < 5)
 
 
@@ -266,7 +297,9 @@ def verdict(problem, **options):
     least = np.sum(residuals(problem, reference) ** 2)
     with warnings.catch_warnings(action="ignore", category=fo.FitWarning):
         try:
-            fit = fo.least_squares(problem.model)(problem.x, problem.y, yerr=problem.yerr, **options)
+            fit = fo.least_squares(problem.model)(
+                problem.x, problem.y, yerr=problem.yerr, **options
+            )
         except fo.FitError:
             fit = None
     if fit is None or not fit.ok:

@@ -1,5 +1,6 @@
 """A traced formula, with its derivatives and what its structure shows."""
 
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -109,6 +110,31 @@ class Program:
             if function is np.subtract
         )
         return {pair["param"]: pair["rows"] for pair in pairs if pair.keys() == {"param", "rows"}}
+
+    @cached_property
+    def even(self) -> set[int]:
+        """Parameters whose sign plainly cannot matter, as that of a width which is squared."""
+        return {j for j in range(len(self.slopes)) if self._parity(j) == 1}
+
+    def _parity(self, j: int) -> int:
+        """1 if the formula is even in a parameter, -1 if odd, and 0 if neither."""
+        signs: list[int] = []
+        for function, *args in self.nodes[: self.output + 1]:
+            given = [] if isinstance(function, str) else [signs[arg] for arg in args]
+            if function == "param" and args[0] == j:
+                signs.append(-1)
+            elif function in (np.multiply, np.divide, np.negative):
+                signs.append(math.prod(given))
+            elif function in (np.square, np.absolute):
+                signs.append(abs(given[0]))
+            else:
+                signs.append(int(all(sign == 1 for sign in given)))
+        return signs[-1]
+
+    @cached_property
+    def rates(self) -> tuple[int, ...]:
+        """The parameters in an exponent or a power."""
+        return self._under({"exp", "exp2", "expm1", "power", "tanh", "expit", "logaddexp"})
 
     @cached_property
     def summands(self) -> list[frozenset[int]]:

@@ -19,7 +19,7 @@ from fitops.iterative.polish import Outcome
 from fitops.iterative.problem import Problem
 from fitops.models.base import Model
 from fitops.models.formula import Formula
-from fitops.search.evidence import FALSE_ALARMS, Null, null_of
+from fitops.search.evidence import FALSE_ALARMS, Null, null_of, patterned
 from fitops.search.solving import Answer, relocate, solve
 from fitops.search.views import sample
 from fitops.solution import Solution, Sums, domain_of, total_and_weight_norms
@@ -154,6 +154,15 @@ class NonlinearFit(NamedTuple):
             & (outcome.residual_norm < np.inf)
             & self._can_lack_signal(problem)
         )
+        for i in (
+            np.flatnonzero(quiet & (outcome.status != OK))
+            if some(quiet) and _is_far(problem.x)
+            else ()
+        ):
+            one = problem.take(slice(i, i + 1))  # a signal that is out of the amplitude's reach
+            quiet[i] = not (
+                _shift_advice(problem, outcome, i) and patterned(one, outcome.params[i, None])[0]
+            )
         on_bound = (outcome.params <= problem.lower) | (outcome.params >= problem.upper)
         if not (some(outcome.status) or some(quiet) or some(on_bound)):
             return solution
@@ -171,13 +180,19 @@ class NonlinearFit(NamedTuple):
         )
 
 
+def _is_far(x: Array) -> bool:
+    return some(np.abs(x).min(axis=1) > _FAR * np.ptp(x, axis=1))
+
+
 def _shift_advice(problem: Problem, outcome: Outcome, member: int) -> str:
     """An exponential far from x = 0 needs an amplitude that no float can hold."""
-    x, sizes = of_member(problem.x, member), np.abs(outcome.params[member])
-    far = np.abs(x).min(axis=0) > _FAR * np.ptp(x, axis=0)
+    sizes = np.abs(outcome.params[member])
     scale = np.abs(problem.y[member]).max()
     extreme = ((sizes > _EXTREME * scale) | (sizes < scale / _EXTREME)) & (sizes != 0)
-    if not (np.any(far) and (extreme.any() or outcome.residual_norm[member] == np.inf)):
+    if not (
+        _is_far(of_member(problem.x, member)[None])
+        and (extreme.any() or outcome.residual_norm[member] == np.inf)
+    ):
         return ""
     return (
         " x is far from its origin, where an amplitude may leave the range of float64: "

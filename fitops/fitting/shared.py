@@ -4,19 +4,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fitops.arrays import Array, filled, norm, side_by_side
+from fitops.arrays import Array, filled, norm, take
 from fitops.batch import Batch
-from fitops.errors import AT_BOUND, NO_SIGNAL, FitError, Status, listed
+from fitops.errors import FitError, Status, listed
 from fitops.fitting.nonlinear import NonlinearFit
+from fitops.fitting.shared_starts import first_values, pilots_of
 from fitops.iterative.marquardt import CONVERGED, STALLED, Run, distance_left, minimize
 from fitops.iterative.nested import Block, SharedProblem
-from fitops.iterative.polish import MAX_STEPS, Outcome
-from fitops.noise import UNWEIGHTED
+from fitops.iterative.polish import Outcome
 from fitops.search.evidence import chance_of, null_of
 from fitops.search.solving import Answer, refit, solve
 from fitops.solution import ErrorScale, Solution, Sums, total_and_weight_norms
 
-_PILOTS = 16  # curves fitted alone, to start the shared parameters from
+_OUTER_STEPS = 200
+_JUDGES = 6  # curves on which rival starts are compared
 
 
 def fit_together(
@@ -28,22 +29,53 @@ def fit_together(
 ) -> list[Solution]:
     """`shared` counts among the free parameters. Each batch has rows enough for its own ones."""
     names = [setups[0].parameters.free_names[j] for j in shared]
-    total_norms = [filled(total_and_weight_norms(batch)[0], batch.size) for batch in batches]
-    first_values = _first_values(batches, starts[0][0, shared], names, fit_alone)
-    blocks = [
-        _block(setup, batch, start, shared, total_norm, first_values)
-        for setup, batch, start, total_norm in zip(setups, batches, starts, total_norms)
-    ]
-    problem = SharedProblem(blocks, shared)
+    choices = first_values(setups, batches, starts, shared, fit_alone)
+    values = (
+        choices[0] if len(choices) == 1 else _best_choice(setups, batches, starts, shared, choices)
+    )
+    problem = SharedProblem(
+        [_block(*curves, shared, values) for curves in zip(setups, batches, starts)], shared
+    )
     if problem.n < len(shared):
         raise FitError(
             f"The curves have too few points to determine {listed(names)}.", Status.TOO_FEW_POINTS
         )
-    return _solutions(setups, batches, problem, _solved(problem, first_values, names))
+    run = minimize(problem, values[None], _OUTER_STEPS, exact=True)
+    if len(choices) > 1:  # the curves disagree, so their own optima may have changed on the way
+        again = [_block(*curves, shared, run.params[0]) for curves in zip(setups, batches, starts)]
+        rival = SharedProblem(again, shared)
+        rerun = minimize(rival, run.params, _OUTER_STEPS, exact=True)
+        if rerun.local.residual_norm[0] < run.local.residual_norm[0] * (1 - 1e-6):
+            problem, run = rival, rerun
+    _require_determined(problem, run, names)
+    return _solutions(setups, batches, problem, run)
 
 
-def _solved(problem: SharedProblem, first_values: Array, names: list[str]) -> Run:
-    run = minimize(problem, first_values[None], MAX_STEPS // 3, exact=True)
+def _best_choice(
+    setups: list[NonlinearFit],
+    batches: list[Batch],
+    starts: list[Array],
+    shared: list[int],
+    choices: Array,
+) -> Array:
+    """The shared values with which a few of the curves fit best."""
+    few = [
+        (
+            setups[i]._replace(parameters=take(setups[i].parameters, some)),
+            batches[i].take(some),
+            take(starts[i], some),
+        )
+        for i, some in pilots_of(batches, _JUDGES)
+    ]
+
+    def residual_norm(values: Array) -> float:
+        problem = SharedProblem([_block(*curves, shared, values) for curves in few], shared)
+        return float(problem.residual_norms(values[None])[0])
+
+    return min(choices, key=residual_norm)
+
+
+def _require_determined(problem: SharedProblem, run: Run, names: list[str]) -> None:
     settled = run.ending[0] == CONVERGED or (
         run.ending[0] == STALLED and distance_left(problem, run)[0] < 1e-2
     )
@@ -58,7 +90,6 @@ def _solved(problem: SharedProblem, first_values: Array, names: list[str]) -> Ru
             ),
             status,
         )
-    return run
 
 
 def _solutions(
@@ -103,48 +134,14 @@ def _solutions(
     return solutions
 
 
-def _first_values(
-    batches: list[Batch], given: Array, names: list[str], fit_alone: Callable[[Batch], Solution]
-) -> Array:
-    """Those given; else the medians over some curves fitted alone; else a fit of all their rows."""
-    if not np.isnan(given).any():
-        return given
-    chosen = sorted(batches, key=lambda batch: -batch.n)[:_PILOTS]
-    step = max(1, sum(batch.size for batch in chosen) // _PILOTS)
-    some_curves = [batch.take(slice(None, None, step)) for batch in chosen]
-    for pilots, worst in ((some_curves, AT_BOUND), ([_pooled(some_curves)], NO_SIGNAL)):
-        solutions = [fit_alone(batch) for batch in pilots]
-        values = np.vstack(
-            [side_by_side([s.params[name] for name in names], s.size) for s in solutions]
-        )
-        statuses = np.concatenate([filled(s.status, s.size) for s in solutions])
-        if (good := statuses <= worst).any():
-            return np.where(
-                np.isnan(given), np.quantile(values[good], 0.5, axis=0, method="lower"), given
-            )
-    raise FitError(
-        f"No curve gives a start for the shared {listed(names)}. Give one with start=.",
-        Status.NOT_CONVERGED,
-    )
-
-
-def _pooled(batches: list[Batch]) -> Batch:
-    def joined(arrays: list[Array]) -> Array:
-        full = (np.broadcast_to(a, (b.size, *a.shape[1:])) for a, b in zip(arrays, batches))
-        return np.concatenate([a.reshape(-1, *a.shape[2:]) for a in full])[None]
-
-    x, y = joined([batch.x for batch in batches]), joined([batch.y for batch in batches])
-    return batches[0].take(slice(1))._replace(x=x, y=y, noise=UNWEIGHTED, rows=None)
-
-
 def _block(
     setup: NonlinearFit,
     batch: Batch,
     start: Array,
     shared: list[int],
-    total_norm: Array,
     values: Array,
 ) -> Block:
+    total_norm = filled(total_and_weight_norms(batch)[0], batch.size)
     own = [j for j in range(start.shape[1]) if j not in shared]
 
     def fit_own(values: Array, start: Array, warm: bool = True) -> Outcome:

@@ -16,6 +16,7 @@ from fitops.search.edges import with_edges_placed
 from fitops.search.evidence import FALSE_ALARMS, Leftovers, Null
 from fitops.search.residuals import noise_bump
 from fitops.search.scanning import SCANNED_ROWS
+from fitops.search.terms import oddities
 from fitops.search.views import sample
 
 Guess: TypeAlias = Callable[[Problem], Array]
@@ -96,6 +97,9 @@ class Best:
 
     def is_patterned(self, members: Array) -> Array:
         return evidence.patterned(self.part(members), self.outcome.params[members])
+
+    def is_odd(self, members: Array) -> Array:
+        return oddities(self.part(members), self.outcome.params[members]) > 0
 
     def is_convincing(self, members: Array) -> Array:
         return evidence.is_convincing(

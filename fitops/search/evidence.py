@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fitops.arrays import Array, Entry, Index, norm, some
+from fitops.calculus.evaluators import Traced
 from fitops.errors import OK
 from fitops.iterative.polish import Outcome
 from fitops.iterative.problem import Problem
@@ -17,6 +18,7 @@ FALSE_ALARMS = 0.04  # the most of pure noise that may pass for a signal
 _HINT_F = 4.0  # below this F statistic, a fit is not worth careful steps
 _DRIFT = 4.0  # what a point that is drifting off must gain over a true optimum, in χ²
 _DOMINANCE = 8.0  # how many times the greatest bump left a term must explain, to be beyond doubt
+_MIRROR = 0.4  # of the null's √RSS: a curve that loses less may lead to another optimum
 _FEWEST_DOF = 9  # to judge residuals by
 _EXACT = 1e-9  # residuals this small beside y's spread are rounding, whatever their pattern
 
@@ -149,7 +151,24 @@ def is_convincing(problem: Problem, outcome: Outcome, null: Null) -> Array:
     if problem.x.ndim == 3 or has_waves(problem):  # boxes along x may miss what is left
         hidden = np.maximum(hidden, problem.dof / _DOMINANCE)
     strong = _weakest_term(problem, outcome, null) > _DOMINANCE * hidden
-    return np.asarray(sound & strong & ~is_patterned(*left, problem.n))
+    return np.asarray(
+        sound & strong & ~is_patterned(*left, problem.n) & ~_has_mirror(problem, outcome, null)
+    )
+
+
+def _has_mirror(problem: Problem, outcome: Outcome, null: Null) -> Array:
+    """Whether the other sign of a parameter gives nearly, but not quite, the same curve."""
+    found = np.zeros(problem.size, bool)
+    model, shape = problem.model, [j for j in problem.nonlinear if j not in problem.phases]
+    fixed = {*model.program.locations, *model.program.even} if isinstance(model, Traced) else set()
+    for j in set(shape) - fixed if len(shape) > 1 == len(terms_of(problem)) else ():
+        flipped = outcome.params * np.where(np.arange(len(problem.lower)) == j, -1, 1)
+        flipped = problem.projected(np.clip(flipped, problem.lower, problem.upper))
+        loss = problem.residual_norms(flipped) - outcome.residual_norm
+        found |= (np.abs(loss) > 1e-6 * outcome.residual_norm) & (
+            loss < _MIRROR * null.residual_norm
+        )
+    return found
 
 
 def _weakest_term(problem: Problem, outcome: Outcome, null: Null) -> Array:

@@ -7,11 +7,12 @@ import numpy as np
 from fitops.arrays import Array, norm
 from fitops.calculus.evaluators import Traced
 from fitops.iterative.polish import cov_factor_of
+from fitops.iterative.problem import Problem
 from fitops.search.candidates import draw
 from fitops.search.chance import Chance
 from fitops.search.evidence import patterned
 from fitops.search.scanning import candidate_rss, descend, promising
-from fitops.search.terms import Term, oddities, terms_of
+from fitops.search.terms import Term, handicapped, oddities, peaks_of, terms_of
 from fitops.search.views import View
 
 _TRACED_DRAWS, _CALLED_DRAWS = 300, 600  # for one term; a pool hits its scales less often
@@ -21,27 +22,38 @@ _OVERLAP = 0.02  # damps the score of a candidate that the present terms can nea
 _SPLIT_ANGLE = 0.35  # by which each half of a split turns from the term: half an sd, for a peak
 _ROUNDS = ((4, 3), (12, 1))  # of steps and survivors, for each term that is added
 _ALWAYS_REGROWN = 2  # the weakest terms; the others only while the fit is in doubt
+_ODD_FACTOR = 1.5  # on the √RSS for each odd peak, while they are grown all one way
+_LEAST_GAIN = 0.1  # in χ², for a regrown fit to count as another
 _SURE = 8.0  # an amplitude of so many standard errors leaves no doubt
 
 
-def grow(view: View, hints: Array, rng: np.random.Generator) -> Array:
-    """One member's best parameters."""
-    growth = _Growth(view, hints, rng)
-    params, merit = growth.from_nothing() if np.isnan(hints).all() else growth.from_hints()
-    for _ in range(len(growth.terms)):
-        better, lower = growth.regrown(params, merit)
-        if not lower < merit:
+def grow(view: View, hints: Array, rng: np.random.Generator, lean: int = 0) -> Array:
+    """One member's best parameters.
+
+    Peaks are first grown all one way if `lean` is 1, the way that y leans, or -1, the other.
+    Left free, a broad peak with dips cut into it would often get ahead of the true ones.
+    """
+    growth = _Growth(view, hints, rng, lean)
+    params = growth.from_hints()
+    params, merit = growth.released(params)
+    for _ in growth.terms:
+        before = merit
+        params, merit = growth.regrown(params, merit)
+        if merit == before:
             break
-        params, merit = better, lower
     return descend(view.problem, params[None], (30, 1))[0][0]
 
 
 class _Growth:
-    def __init__(self, view: View, hints: Array, rng: np.random.Generator) -> None:
-        self.view, self.hints, self.rng = view, hints, rng
-        self.terms = terms_of(view.problem)
-        self.draws = _TRACED_DRAWS if isinstance(view.problem.model, Traced) else _CALLED_DRAWS
-        self.candidates = draw(Chance(view, self.draws, rng), hints)
+    def __init__(self, view: View, hints: Array, rng: np.random.Generator, lean: int) -> None:
+        one = view.problem
+        self.view, self.rng, self.terms = view, rng, terms_of(one)
+        self.sign = lean * _leaning(one.y[0]) if peaks_of(one) else 0
+        self.mixing = _mixing_shares(one)
+        self.hints = np.where(np.isnan(hints) & np.isin(range(len(hints)), self.mixing), 0.5, hints)
+        self.hints = np.clip(self.hints, one.lower, one.upper)
+        self.draws = _TRACED_DRAWS if isinstance(one.model, Traced) else _CALLED_DRAWS
+        self.candidates = draw(Chance(view, self.draws, rng), self.hints)
         self.kinds = self._kinds()
 
     def _kinds(self) -> dict[Term, Term]:
@@ -64,7 +76,9 @@ class _Growth:
         """The problem with these terms and the wholly linear ones; and its parameters."""
         zeros = tuple(k for term in self.terms if term not in terms for k in term.linear)
         used = {j for term in terms for j in term.nonlinear}
-        held = {j: params[j] for j in self.view.problem.nonlinear if j not in used}
+        held = {
+            j: params[j] for j in self.view.problem.nonlinear if j not in used or j in self.mixing
+        }
         free = [j for j in range(len(params)) if j not in held and j not in zeros]
         return self.view.holding(held, zeros), free
 
@@ -76,40 +90,54 @@ class _Growth:
         best, one = points[0].copy(), view.problem
         if not free:
             return best, np.inf
-        found, merits = descend(one, np.clip(points[:, free], one.lower, one.upper), *rounds)
+        points = np.clip(points[:, free], one.lower, one.upper)
+        found, merits = descend(one, points, *rounds, judge=self.judged)
         best[free] = found[0]
         return best, float(merits[0])
 
-    def from_nothing(self) -> tuple[Array, float]:
+    def judged(self, one: Problem, points: Array, residual_norms: Array) -> Array:
+        if not self.sign:
+            return handicapped(one, points, residual_norms)
+        return np.asarray(residual_norms * _ODD_FACTOR ** oddities(one, points, self.sign))
+
+    def released(self, params: Array) -> tuple[Array, float]:
+        """With every parameter free, and near enough to its optimum to be compared."""
+        found, merits = descend(self.view.problem, params[None], (12, 1), judge=self.judged)
+        return found[0], float(merits[0])
+
+    def from_nothing(self) -> Array:
         """At each step, add whichever kind of term does most."""
         ranked = candidate_rss(self.view.problem, self.candidates[:32])[0]
         present: list[Term] = []
-        params, merit = self.refitted(present, self.candidates[ranked.argmin()][None], (0, 1))
+        params = self.refitted(present, self.candidates[ranked.argmin()][None], (0, 1))[0]
         while len(present) < len(self.terms):
             pending = {self.kinds[term]: term for term in self.terms[::-1] if term not in present}
             trials = {term: self.added(params, present, term) for term in pending.values()}
-            term, (params, merit) = min(trials.items(), key=lambda trial: trial[1][1])
+            term, (params, _) = min(trials.items(), key=lambda trial: trial[1][1])
             present.append(term)
-        return params, merit
+        return params
 
-    def from_hints(self) -> tuple[Array, float]:
-        """All the terms at once where the hints put them, and alike in whatever is not given."""
+    def from_hints(self) -> Array:
+        """If each term has a hint: all at once, and alike in whatever is not given."""
         one, points = self.view.problem, self.candidates.copy()
         given = {j: self.hints[j] for j in one.nonlinear if not np.isnan(self.hints[j])}
-        if not all(given.keys() & {*term.own} for term in self.terms if term.own):
+        if not all((given.keys() - self.mixing) & {*term.own} for term in self.terms if term.own):
             return self.from_nothing()
         for term, kind in self.kinds.items():
             points[:, term.own] = points[:, kind.own]
         points = np.clip(np.where(np.isnan(self.hints), points, self.hints), one.lower, one.upper)
         points = points[promising(candidate_rss(one, points)[0], 2 * _MATCHES)]
         free = [j for j in range(len(self.hints)) if j not in given]
-        near = descend(one.holding(given), points[:, free], (8, 3))[0]
+        near = descend(one.holding(given), points[:, free], (8, 3), judge=self.judged)[0]
         points = points[: len(near)]
         points[:, free] = near
-        return self.refitted(self.terms, points, (20, 1))
+        return self.refitted(self.terms, points, (20, 1))[0]
 
     def added(self, params: Array, present: list[Term], term: Term) -> tuple[Array, float]:
         """The best fit with one more term: where it matches the residuals, or as half another."""
+        params = np.where(
+            [j in term.own and j in self.mixing for j in range(len(params))], self.hints, params
+        )
         view, free = self.only(present, params)
         columns = np.nan_to_num(view.problem.columns(params[None, free])[0], posinf=0, neginf=0)
         slopes = dict(zip(free, columns))
@@ -141,6 +169,7 @@ class _Growth:
         )
         outside = 1 + _OVERLAP - np.sum((directions @ basis) ** 2, axis=2)
         scores = np.sum((directions @ left) ** 2 / outside, axis=0)
+        scores[self.sign * (directions[0] @ left) * directions[0].sum(axis=1) < 0] = 0
         points = np.tile(params, (_MATCHES, 1))
         for point in points:
             best = scores.argmax()
@@ -157,15 +186,18 @@ class _Growth:
             if sure and not (patterned(one, params[None])[0] or oddities(one, params[None])[0]):
                 break
             others = [other for other in self.terms if other != term]
-            trial, lower = self.added(self.refitted(others, params[None], (5, 1))[0], others, term)
-            if lower < merit * (1 - 1e-5):
-                params, merit = trial, lower
+            trial = self.added(self.refitted(others, params[None], (5, 1))[0], others, term)[0]
+            params, merit = self.better(params, merit, trial)
         unlike = [(a, b) for a, b in combinations(self.terms, 2) if self.kinds[a] != self.kinds[b]]
         if trades := [_traded(params[None], a, b) for a, b in unlike if _is_same_size(a, b)]:
-            trial, lower = self.refitted(self.terms, np.concatenate(trades), *_ROUNDS)
-            if lower < merit * (1 - 1e-5):
-                params, merit = trial, lower
+            trial = self.refitted(self.terms, np.concatenate(trades), *_ROUNDS)[0]
+            params, merit = self.better(params, merit, trial)
         return params, merit
+
+    def better(self, params: Array, merit: float, trial: Array) -> tuple[Array, float]:
+        trial, rival = self.released(trial)
+        gains = rival**2 < merit**2 * (1 - _LEAST_GAIN / max(self.view.whole.dof, 1))
+        return (trial, rival) if gains else (params, merit)
 
     def strengths(self, params: Array) -> dict[Term, float]:
         """Each term's amplitude, in standard errors."""
@@ -174,6 +206,24 @@ class _Growth:
         errors = norm(cov_factor_of(local)[0][0]) * local.residual_norm[0] / max(one.dof, 1) ** 0.5
         ratios = np.nan_to_num(np.abs(params) / errors)
         return {term: ratios[list(term.linear)].max() for term in self.terms}
+
+
+def _leaning(y: Array) -> int:
+    """Peaks point up, unless y is clearly skewed the other way."""
+    centred = (y - y.mean()) / (np.ptp(y) or 1.0)
+    return -1 if np.mean(centred**3) < -0.5 * np.mean(centred**2) ** 1.5 else 1
+
+
+def _mixing_shares(one: Problem) -> list[int]:
+    """Parameters that mix two shapes within a term, as a pseudo-Voigt's does.
+
+    They are held while terms are missing, or they would run off to imitate those.
+    """
+    if not isinstance(one.model, Traced):
+        return []
+    scaled = one.model.holding(dict.fromkeys(one.linear, 1.0)).program
+    own = {j for term in terms_of(one) if len(term.own) > 1 for j in term.own}
+    return [j for i, j in enumerate(one.nonlinear) if i in scaled.linear and j in own]
 
 
 def _is_same_size(a: Term, b: Term) -> bool:
@@ -191,9 +241,11 @@ def _splits(params: Array, slopes: dict[int, Array], old: Term, new: Term) -> Ar
     """The old term as two, which differ in one parameter: side by side, or narrow on wide."""
     curve = np.sum([params[k] * slopes[k] for k in old.linear], axis=0)
     size = norm(curve)
-    points = np.tile(params, (len(old.own), 1))
-    points[:, new.own] = params[list(old.own)]
-    for point, j, twin in zip(points, old.own, new.own):
+    pairs = [(j, twin) for j, twin in zip(old.own, new.own) if j in slopes]
+    points = np.tile(params, (len(pairs), 1))
+    for j, twin in pairs:
+        points[:, twin] = params[j]
+    for point, (j, twin) in zip(points, pairs):
         turning = norm(slopes[j] - curve / size * (slopes[j] @ (curve / size)))
         step = np.nan_to_num(_SPLIT_ANGLE * size / turning, posinf=0)
         point[j], point[twin] = params[j] - step, params[j] + step

@@ -139,6 +139,7 @@ class _Mover:
         pairs = [
             (i, j) for i, j in combinations(nonlinear, 2) if i not in located and j not in located
         ]
+        rates = model.program.rates if isinstance(model, Traced) else nonlinear
         if len(nonlinear) == 2:
             for i, j in pairs:
                 self.attempt(
@@ -149,16 +150,27 @@ class _Mover:
             isinstance(model, Traced) and has_waves(self.problem)
         ):
             for member in np.flatnonzero(wanted):
-                self._choose_mirror(member, pairs)
+                self._choose_mirror(
+                    member, [j for j in rates if j in nonlinear and j not in located]
+                )
 
-    def _choose_mirror(self, member: int, pairs: list[tuple[int, int]]) -> None:
+    def _choose_mirror(self, member: int, rates: list[int]) -> None:
         one, params = self.problem.take(slice(member, member + 1)), self.params[member : member + 1]
-        negative = [j for j in one.nonlinear if params[0, j] < 0]
+        negative = [j for j in rates if params[0, j] < 0]
         flips = [*([j] for j in negative), *[negative] * (len(negative) > 1)]
         trials = [
             np.where(np.isin(range(params.shape[1]), flip), -params, params) for flip in flips
         ]
-        trials += [_traded(params, (i,), (j,)) for i, j in pairs if params[0, i] > params[0, j]]
+        for i, j in combinations(rates, 2):
+            if params[0, i] > params[0, j] > 0:
+                trial, free = (
+                    _traded(params, (i,), (j,)),
+                    [k for k in range(params.shape[1]) if k not in (i, j)],
+                )
+                held = one.holding({i: trial[0, i], j: trial[0, j]})
+                run = minimize(held, trial[:, free], 20, project=True)
+                trial[:, free] = run.params
+                trials += [trial] * bool(run.local.residual_norm[0] <= 1.01 * self.ceiling[member])
         if not trials:
             return
         starts = np.clip(np.concatenate(trials), one.lower, one.upper)

@@ -1,5 +1,7 @@
 """Rank many candidates by their RSS, and take the best a few steps downhill."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fitops.arrays import Array, blocks, norm
@@ -96,17 +98,20 @@ def differs_only_in_y(problem: Problem) -> bool:
     )
 
 
-def descend(one: Problem, points: Array, *rounds: tuple[int, int]) -> tuple[Array, Array]:
+def descend(
+    one: Problem,
+    points: Array,
+    *rounds: tuple[int, int],
+    judge: Callable[[Problem, Array, Array], Array] = handicapped,
+) -> tuple[Array, Array]:
     """Improve one member's points. Each round takes so many steps, and keeps so many points.
 
-    Gives those that are left, best first, and their `handicapped` √RSS.
+    Gives those that are left, best first, and their √RSS as the `judge` has it.
     """
     merits = np.full(len(points), np.inf)
     for steps, kept in rounds:
         run = minimize(one.copies(len(points)), points, steps, project=True)
-        points, merits = distinct(
-            run.params, handicapped(one, run.params, run.local.residual_norm), kept
-        )
+        points, merits = distinct(run.params, judge(one, run.params, run.local.residual_norm), kept)
     return points, merits
 
 

@@ -105,12 +105,20 @@ def _second_opinion(best: Best, members: Array, complete: Array) -> None:
 
 
 def _own_up(best: Best, members: Array) -> None:
-    """`undetermined` is a fact about the data. A term left idle beside a pattern is not that."""
-    members = members[best.outcome.status[members] == UNDETERMINED]
-    for member in members[best.is_patterned(members)] if len(members) else ():
-        one = best.problem.take(slice(member, member + 1))
-        if not best.agreed[member] and _can_be_determined(one, best.outcome.params[member]):
-            best.outcome.status[member] = NOT_CONVERGED
+    """A pattern left beside idle or odd terms, in a fit that was found only once, is a failure.
+
+    It is neither `ok`, nor `undetermined`, which is a fact about the data.
+    """
+    status = best.outcome.status
+    members = members[~best.agreed[members]]
+    if len(members) and len(
+        members := members[(status[members] == UNDETERMINED) | best.is_odd(members)]
+    ):
+        for member in members[best.is_patterned(members)]:
+            one = best.problem.take(slice(member, member + 1))
+            if status[member] == OK or _can_be_determined(one, best.outcome.params[member]):
+                status[member] = NOT_CONVERGED
+                best.outcome.suspects[member] |= not best.outcome.suspects[member].any()
 
 
 def _can_be_determined(one: Problem, params: Array, count: int = 64) -> bool:
@@ -130,5 +138,10 @@ def relocate(problem: Problem, outcome: Outcome, params: Array, null: Null) -> N
         members = np.flatnonzero(moved)
         again = finished(problem.take(members), params[members], null.take(members))
         failed = outcome.status[members] == NOT_CONVERGED  # a verdict on the search, which stands
-        again.status[failed & (again.status == UNDETERMINED)] = NOT_CONVERGED
-        put(outcome, members, again)
+        again.status[failed], again.suspects[failed] = (
+            NOT_CONVERGED,
+            outcome.suspects[members[failed]],
+        )
+        limit = outcome.residual_norm[members] * (1 + 5 / problem.n) ** 0.5  # as for an alias
+        same = again.residual_norm <= limit + 1e3 * problem.take(members).rounding()
+        put(outcome, members[same], [field[same] for field in again])

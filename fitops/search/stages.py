@@ -17,10 +17,11 @@ from fitops.search.edges import swept
 from fitops.search.funnel import funnel
 from fitops.search.growing import grow
 from fitops.search.scanning import SCANNED_ROWS, differs_only_in_y, quick_scan, wide_scan
-from fitops.search.terms import is_sum, terms_of
+from fitops.search.terms import is_sum, peaks_of, terms_of
 from fitops.search.views import View, can_average, shows_all, view_of
 
 MAX_SEARCHED = 30  # nonlinear parameters, unless they are those of a sum's terms
+_FUNNELLED = 9  # nonlinear parameters: with more, a sum of peaks is found by growth or not at all
 _SHORT, _MEDIUM, _LONG = 300, 3000, 50_000  # rows in a view
 _CROWD, _FOLLOWERS = 12, 0.2  # pilots go on while so many members are left, and this share follow
 
@@ -58,15 +59,19 @@ def _is_sum(best: Best) -> bool:
 
 
 def _is_called(best: Best) -> bool:
-    return not isinstance(best.problem.model, Traced)
+    return not isinstance(best.problem.model, Traced) and _suits_funnel(best)
 
 
 def _is_sampled(best: Best) -> bool:
     return not (shows_all(best.problem, _MEDIUM) or can_average(best.problem))
 
 
-def _always(best: Best) -> bool:
-    return True
+def _has_peaks(best: Best) -> bool:
+    return _is_sum(best) and bool(peaks_of(best.problem))
+
+
+def _suits_funnel(best: Best) -> bool:
+    return len(best.problem.nonlinear) <= _FUNNELLED or not _has_peaks(best)
 
 
 # What it tries
@@ -131,8 +136,12 @@ def _searched_through(rows: int, best: Best, members: Array) -> Array:
     return best.agreed[members] | (best.is_clean if saw_all else best.is_convincing)(members)
 
 
-def _agreed(best: Best, members: Array) -> Array:
-    return best.agreed[members] | best.is_convincing(members)
+def _agreed_or_plain(best: Best, members: Array) -> Array:
+    """After two growths: they agree, or the better has plain peaks and leaves nothing."""
+    settled = best.agreed[members] & ~best.is_odd(members) & best.is_clean(members)
+    if len(best.problem.nonlinear) > _FUNNELLED:
+        settled = best.agreed[members] | (best.is_clean(members) & ~best.is_odd(members))
+    return settled | best.is_convincing(members)
 
 
 GUESS = Stage(_has_guess, _guess, Best.is_convincing)
@@ -145,14 +154,24 @@ STAGES = {
     "wide scan": Stage(
         _is_simple_and_short, partial(_scan, wide_scan), partial(_searched_through, _SHORT)
     ),
-    "growth": Stage(_is_sum, partial(_each, grow, _SHORT, 0), Best.is_convincing),
-    "second growth": Stage(_is_sum, partial(_each, grow, _SHORT, 1), _agreed),
+    "growth, one way": Stage(
+        _is_sum, partial(_each, partial(grow, lean=1), _SHORT, 0), Best.is_convincing
+    ),
+    "growth, either way": Stage(_is_sum, partial(_each, grow, _SHORT, 1), _agreed_or_plain),
+    "growth, the other way": Stage(
+        _has_peaks, partial(_each, partial(grow, lean=-1), _SHORT, 6), _agreed_or_plain
+    ),
+    "growth, in detail": Stage(
+        _has_peaks, partial(_each, partial(grow, lean=1), _MEDIUM, 7), _agreed_or_plain
+    ),
     "tame funnel": Stage(
         _is_called, partial(_each, partial(funnel, wild=0), _SHORT, 2), Best.is_convincing
     ),
-    "funnel": Stage(_always, partial(_each, funnel, _SHORT, 3), partial(_searched_through, _SHORT)),
+    "funnel": Stage(
+        _suits_funnel, partial(_each, funnel, _SHORT, 3), partial(_searched_through, _SHORT)
+    ),
     "wild funnel": Stage(
-        _always,
+        _suits_funnel,
         partial(_each, partial(funnel, wild=0.4), _MEDIUM, 4),
         partial(_searched_through, _MEDIUM),
     ),

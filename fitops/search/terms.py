@@ -10,6 +10,7 @@ from fitops.calculus.evaluators import Traced
 from fitops.iterative.problem import Problem
 
 WAVES = {"sin", "cos", "tan", "remainder"}
+_TOWERING = 1.5  # times the range of y: a peak so tall is being cancelled by another term
 _ODDITY = 6.0  # what an odd term must gain over a plain one, in χ²
 
 
@@ -47,14 +48,30 @@ def has_waves(problem: Problem) -> bool:
     return not isinstance(model, Traced) or not model.program.functions.isdisjoint(WAVES)
 
 
-def oddities(problem: Problem, params: Array) -> Array:
-    """In a sum of peaks, how many go against the others' sign, or lie outside the data."""
-    model, count = problem.model, np.zeros(len(params))
+def peaks_of(problem: Problem) -> list[Term]:
+    """The terms that have one amplitude and a shape to move, if there are several."""
     peaks = [t for t in terms_of(problem) if len(t.linear) == 1 < len(t.nonlinear) and t.own]
-    if len(peaks) < 2 or (isinstance(model, Traced) and has_waves(problem)):
+    waves = isinstance(problem.model, Traced) and has_waves(problem)
+    return peaks if len(peaks) > 1 and not waves else []
+
+
+def oddities(problem: Problem, params: Array, sign: int = 0) -> Array:
+    """How many peaks of a sum tower over the data, lie outside it, or go against the others.
+
+    With a `sign`, that is the way they should all go.
+    """
+    model, count = problem.model, np.zeros(len(params))
+    if not (amplitudes := [peak.linear[0] for peak in peaks_of(problem)]):
         return count
-    negative = (params[:, [peak.linear[0] for peak in peaks]] < 0).sum(axis=1)
-    count += np.minimum(negative, len(peaks) - negative)
+    zeroed = params.copy()
+    zeroed[:, problem.linear] = 0
+    negative = np.zeros(len(params))
+    for k, shape in zip(amplitudes, model.linear_terms(zeroed, amplitudes)[1:]):
+        curve = params[:, k, None] * shape
+        count += np.abs(curve).max(axis=1) > _TOWERING * np.ptp(problem.y, axis=1)
+        negative += curve.sum(axis=1) < 0
+    positive = len(amplitudes) - negative
+    count += np.minimum(negative, positive) if not sign else negative if sign > 0 else positive
     if isinstance(model, Traced):
         for j, column in model.program.locations.items():
             x = model.inputs[column]
