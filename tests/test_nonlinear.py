@@ -420,7 +420,7 @@ def test_mistakes_in_a_model_surface():
 
 
 @pytest.mark.parametrize("jitter", [0, 0.004])
-def test_a_finite_optimum_is_preferred_to_one_at_infinity(jitter):
+def test_an_optimum_at_infinity_is_not_traded_for_a_worse_one(jitter):
     t = 1960 + np.arange(480) / 12 + jitter * wig(480, 2)
     y = (
         1.3 * (t - 1960)
@@ -429,5 +429,8 @@ def test_a_finite_optimum_is_preferred_to_one_at_infinity(jitter):
         + np.sin(4 * np.pi * t + 1)
         + wig(480) / 2
     )
-    fit = fit_of(fo.line + fo.models.sine + fo.models.sine, t, y)
+    waves = fo.models.sine + fo.models.sine
+    with pytest.raises(fo.FitError, match="period"):  # one wave imitates the curvature
+        fit_of(fo.line + waves, t, y)
+    fit = fit_of(fo.polynomial(2) + waves, t, y)
     close([fit.period_1, fit.period_2], [0.5, 1], 1e-3)

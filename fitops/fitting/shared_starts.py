@@ -49,6 +49,8 @@ def first_values(
         traded = [table[:, places] for places in _twins(setups[0], batches[0], table[0], shared)]
         pool = np.concatenate([values, *traded])
         company = (np.abs(pool[:, None] - pool) <= near / 2).all(axis=2).sum(axis=1)
+        if company.max() >= len(table):  # they do agree, once their terms are put in one order
+            return np.where(np.isnan(given), pool[company.argmax()], given)[None]
         middle = np.sign(choices[0]) * np.exp(np.log(np.abs(values)).mean(axis=0))
         for rival in (middle, *pool[np.argsort(-company, kind="stable")]):
             if len(choices) < _CHOICES and (np.abs(choices - rival) > near).any(axis=1).all():

@@ -63,6 +63,8 @@ def judged(problem: Problem, run: Run) -> Outcome:
     cov_factor, inflation = cov_factor_of(run.local)
     exact = isinstance(problem.model, Traced)
     limit = 1e11 if exact else 1e-2 * problem.model.precision ** (-2 / 3)
+    if run.local.factor is None:
+        limit = min(limit, 1e6)  # dot products cannot tell any more from infinity
     suspects = ~(inflation < limit)
     status = np.where(suspects.any(axis=1), UNDETERMINED, OK)
     if len(singular := np.flatnonzero(status)):

@@ -21,7 +21,10 @@ from fitops.search.views import sample
 
 Guess: TypeAlias = Callable[[Problem], Array]
 SAMPLE_ROWS = 4096  # of long data, for the first steps from a start and for a glance at residuals
+CLEAR_PATTERN = 4.5  # correlation of neighbouring residuals, in standard errors
+_NEAR_A_START = 4.0  # places that the steps from a given start may visit
 _SAME_OPTIMUM = 1e-6  # relative difference in √RSS
+_FAINT = 1e-3  # a chance that noise reaches now and then in a batch
 _FAR_FROM_SIGNAL = 4.0  # times the chance that would count as one
 
 
@@ -55,7 +58,9 @@ class Best:
     def offer(self, members: Array, starts: Array, patient: bool = False) -> None:
         """Polish each start, and keep it if it does better."""
         part = self.part(members)
-        rival = finished(part, _nearer(part, starts), self.null.take(members), patient)
+        rival = finished(
+            part, _nearer(part, starts, trusting=patient), self.null.take(members), patient
+        )
         if self.untried and part is self.problem:
             self.outcome = rival
         else:
@@ -83,6 +88,21 @@ class Best:
         return evidence.chance_of(
             self.null.take(members), self.outcome.residual_norm[members], self.problem.absolute
         )
+
+    def local_chance(self, members: Array) -> Array:
+        """As `chance`, for a start that aims at one feature of several: the others are no noise."""
+        chance = self.chance(members) * _NEAR_A_START
+        if some(doubtful := (chance > FALSE_ALARMS) & (self.outcome.status[members] == OK)):
+            chosen, n = members[doubtful], self.problem.n
+            lagged = Leftovers.of(self.part(chosen), self.outcome.params[chosen]).correlation
+            null, whole = self.null.take(chosen), self.outcome.residual_norm[chosen]
+            pattern = np.where(lagged > CLEAR_PATTERN, lagged / n**0.5, 0)  # its share of the RSS
+            rest = np.sqrt((null.residual_norm / whole) ** 2 - pattern)
+            found = evidence.chance_of(
+                null._replace(residual_norm=rest), np.sqrt(1 - pattern), False
+            )
+            chance[doubtful] = np.minimum(chance[doubtful], found * _NEAR_A_START)
+        return chance
 
     def searched_chance(self, members: Array) -> Array:
         """That noise would fit as well somewhere. Places are counted only where they matter."""
@@ -125,10 +145,8 @@ class Best:
         return np.asarray(quiet)
 
     def is_clean(self, members: Array) -> Array:
-        """An optimum, or else no signal, with no pattern left."""
-        ended = (self.outcome.status[members] == OK) | (
-            self.searched_chance(members) > FALSE_ALARMS
-        )
+        """An optimum, or else a signal too faint to promise one, with no pattern left."""
+        ended = (self.outcome.status[members] == OK) | (self.searched_chance(members) > _FAINT)
         return np.asarray(
             ended & (self.outcome.residual_norm[members] < np.inf) & ~self.is_patterned(members)
         )
@@ -136,19 +154,19 @@ class Best:
 
 def finished(problem: Problem, starts: Array, null: Null, patient: bool = False) -> Outcome:
     """The optimum near each start."""
-    ceiling = null.ceiling()
+    ceiling = null.ceiling(problem.n)
     if patient and isinstance(problem.model, Called):  # it may need more work than any trial did
         problem = problem._replace(model=problem.model._replace(budget=None))
     outcome = polish(problem, starts, ceiling, patient)
     return outcome if problem.smooth else with_edges_placed(problem, outcome, ceiling)
 
 
-def _nearer(problem: Problem, params: Array) -> Array:
-    """On long data, take the first steps on a sample, if they help on the whole."""
+def _nearer(problem: Problem, params: Array, trusting: bool) -> Array:
+    """On long data, take the first steps on a sample, though that may miss a narrow peak."""
     if problem.n < 8 * SAMPLE_ROWS or not isinstance(problem.model, Traced):
         return params
     run = minimize(sample(problem, SAMPLE_ROWS), params, 20)
-    helped = (run.ending == CONVERGED) & (
-        problem.residual_norms(run.params) < problem.residual_norms(params)
-    )
+    helped = run.ending == CONVERGED
+    if not trusting:
+        helped &= problem.residual_norms(run.params) < problem.residual_norms(params)
     return np.where(helped[:, None], run.params, params)

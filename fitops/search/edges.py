@@ -1,4 +1,4 @@
-"""Corners and jumps, where the RSS has an optimum in every gap of x and derivatives are no guide."""
+"""Corners and jumps, where every gap of x holds an optimum and derivatives are no guide."""
 
 from itertools import combinations
 

@@ -15,7 +15,6 @@ from fitops.search.residuals import correlation, greatest_bump, in_order, is_pat
 from fitops.search.terms import handicapped, has_waves, terms_of
 
 FALSE_ALARMS = 0.04  # the most of pure noise that may pass for a signal
-_HINT_F = 4.0  # below this F statistic, a fit is not worth careful steps
 _DRIFT = 4.0  # what a point that is drifting off must gain over a true optimum, in χ²
 _DOMINANCE = 8.0  # how many times the greatest bump left a term must explain, to be beyond doubt
 _MIRROR = 0.4  # of the null's √RSS: a curve that loses less may lead to another optimum
@@ -34,9 +33,12 @@ class Null(NamedTuple):
     def take(self, members: Index) -> "Null":
         return self._replace(residual_norm=self.residual_norm[members])
 
-    def ceiling(self) -> Array:
-        """The √RSS under which a fit has a hint of a signal."""
-        return self.residual_norm / math.sqrt(1 + _HINT_F * self.extra / max(self.dof, 1))
+    def ceiling(self, n: int) -> Array:
+        """The √RSS under which a fit to n rows has gained well more than noise would."""
+        if self.dof <= 0:
+            return np.full(len(self.residual_norm), np.inf)
+        gain = self.extra + 2 * noise_bump(n)
+        return self.residual_norm / math.sqrt(1 + gain / self.dof)
 
 
 def null_of(problem: Problem, total_norm: Array) -> Null:
@@ -110,7 +112,7 @@ def _without_plain_terms(problem: Problem, params: Array) -> Array:
 
 
 def merit(problem: Problem, outcome: Outcome) -> Array:
-    """√RSS for comparing outcomes: a true optimum wins, unless the other is significantly better."""
+    """√RSS for comparing outcomes: a true optimum wins unless it is significantly worse."""
     drift = np.where(outcome.status == OK, 0, _DRIFT)
     return handicapped(problem, outcome.params, outcome.residual_norm, drift)
 

@@ -66,7 +66,7 @@ def _patience(one: Problem, best: Array) -> int:
 
 
 def _parts(one: Problem) -> Array:
-    """(parts, p) flags for what may be redrawn together. Terms are listed thrice, to favour them."""
+    """(parts, p) flags for what may be redrawn together. Terms count thrice."""
     nonlinear, width = one.nonlinear, len(one.lower)
     terms = [term.nonlinear for term in terms_of(one)]
     if isinstance(one.model, Traced):  # a sum may lie deeper, as under a product or in an exponent

@@ -8,7 +8,7 @@ from fitops.arrays import Array, every, put, some
 from fitops.errors import NOT_CONVERGED, OK, UNDETERMINED
 from fitops.iterative.polish import Outcome, cov_factor_of
 from fitops.iterative.problem import Problem
-from fitops.search.best import SAMPLE_ROWS, Best, Guess, finished
+from fitops.search.best import CLEAR_PATTERN, SAMPLE_ROWS, Best, Guess, finished
 from fitops.search.candidates import draw
 from fitops.search.chance import Chance
 from fitops.search.evidence import FALSE_ALARMS, Null
@@ -18,8 +18,6 @@ from fitops.search.scanning import quick_scan
 from fitops.search.stages import is_simple, search
 from fitops.search.views import sample, view_of
 
-_NEAR_A_START = 4.0  # places that the steps from a given start may visit
-_CLEAR_PATTERN = 4.5  # correlation of neighbouring residuals, in standard errors
 _CLEARLY_BETTER = 0.9  # share of the √RSS at which another optimum overrules a start
 
 
@@ -42,7 +40,7 @@ def solve(problem: Problem, start: Array, null: Null, guess: Guess | None, warm:
         best.offer(given, _completed(best.part(given), start[given]), patient=True)
     if not lacking.size or (warm and every(complete)):
         return Answer(best.outcome, best.chance(everyone))
-    chance = best.chance(everyone) * _NEAR_A_START
+    chance = best.local_chance(everyone)
     if len(
         hinted := everyone[~complete & ~lacking.all(axis=1)]
         if len(given) < problem.size
@@ -80,7 +78,7 @@ def _second_opinion(best: Best, members: Array, complete: Array) -> None:
         return
     part = sample(best.part(members), SAMPLE_ROWS)
     orders = in_order(part.x, part.residuals(best.outcome.params[members]))
-    doubtful = np.logical_or.reduce([correlation(unit) > _CLEAR_PATTERN for unit in orders])
+    doubtful = np.logical_or.reduce([correlation(unit) > CLEAR_PATTERN for unit in orders])
     if not some(doubtful):
         return
     doubtful &= best.is_patterned(members)

@@ -11,9 +11,10 @@ import numpy as np
 
 from fitops.arrays import Array
 from fitops.calculus.evaluators import Traced
-from fitops.errors import FitError, Status
+from fitops.errors import OK, FitError, Status
 from fitops.search.best import Best
 from fitops.search.edges import swept
+from fitops.search.evidence import FALSE_ALARMS
 from fitops.search.funnel import funnel
 from fitops.search.growing import grow
 from fitops.search.scanning import SCANNED_ROWS, differs_only_in_y, quick_scan, wide_scan
@@ -124,7 +125,10 @@ def _each(
 
 
 def _convincing_or_noise(best: Best, members: Array) -> Array:
-    settled = best.is_convincing(members)
+    model = best.problem.model
+    settled = best.is_convincing(members) & (
+        not (isinstance(model, Traced) and model.program.knots)
+    )
     if len(rest := members[~settled]):
         settled[~settled] = best.is_noise(rest)
     return settled
@@ -187,13 +191,25 @@ def search(best: Best, members: Array) -> None:
         if len(doubtful) and stage.suits(best):
             stage.attempt(best, doubtful)
             doubtful = doubtful[~stage.settles(best, doubtful)]
+    _persevere(best, members)
     _sweep_knots(best, members)
+
+
+def _persevere(best: Best, members: Array) -> None:
+    """A signal with no optimum yet gets many more steps: some valleys are long."""
+    members = members[best.outcome.status[members] != OK]
+    if len(members) and len(members := members[best.searched_chance(members) <= FALSE_ALARMS]):
+        agreed = best.agreed.copy()  # this is no second attempt
+        best.offer(members, best.outcome.params[members], patient=True)
+        best.agreed = agreed
 
 
 def _sweep_knots(best: Best, members: Array) -> None:
     """Around a corner, the next gap of x may hold an optimum that is a little better."""
     model = best.problem.model
-    if isinstance(model, Traced) and (knots := list(model.program.knots)):
+    knots = list(model.program.knots) if isinstance(model, Traced) else []
+    scanned = len(best.problem.nonlinear) == 1 and best.problem.n <= SCANNED_ROWS  # in every gap
+    if knots and not scanned:
         starts = [
             swept(best.problem.take(slice(i, i + 1)), best.outcome.params[i], knots)
             for i in members

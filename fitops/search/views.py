@@ -42,7 +42,7 @@ def in_order_of_x(one: Problem) -> Problem:
 
 
 def can_average(problem: Problem) -> bool:
-    """Whether runs of rows can stand for their mean, which loses no weak signal as a sample does."""
+    """Whether means can stand for runs of rows, which keeps a signal too weak for a sample."""
     return problem.x.ndim == 2 and not has_waves(problem)
 
 
