@@ -16,7 +16,7 @@ _Limits = tuple[float, ...]
 _TAME_PROBES, _PROBES = 24, 240  # the first are on x's scales, the rest on any
 _FEWEST_POINTS, _MOST_POINTS = 2, 8  # more are used while some parameter has shown no effect
 # Of work, in calls and returns. An ODE solver's step takes about 100.
-_PROBE_BUDGET, _LEAST_BUDGET, _BUDGET_FACTOR = 1_000_000, 50_000, 10
+_PROBE_BUDGET, _LEAST_BUDGET, _BUDGET_FACTOR = 1_000_000, 25_000, 10
 
 
 def examined(
@@ -159,6 +159,6 @@ def _probe_points(x: Array, start: Array) -> Iterator[Array]:
                 -drawn,
                 10 ** rng.uniform(-9, 9, count),
             ]
-            drawn = np.choose(rng.integers(len(wild), size=count), wild)
+            drawn = np.choose(rng.integers(len(wild), size=count), np.broadcast_arrays(*wild))
         given = ~np.isnan(start) & (attempt < _TAME_PROBES // 2)
         yield np.where(given, start, drawn) * rng.uniform(0.97, 1.03, count)

@@ -89,7 +89,7 @@ class Program:
                 leaves.append((position, function == "param", args[0]))
             else:
                 spent = [arg for arg in {*args} - needed if self.rowwise[arg]]
-                steps.append((position, operators.get(function, function), args, spent))
+                steps.append((position, operators.get(function) or function, args, spent))
                 needed.update(args)
         return _Plan(constants, leaves, steps[::-1])
 
@@ -104,7 +104,7 @@ class Program:
     @cached_property
     def locations(self) -> dict[int, int]:
         """The parameters that are subtracted from an input, as a centre is, with that input."""
-        pairs = (
+        pairs: Iterator[dict[object, int]] = (
             dict(self.nodes[arg][:2] for arg in args)
             for function, *args in self.nodes[: self.output + 1]
             if function is np.subtract

@@ -18,7 +18,8 @@ def pruned(program: Program, held: tuple[int, ...], zeros: tuple[int, ...], inpu
     for position in reversed(range(len(nodes))):
         if position in needed and not (vanishes[position] or isinstance(nodes[position][0], str)):
             needed.update(nodes[position][1:])
-    graph, moved = Graph(), {}
+    graph = Graph()
+    moved: dict[int, int] = {}
     for position in sorted(needed):
         function, *args = node = nodes[position]
         if vanishes[position]:

@@ -154,15 +154,8 @@ class NonlinearFit(NamedTuple):
             & (outcome.residual_norm < np.inf)
             & self._can_lack_signal(problem)
         )
-        for i in (
-            np.flatnonzero(quiet & (outcome.status != OK))
-            if some(quiet) and _is_far(problem.x)
-            else ()
-        ):
-            one = problem.take(slice(i, i + 1))  # a signal that is out of the amplitude's reach
-            quiet[i] = not (
-                _shift_advice(problem, outcome, i) and patterned(one, outcome.params[i, None])[0]
-            )
+        if some(quiet) and _is_far(problem.x):
+            quiet &= ~_is_out_of_reach(problem, outcome, quiet & (outcome.status != OK))
         on_bound = (outcome.params <= problem.lower) | (outcome.params >= problem.upper)
         if not (some(outcome.status) or some(quiet) or some(on_bound)):
             return solution
@@ -182,6 +175,15 @@ class NonlinearFit(NamedTuple):
 
 def _is_far(x: Array) -> bool:
     return some(np.abs(x).min(axis=1) > _FAR * np.ptp(x, axis=1))
+
+
+def _is_out_of_reach(problem: Problem, outcome: Outcome, asked: Array) -> Array:
+    """Whether a signal is there, and it is the amplitude that cannot follow it."""
+    found = np.zeros(problem.size, bool)
+    for i in np.flatnonzero(asked).tolist():
+        if _shift_advice(problem, outcome, i):
+            found[i] = patterned(problem.take(slice(i, i + 1)), outcome.params[i, None])[0]
+    return found
 
 
 def _shift_advice(problem: Problem, outcome: Outcome, member: int) -> str:

@@ -72,7 +72,7 @@ def _best_choice(
         problem = SharedProblem([_block(*curves, shared, values) for curves in few], shared)
         return float(problem.residual_norms(values[None])[0])
 
-    return min(choices, key=residual_norm)
+    return np.asarray(min(choices, key=residual_norm))
 
 
 def _require_determined(problem: SharedProblem, run: Run, names: list[str]) -> None:

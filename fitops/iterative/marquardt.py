@@ -131,7 +131,7 @@ class _Stepper:
         """The share of the RSS that rounding, in y and in the parameters, could change."""
         lengths = state.local.lengths
         blur = self.rounding + EPSILON * np.vecdot(np.abs(state.params), lengths[:, :-1])
-        return 2.0 * blur / lengths[:, -1]
+        return np.asarray(2.0 * blur / lengths[:, -1])
 
     def judged(self, state: _State, trial: Array, local: Linearization, gain: Array) -> _State:
         """Accept or reject each trial, and set the damping by how well the gain was predicted."""
@@ -224,7 +224,7 @@ class _Stepper:
         gain = np.abs(gain)
         errors, allowed = np.sqrt(gain * self.dof), _RELATIVE_STEP / left  # in standard errors
         settled = (np.abs(trial - state.params) <= allowed[:, None] * np.abs(trial)).all(axis=1)
-        return (
+        return np.asarray(
             (errors <= np.where(settled, _LAST_STEP, allowed)) | (gain <= floor) | (floor == np.inf)
         )
 
@@ -255,4 +255,4 @@ def distance_left(problem: Objective, run: Run) -> Array:
     """From each member's point to the optimum of its linearization, in standard errors."""
     stepper = _Stepper(problem, run.local.factor is not None, project=False)
     state = _State(run.params, run.local)
-    return np.sqrt(np.abs(stepper.propose(state, None)[1]) * stepper.dof)
+    return np.asarray(np.sqrt(np.abs(stepper.propose(state, None)[1]) * stepper.dof))

@@ -49,7 +49,9 @@ class SharedProblem:
         return self.linearize(params, exact=True).residual_norm
 
     def rounding(self) -> Array:
-        return norm(np.concatenate([block.problem.rounding() for block in self.blocks])[None])
+        return np.asarray(
+            norm(np.concatenate([block.problem.rounding() for block in self.blocks])[None])
+        )
 
     def linearize(self, params: Array, exact: bool) -> Linearization:
         outcomes = [block.fit_own(params[0], block.own) for block in self.blocks]

@@ -146,7 +146,7 @@ class Problem(NamedTuple):
 
     def rounding(self) -> Array:
         """The length of the residuals that rounding in y alone would leave."""
-        return self.model.precision * norm(self.weighted(self.y))
+        return np.asarray(self.model.precision * norm(self.weighted(self.y)))
 
     def residuals(self, params: Array) -> Array:
         residuals = np.empty(self.y.shape)
@@ -276,9 +276,9 @@ class Problem(NamedTuple):
 def _dot_products(columns: Array) -> Array:
     """Of (members, p + 1, rows) columns, by whichever product BLAS does fastest at that shape."""
     if len(columns) == 1 and columns.shape[2] < 500:
-        return columns[0].dot(columns[0].T)[None]
+        return np.asarray(columns[0].dot(columns[0].T)[None])
     if len(columns) == 1:
-        return np.vecdot(columns[:, :, None], columns[:, None])
+        return np.asarray(np.vecdot(columns[:, :, None], columns[:, None]))
     gram = np.empty((len(columns), columns.shape[1], columns.shape[1]))
     np.matmul(columns[:, :-1], columns.mT, out=gram[:, :-1])
     gram[:, -1, :-1], gram[:, -1, -1] = gram[:, :-1, -1], np.vecdot(columns[:, -1], columns[:, -1])

@@ -15,12 +15,12 @@ def _slope(x: Array, y: Array, weights: Array) -> Array:
     weights = np.where(np.isfinite(x + y), weights, 0)
     x, y = np.where(weights > 0, x, 0), np.where(weights > 0, y, 0)
     centred = x - np.vecdot(x, weights)[:, None] / weights.sum(axis=1, keepdims=True)
-    return np.vecdot(centred * weights, y) / np.vecdot(centred * weights, centred)
+    return np.asarray(np.vecdot(centred * weights, y) / np.vecdot(centred * weights, centred))
 
 
 def _upright(y: Array) -> Array:
     """y over its most extreme value."""
-    return y / np.take_along_axis(y, np.abs(y).argmax(axis=1, keepdims=True), axis=1)
+    return np.asarray(y / np.take_along_axis(y, np.abs(y).argmax(axis=1, keepdims=True), axis=1))
 
 
 def _x_where(x: Array, closeness: Array) -> Array:
@@ -28,7 +28,7 @@ def _x_where(x: Array, closeness: Array) -> Array:
 
 
 def _area(x: Array, heights: Array) -> Array:
-    return np.vecdot(np.diff(x), heights[:, 1:] + heights[:, :-1]) / 2
+    return np.asarray(np.vecdot(np.diff(x), heights[:, 1:] + heights[:, :-1]) / 2)
 
 
 def exponential(x: Array, y: Array) -> Guessed:

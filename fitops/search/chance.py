@@ -51,7 +51,7 @@ class Chance:
         return np.asarray(np.choose(which, [values for _, values in choices]))
 
     def favouring_first(self, count: int) -> Array:
-        return (self.unit() ** 2 * count).astype(int)
+        return np.asarray((self.unit() ** 2 * count).astype(int))
 
     def order_one(self) -> Array:
         return self.mix((6, self.decades(0.2, 6)), (1, self.decades(1e-3, 1e3))) * self.sign(0.7)
@@ -106,6 +106,13 @@ class Chance:
     def _cycles(self) -> Array:
         whole = sample((self.fitted[0] if self.fitted else self.view).whole, _PERIODOGRAM_ROWS)
         left = whole.residuals(self.fitted[1][None]) if self.fitted else whole.y
+        if whole.roots is not None:  # each row should count by its weight
+            roots = whole.roots / whole.roots.max()
+            left = (
+                left * roots
+                if self.fitted
+                else (left - np.average(left, weights=roots**2)) * roots**2
+            )
         peaks = strongest_cycles(whole.x[0], left[0], _PEAKS)
         return peaks[self.favouring_first(len(peaks))]
 
@@ -124,7 +131,11 @@ class Chance:
             mode="wrap",
         )
         length = self.mix((3, span * self.widths()), (1, np.abs(place) * self.decades(0.3, 3)))
-        sizes = [(3, np.abs(self.order_one())), (2, length), (2, 1 / length)]
+        sizes: list[tuple[float, Array]] = [
+            (3, np.abs(self.order_one())),
+            (2, length),
+            (2, 1 / length),
+        ]
         places = [(2, place)]
         if not isinstance(self.problem.model, Traced):
             turns = np.choose(

@@ -70,13 +70,15 @@ def _gaps_near(x: Array, value: float, count: int) -> Array:
     levels = np.unique(x)
     middles = (levels[1:] + levels[:-1]) / 2
     if len(middles) <= count:
-        return middles
+        return np.asarray(middles)
     offsets = np.r_[: count // 4, np.geomspace(count // 4, len(middles), count // 4).astype(int)]
-    return middles[
-        np.unique(
-            np.clip(middles.searchsorted(value) + np.r_[offsets, -offsets], 0, len(middles) - 1)
-        )
-    ]
+    return np.asarray(
+        middles[
+            np.unique(
+                np.clip(middles.searchsorted(value) + np.r_[offsets, -offsets], 0, len(middles) - 1)
+            )
+        ]
+    )
 
 
 def with_edges_placed(problem: Problem, outcome: Outcome, ceiling: Array) -> Outcome:

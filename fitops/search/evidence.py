@@ -18,7 +18,7 @@ FALSE_ALARMS = 0.04  # the most of pure noise that may pass for a signal
 _DRIFT = 4.0  # what a point that is drifting off must gain over a true optimum, in χ²
 _DOMINANCE = 8.0  # how many times the greatest bump left a term must explain, to be beyond doubt
 _MIRROR = 0.4  # of the null's √RSS: a curve that loses less may lead to another optimum
-_FEWEST_DOF = 9  # to judge residuals by
+_FEWEST_DOF = 9  # to judge residuals by; in a sum, for each nonlinear parameter
 _EXACT = 1e-9  # residuals this small beside y's spread are rounding, whatever their pattern
 
 
@@ -146,7 +146,8 @@ def is_convincing(problem: Problem, outcome: Outcome, null: Null) -> Array:
     A better fit differs from this one by no more than what is in the residuals. If each term is
     far larger than that, and well determined, there is no other place for it to be.
     """
-    if problem.dof < _FEWEST_DOF or not some(sound := outcome.status == OK):
+    fewest = _FEWEST_DOF * (len(problem.nonlinear) if len(terms_of(problem)) > 1 else 1)
+    if problem.dof < fewest or not some(sound := outcome.status == OK):
         return np.zeros(problem.size, bool)
     left = Leftovers.of(problem, outcome.params)
     hidden: Entry = np.maximum(left.bump * problem.dof, noise_bump(problem.n))

@@ -21,10 +21,11 @@ _SAME_PLACE = 0.5  # candidates with a greater squared correlation count as one
 _OVERLAP = 0.02  # damps the score of a candidate that the present terms can nearly imitate
 _SPLIT_ANGLE = 0.35  # by which each half of a split turns from the term: half an sd, for a peak
 _ROUNDS = ((2, 6), (3, 2), (8, 1))  # of steps and survivors, for each term that is added
+_LAST_ROUNDS = ((3, 7), (4, 3), (8, 1))  # for the last term, where small differences decide
 _ALWAYS_REGROWN = 2  # the weakest terms; the others only while the fit is in doubt
 _ODD_FACTOR = 1.5  # on the √RSS for each odd peak, while they are grown all one way
 _LEAST_GAIN = 0.1  # in χ², for a regrown fit to count as another
-_SURE = 8.0  # an amplitude of so many standard errors leaves no doubt
+_SURE = 15.0  # an amplitude of so many standard errors leaves no doubt
 
 
 def grow(view: View, hints: Array, rng: np.random.Generator, lean: int = 0) -> Array:
@@ -41,15 +42,17 @@ def grow(view: View, hints: Array, rng: np.random.Generator, lean: int = 0) -> A
         params, merit = growth.regrown(params, merit)
         if merit == before:
             break
-    return descend(view.problem, params[None], (30, 1))[0][0]
+    return np.asarray(descend(view.problem, params[None], (30, 1))[0][0])
 
 
 class _Growth:
     def __init__(self, view: View, hints: Array, rng: np.random.Generator, lean: int) -> None:
         one = view.problem
-        self.view, self.rng, self.terms = view, rng, terms_of(one)
+        self.rng, self.terms, self.mixing = rng, terms_of(one), _mixing_shares(one)
+        if lean:
+            one = _within_zero_and_one(one, self.mixing)
+        self.view = view._replace(problem=one)
         self.sign = lean * _leaning(one.y[0]) if peaks_of(one) else 0
-        self.mixing = _mixing_shares(one)
         self.hints = np.where(np.isnan(hints) & np.isin(range(len(hints)), self.mixing), 0.5, hints)
         self.hints = np.clip(self.hints, one.lower, one.upper)
         self.draws = _TRACED_DRAWS if isinstance(one.model, Traced) else _CALLED_DRAWS
@@ -147,7 +150,8 @@ class _Growth:
             for old in present
             if self.kinds[old] == self.kinds[term]
         ]
-        return self.refitted([*present, term], np.concatenate(points), *_ROUNDS)
+        rounds = _LAST_ROUNDS if len(present) + 1 == len(self.terms) else _ROUNDS
+        return self.refitted([*present, term], np.concatenate(points), *rounds)
 
     def matches(self, params: Array, present: list[Term], term: Term, columns: Array) -> Array:
         """Places for a term, by what it would explain if the present ones could adjust."""
@@ -224,6 +228,15 @@ def _mixing_shares(one: Problem) -> list[int]:
     scaled = one.model.holding(dict.fromkeys(one.linear, 1.0)).program
     own = {j for term in terms_of(one) if len(term.own) > 1 for j in term.own}
     return [j for i, j in enumerate(one.nonlinear) if i in scaled.linear and j in own]
+
+
+def _within_zero_and_one(one: Problem, shares: list[int]) -> Problem:
+    limits = [
+        (max(low, 0.0), min(high, 1.0)) if j in shares and low < 1 and high > 0 else (low, high)
+        for j, (low, high) in enumerate(zip(one.lower, one.upper))
+    ]
+    lower, upper = zip(*limits)
+    return one._replace(lower=lower, upper=upper)
 
 
 def _is_same_size(a: Term, b: Term) -> bool:

@@ -79,9 +79,9 @@ class _Mover:
     def _gains(self, flipped: tuple[int, ...], wrong: Array) -> Array:
         """Whether the first parameter to change, phases apart, takes its right sign."""
         if not has_waves(self.problem) or len(flipped) == 1:
-            return wrong.all(axis=1)
+            return np.asarray(wrong.all(axis=1))
         counts = ~np.stack([self.is_phase(j) for j in flipped], axis=1)
-        return wrong[np.arange(len(wrong)), counts.argmax(axis=1)]
+        return np.asarray(wrong[np.arange(len(wrong)), counts.argmax(axis=1)])
 
     def is_phase(self, j: int) -> Array:
         """Whether a whole turn leaves the curve as it is, at any x, and half a turn does not."""
@@ -149,7 +149,7 @@ class _Mover:
         elif len(nonlinear) <= _MOST_MIRRORED and not (
             isinstance(model, Traced) and has_waves(self.problem)
         ):
-            for member in np.flatnonzero(wanted):
+            for member in np.flatnonzero(wanted).tolist():
                 self._choose_mirror(
                     member, [j for j in rates if j in nonlinear and j not in located]
                 )
@@ -186,10 +186,11 @@ class _Mover:
 
     def lower_frequencies(self, members: Array) -> None:
         """On evenly spaced x, a wave that is too fast to see fits as well as its slow alias."""
+        frequencies = {j: ~self.is_phase(j) for j in self.problem.nonlinear}
         for member in members if self.problem.x.ndim == 2 else ():
             one = self.problem.take(slice(member, member + 1))
             if step := grid_step(one.x[0]):
-                for j in self.problem.nonlinear:
+                for j in (j for j, flags in frequencies.items() if flags[member]):
                     any(
                         self._takes_alias(one, member, j, trials)
                         for trials in self._folded(self.params[member], j, step)

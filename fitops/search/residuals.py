@@ -46,7 +46,7 @@ def noise_bump(n: int) -> float:
 def is_patterned(lagged: Array, bump: Array, n: int) -> Array:
     """Whether residuals with this `correlation` and `greatest_bump` are clearly not noise."""
     correlated = lagged > min(_LAG_LIMIT, 0.4 * n**0.5)  # in few rows it cannot reach the limit
-    return correlated | (np.sqrt(bump * n) > noise_bump(n) ** 0.5 + _BUMP_MARGIN)
+    return np.asarray(correlated | (np.sqrt(bump * n) > noise_bump(n) ** 0.5 + _BUMP_MARGIN))
 
 
 def bumps(values: Array, weights: Array, count: int) -> Array:
@@ -57,7 +57,7 @@ def bumps(values: Array, weights: Array, count: int) -> Array:
     n = len(values)
     totals, masses = np.r_[0, np.cumsum(values * weights)], np.r_[0, np.cumsum(weights)]
     found = []
-    for width in 2 ** np.arange(max(1, int(np.log2(n)) - 1)):
+    for width in (1 << octave for octave in range(max(1, n.bit_length() - 2))):
         first = np.arange(0, n - width + 1, max(1, width // 3))
         edges = np.clip(first + width * np.arange(-1, 3)[:, None], 0, n)
         total, mass = np.diff(totals[edges], axis=0), np.diff(masses[edges], axis=0)

@@ -15,7 +15,8 @@ from fitops.search.terms import handicapped
 from fitops.search.views import View, in_order_of_x, sample
 
 SCANNED_ROWS = 256
-_QUICK_DRAWS, _WIDE_DRAWS, _WIDE_STARTS, _WIDE_STEPS = 320, 2000, 12, 12
+_QUICK_DRAWS, _WIDE_DRAWS, _WAVE_DRAWS = 320, 2000, 100  # candidates
+_WIDE_STARTS, _WAVE_STARTS, _STEPS = 12, 4, 12  # those that get steps, and how many
 _SCORES = 1 << 18  # held at one time
 
 
@@ -48,7 +49,7 @@ def candidate_rss(problem: Problem, candidates: Array) -> Array:
 def promising(scores: Array, count: int) -> Array:
     """The very best are often all in one basin, so half come from further down the ranking."""
     if count == 1:
-        return scores.argmin(axis=-1, keepdims=True)
+        return np.asarray(scores.argmin(axis=-1, keepdims=True))
     half, total = count // 2, scores.shape[-1]
     ranks = np.r_[:half, np.geomspace(half, max(half, total / 3), half).astype(int)]
     return np.argsort(scores, axis=-1, kind="stable")[..., np.minimum(ranks, total - 1)]
@@ -56,21 +57,37 @@ def promising(scores: Array, count: int) -> Array:
 
 def quick_scan(problem: Problem, hints: Array) -> Array:
     """Each member's best of a few hundred candidates, whatever its weights."""
-    starts = _scanned(problem._replace(roots=None), hints, _QUICK_DRAWS, 1, wild=0)
+    draws = _QUICK_DRAWS if isinstance(problem.model, Traced) else _QUICK_DRAWS // 2
+    starts = _scanned(problem._replace(roots=None), hints, draws, 1, wild=0)
     return problem.projected(starts[:, 0])
 
 
 def wide_scan(problem: Problem, hints: Array) -> Array:
     """Each member's best of several starts, chosen from thousands of candidates."""
-    starts = _scanned(problem, hints, _WIDE_DRAWS, _WIDE_STARTS, wild=0.1)
-    run = minimize(problem.copies(_WIDE_STARTS), np.concatenate(starts), _WIDE_STEPS, project=True)
+    return _best_of(problem, _scanned(problem, hints, _WIDE_DRAWS, _WIDE_STARTS))
+
+
+def wave_scan(problem: Problem, hints: Array) -> Array:
+    """Few candidates, at the periodogram's peaks, but on all rows: no sample shows a faint wave."""
+    return _best_of(problem, _scanned(problem, hints, _WAVE_DRAWS, _WAVE_STARTS, problem.n))
+
+
+def _best_of(problem: Problem, starts: Array) -> Array:
+    run = minimize(problem.copies(starts.shape[1]), np.concatenate(starts), _STEPS, project=True)
     best = run.local.residual_norm.reshape(problem.size, -1).argmin(axis=1)
-    return run.params.reshape(starts.shape)[np.arange(problem.size), best]
+    return np.asarray(run.params.reshape(starts.shape)[np.arange(problem.size), best])
 
 
-def _scanned(problem: Problem, hints: Array, draws: int, kept: int, wild: float) -> Array:
+def _scanned(
+    problem: Problem,
+    hints: Array,
+    draws: int,
+    kept: int,
+    rows: int = SCANNED_ROWS,
+    wild: float = 0.1,
+) -> Array:
     """(members, kept, p). Curves that share x share the candidates, and one matrix product."""
-    small = sample(problem, SCANNED_ROWS)
+    small = sample(problem, rows)
     starts = np.empty((problem.size, kept, hints.shape[1]))
     shared = np.isnan(hints).all() and differs_only_in_y(problem)
     for member in range(problem.size):

@@ -174,7 +174,9 @@ class Sizer:
                 assert target
                 rest = np.prod([self.length(*other, role) for other in others], axis=0)
                 self.column = self.only_column([other for other, _ in others])
-                return ((-1) ** (len(signed) - len(factors)) * target() / rest) ** exponent
+                return np.asarray(
+                    ((-1) ** (len(signed) - len(factors)) * target() / rest) ** exponent
+                )
 
             last = target and not any(self.is_open(other) for other, _ in others)
             dividing = exponent < 0 and self.program.rowwise[part]
@@ -213,4 +215,4 @@ class Sizer:
 
 
 def _spread(values: Array) -> Array:
-    return np.ptp(np.where(np.isfinite(values), values, values[:, :1]), axis=1)
+    return np.asarray(np.ptp(np.where(np.isfinite(values), values, values[:, :1]), axis=1))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, every, put, some
+from fitops.arrays import Array, any_along, every, put, some
 from fitops.errors import NOT_CONVERGED, OK, UNDETERMINED
 from fitops.iterative.polish import Outcome, cov_factor_of
 from fitops.iterative.problem import Problem
@@ -35,17 +35,13 @@ def solve(problem: Problem, start: Array, null: Null, guess: Guess | None, warm:
     """`start` is NaN where none is given. A `warm` one is trusted, and nothing else is tried."""
     best, everyone = Best(problem, null, start, guess), np.arange(problem.size)
     lacking = np.isnan(start[:, problem.nonlinear])
-    complete = ~lacking.any(axis=1)
+    complete = ~any_along(lacking, axis=1)
     if len(given := everyone[complete]):
         best.offer(given, _completed(best.part(given), start[given]), patient=True)
     if not lacking.size or (warm and every(complete)):
         return Answer(best.outcome, best.chance(everyone))
     chance = best.local_chance(everyone)
-    if len(
-        hinted := everyone[~complete & ~lacking.all(axis=1)]
-        if len(given) < problem.size
-        else given[:0]
-    ):
+    if len(given) < problem.size and len(hinted := everyone[~complete & ~lacking.all(axis=1)]):
         search(best, hinted)
         chance[hinted] = best.searched_chance(hinted)
     sound = (best.outcome.status == OK) & (chance <= FALSE_ALARMS)

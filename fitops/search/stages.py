@@ -17,8 +17,8 @@ from fitops.search.edges import swept
 from fitops.search.evidence import FALSE_ALARMS
 from fitops.search.funnel import funnel
 from fitops.search.growing import grow
-from fitops.search.scanning import SCANNED_ROWS, differs_only_in_y, quick_scan, wide_scan
-from fitops.search.terms import is_sum, peaks_of, terms_of
+from fitops.search.scanning import SCANNED_ROWS, differs_only_in_y, quick_scan, wave_scan, wide_scan
+from fitops.search.terms import has_waves, is_sum, peaks_of, terms_of
 from fitops.search.views import View, can_average, shows_all, view_of
 
 MAX_SEARCHED = 30  # nonlinear parameters, unless they are those of a sum's terms
@@ -53,6 +53,18 @@ def _is_simple_crowd(best: Best) -> bool:
 def _is_simple_and_short(best: Best) -> bool:
     problem = best.problem
     return is_simple(best) and problem.n <= SCANNED_ROWS and isinstance(problem.model, Traced)
+
+
+def _is_long_wave(best: Best) -> bool:
+    problem = best.problem
+    traced_wave = isinstance(problem.model, Traced) and has_waves(problem)
+    return (
+        traced_wave
+        and is_simple(best)
+        and len(terms_of(problem)) == 1
+        and problem.x.ndim == 2
+        and problem.n > SCANNED_ROWS
+    )
 
 
 def _is_sum(best: Best) -> bool:
@@ -158,6 +170,7 @@ STAGES = {
     "wide scan": Stage(
         _is_simple_and_short, partial(_scan, wide_scan), partial(_searched_through, _SHORT)
     ),
+    "wave scan": Stage(_is_long_wave, partial(_scan, wave_scan), Best.is_clean),
     "growth, one way": Stage(
         _is_sum, partial(_each, partial(grow, lean=1), _SHORT, 0), Best.is_convincing
     ),
