@@ -191,8 +191,12 @@ SPECTRA = {
     **{f"{count} gaussians": _gaussians(count) for count in (4, 6, 8)},
     **{f"{count} pseudo-Voigts": _voigts(count) for count in (5, 6)},
     "peaks and a dip": (m.gaussian + m.lorentzian + m.gaussian + m.constant, "anywhere", lambda s: (*s.peak(0.15, 0.3), *s.peak(0.7, 0.85), *np.multiply(s.peak(0.42, 0.58), (-1, 1, 1)), s.level()), (100, 400)),
+    "peaks of either sign": (sum([m.gaussian] * 4, m.constant), "anywhere", lambda s: (s.level(), *s.spectrum(4, lambda y, c, sd: (s.sign() * y, c, sd))), (150, 300), (0.01, 0.08)),
+    "five dips": (sum([m.gaussian] * 5, m.constant), "anywhere", lambda s: (s.level(), *s.spectrum(5, lambda y, c, sd: (-y, c, sd))), (150, 300), (0.01, 0.08)),
+    "unlike peaks": (m.gaussian + m.lorentzian + m.gaussian + m.lorentzian, "anywhere", lambda s: np.multiply(s.spectrum(4, lambda *p: p), (1, 1, 1, 1, 1, 2) * 2), (150, 300), (0.01, 0.08)),
+    "faint peak": (m.gaussian + m.line, "anywhere", lambda s: (s.height * 60 / len(s.x) ** 0.5, s.at(), s.width(0.01, 0.03), *s.trend()), (10_000, 30_000), None),
     "peaks of one width": (lambda x, a, b, c, p, q, r, w: a / (1 + ((x - p) / w) ** 2) + b / (1 + ((x - q) / w) ** 2) + c / (1 + ((x - r) / w) ** 2), "anywhere", lambda s: (s.y(), s.y(), s.y(), s.at(0.2, 0.35), s.at(0.45, 0.55), s.at(0.65, 0.8), s.width(0.02, 0.06)), (80, 400)),
-    "absorption lines": (lambda x, i, a, p, v, b, q, w: i * exp(-a * exp(-(((x - p) / v) ** 2)) - b * exp(-(((x - q) / w) ** 2))), "anywhere", lambda s: (s.y(), s.log(0.3, 2), *s.peak(0.25, 0.4)[1:], s.log(0.3, 2), *s.peak(0.6, 0.75)[1:]), (80, 400)),
+    "absorption lines": (lambda x, i, a, p, u, b, q, v, c, r, w: i * exp(-a * exp(-(((x - p) / u) ** 2)) - b * exp(-(((x - q) / v) ** 2)) - c * exp(-(((x - r) / w) ** 2))), "anywhere", lambda s: (s.y(), *s.spectrum(3, lambda y, c, sd: (y / s.height, c, sd / 2))), (120, 400)),
 }
 WAVES = {
     "oblique wave": (lambda x, a, k, q, p: a * sin(k * x[:, 0] + q * x[:, 1] + p), "plane", lambda s: (s.y(), *s.wavenumbers(), s.phase()), (300, 900)),
@@ -201,6 +205,7 @@ WAVES = {
     "three sines": (sum([m.sine] * 3, m.constant), "anywhere", lambda s: (s.level(), *(v for turns in (s.log(2, 5), s.log(7, 12), s.log(15, 30)) for v in (s.y(), s.span / turns, s.phase()))), (150, 600)),
     "chirp": (lambda x, a, w, b, p: a * sin(w * x + b * x**2 + p), "from zero", lambda s: (s.y(), (w := 2 * pi / s.width(0.1, 0.4)), w / s.span * s.log(0.2, 1), s.phase()), (150, 500)),
     "faint wave": (m.sine + m.constant, "anywhere", lambda s: (s.height * 15 / len(s.x) ** 0.5, s.period(), s.phase(), s.level()), (1000, 20_000), None),
+    "two faint waves": (m.sine + m.sine, "from zero", lambda s: [v for _ in "ab" for v in (s.height * 15 / len(s.x) ** 0.5, s.period(), s.phase())], (7000, 15_000), None),
 }
 STEPS = {
     "step": (lambda x, e, a, b: np.where(x < e, a, b), "anywhere", lambda s: (s.at(), (a := s.level()), a + s.sign() * s.y()), (20, 3000), (0.02, 0.8)),
@@ -210,6 +215,7 @@ STEPS = {
     "two steps": (lambda x, a, b, c, d, e: np.where(x < d, a, np.where(x < e, b, c)), "anywhere", lambda s: (s.y(), 4 * s.y(), -s.y(), s.at(0.2, 0.4), s.at(0.6, 0.8)), (40, 300)),
     "onset of a decay": (lambda x, a, e, t, c: c + a * np.heaviside(x - e, 1) * exp(-abs(x - e) / t), "anywhere", lambda s: (s.y(), s.at(0.2, 0.5), s.width(0.08, 0.3), s.level()), (60, 300)),
     "three joined lines": (lambda x, a, b, c, d, j, k: a + b * x + c * np.maximum(x - j, 0) + d * np.maximum(x - k, 0), "anywhere", lambda s: (*s.trend(), 6 * s.y() / s.span, -8 * s.y() / s.span, s.at(0.25, 0.4), s.at(0.6, 0.75)), (30, 200)),
+    "noisy trapezium": (lambda x, a, b, j, k: a + b * np.clip(x, j, k), "from zero", lambda s: (s.level(), s.y() / s.span, s.at(0.2, 0.4), s.at(0.6, 0.8)), (300, 1500), (0.5, 1.5)),
 }
 UNTRACED = {
     "scalar peak": (lambda x, a, c, w, b: b + a * math.exp(-(((x - c) / w) ** 2)), "anywhere", lambda s: (*s.peak(), s.level()), (40, 80)),

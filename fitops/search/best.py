@@ -12,6 +12,7 @@ from fitops.iterative.marquardt import CONVERGED, minimize
 from fitops.iterative.polish import Outcome, polish
 from fitops.iterative.problem import Problem
 from fitops.search import evidence
+from fitops.search.corners import with_corners_settled
 from fitops.search.edges import with_edges_placed
 from fitops.search.evidence import FALSE_ALARMS, Leftovers, Null
 from fitops.search.residuals import noise_bump
@@ -158,7 +159,9 @@ def finished(problem: Problem, starts: Array, null: Null, patient: bool = False)
     if patient and isinstance(problem.model, Called):  # it may need more work than any trial did
         problem = problem._replace(model=problem.model._replace(budget=None))
     outcome = polish(problem, starts, ceiling, patient)
-    return outcome if problem.smooth else with_edges_placed(problem, outcome, ceiling)
+    if problem.smooth or not some(outcome.status):
+        return outcome
+    return with_corners_settled(problem, with_edges_placed(problem, outcome, ceiling), ceiling)
 
 
 def _nearer(problem: Problem, params: Array, trusting: bool) -> Array:

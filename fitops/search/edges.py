@@ -8,11 +8,12 @@ from fitops.arrays import Array, norm, put
 from fitops.calculus.evaluators import Traced
 from fitops.errors import OK
 from fitops.iterative.marquardt import minimize
-from fitops.iterative.polish import Outcome, polish
+from fitops.iterative.polish import Outcome, cov_factor_of
 from fitops.iterative.problem import Problem
+from fitops.search.corners import fitted_with, on_points
 from fitops.search.scanning import candidate_rss, descend, distinct
 
-_SWEEPS, _TRIED = 12, 8  # rounds at most, and the candidates that get steps in each
+_SWEEPS, _TRIED = 12, 16  # rounds at most, and the candidates that get steps in each
 _FEWEST_MOVES, _MOST_MOVES, _MOVED_VALUES = 32, 400, 2_000_000  # for one parameter in one round
 _PIECES, _ZOOMS = 16, 6  # a jump is still there after six such narrowings; a steep slope is not
 _CENTRINGS = 8  # edges that move one another, as a box's start and length do, need several
@@ -33,11 +34,23 @@ def swept(one: Problem, params: Array, knots: list[int]) -> Array:
         if free := [j for j in range(len(params)) if j not in knots]:
             held = one.copies(len(points)).holding({j: points[:, j] for j in knots})
             points[:, free] = minimize(held, points[:, free], 8, project=True).params
-        found = descend(one, points, (12, 1))[0]
-        if not (reached := one.residual_norms(found)[0]) < least * (1 - 1e-9):
+        found = list(descend(one, np.r_[points, _within_errors(one, params, rng)], (12, 3))[0])
+        found += [fitted_with(one, p, held)[0] for p in found if (held := on_points(one, p, knots))]
+        reached = one.copies(len(found)).residual_norms(np.array(found))
+        if not reached.min() < least * (1 - 1e-9):
             break
-        params, least = found[0], reached
+        params, least = found[reached.argmin()], reached.min()
     return params
+
+
+def _within_errors(one: Problem, params: Array, rng: np.random.Generator) -> Array:
+    """Points that fit nearly as well. Under much noise they span many gaps of x."""
+    local = one.linearize(params[None], exact=True)
+    errors = cov_factor_of(local)[0][0] * local.residual_norm[0] / max(one.dof, 1) ** 0.5
+    points = np.clip(
+        params + rng.normal(size=(_TRIED, len(params))) @ errors.T, one.lower, one.upper
+    )
+    return np.asarray(points[np.isfinite(points).all(axis=1)])
 
 
 def _moves(
@@ -113,11 +126,10 @@ def _placed(one: Problem, params: Array, edges: list[int]) -> Outcome | None:
             break
     free = [j for j in range(len(params)) if j not in edges]
     slack = one.residual_norms(params[None]) * (1 + 1e-8) + 1e3 * one.rounding()
-    for point in (middle, params.copy()):
-        rest = polish(one.holding({j: point[j] for j in edges}), point[None, free])
+    for place in (middle, params):
+        point, rest = fitted_with(one, place, {j: place[j] for j in edges})
         if rest.residual_norm <= slack:
             break
-    point[free] = rest.params[0]
     suspects = np.zeros((1, len(params)), bool)
     suspects[:, free] = rest.suspects
     # Errors are multiples of the residuals' size, and an edge has one even if the fit is exact.

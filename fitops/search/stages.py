@@ -71,8 +71,10 @@ def _is_sum(best: Best) -> bool:
     return is_sum(terms_of(best.problem))
 
 
-def _is_called(best: Best) -> bool:
-    return not isinstance(best.problem.model, Traced) and _suits_funnel(best)
+def _is_metered(best: Best) -> bool:
+    """Whether wild values cost far more than tame ones, as they do in an ODE."""
+    model = best.problem.model
+    return not isinstance(model, Traced) and model.budget is not None and _suits_funnel(best)
 
 
 def _is_sampled(best: Best) -> bool:
@@ -182,7 +184,7 @@ STAGES = {
         _has_peaks, partial(_each, partial(grow, lean=1), _MEDIUM, 7), _agreed_or_plain
     ),
     "tame funnel": Stage(
-        _is_called, partial(_each, partial(funnel, wild=0), _SHORT, 2), Best.is_convincing
+        _is_metered, partial(_each, partial(funnel, wild=0), _SHORT, 2), Best.is_convincing
     ),
     "funnel": Stage(
         _suits_funnel, partial(_each, funnel, _SHORT, 3), partial(_searched_through, _SHORT)

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array
+from fitops.arrays import Array, norm
 from fitops.calculus.evaluators import Traced
 from fitops.iterative.problem import Problem
 
 WAVES = {"sin", "cos", "tan", "remainder"}
 _TOWERING = 1.5  # times the range of y: a peak so tall is being cancelled by another term
+_CANCELLING = 0.7  # correlation of a peak with a dip that is cut into it
 _ODDITY = 6.0  # what an odd term must gain over a plain one, in χ²
 
 
@@ -56,22 +57,25 @@ def peaks_of(problem: Problem) -> list[Term]:
 
 
 def oddities(problem: Problem, params: Array, sign: int = 0) -> Array:
-    """How many peaks of a sum tower over the data, lie outside it, or go against the others.
+    """How many peaks of a sum tower over the data, lie outside it, or cancel one another.
 
-    With a `sign`, that is the way they should all go.
+    With a `sign`, any that goes the other way is odd.
     """
     model, count = problem.model, np.zeros(len(params))
     if not (amplitudes := [peak.linear[0] for peak in peaks_of(problem)]):
         return count
     zeroed = params.copy()
     zeroed[:, problem.linear] = 0
-    negative = np.zeros(len(params))
-    for k, shape in zip(amplitudes, model.linear_terms(zeroed, amplitudes)[1:]):
-        curve = params[:, k, None] * shape
-        count += np.abs(curve).max(axis=1) > _TOWERING * np.ptp(problem.y, axis=1)
-        negative += curve.sum(axis=1) < 0
-    positive = len(amplitudes) - negative
-    count += np.minimum(negative, positive) if not sign else negative if sign > 0 else positive
+    shapes = model.linear_terms(zeroed, amplitudes)[1:]
+    curves = np.stack([params[:, k, None] * shape for k, shape in zip(amplitudes, shapes)], axis=1)
+    count += (np.abs(curves).max(axis=2) > _TOWERING * np.ptp(problem.y, axis=1)[:, None]).sum(
+        axis=1
+    )
+    if sign:
+        count += (sign * curves.sum(axis=2) < 0).sum(axis=1)
+    else:
+        units = curves / norm(curves)[:, :, None]
+        count += (units @ units.mT < -_CANCELLING).sum(axis=(1, 2)) / 2
     if isinstance(model, Traced):
         for j, column in model.program.locations.items():
             x = model.inputs[column]
