@@ -47,7 +47,9 @@ class Graph:
 
     def apply(self, function: Any, *operands: Any) -> "Symbol":
         positions = [self.position_of(operand) for operand in operands]
-        if function is np.power and self.nodes[positions[1]] in _SMALL_POWERS:
+        if function is np.positive:  # a copy, which need not hide what it is a copy of
+            result = Symbol(self, positions[0])
+        elif function is np.power and self.nodes[positions[1]] in _SMALL_POWERS:
             result = _SMALL_POWERS[self.nodes[positions[1]]](Symbol(self, positions[0]))
         else:
             result = self.add(function, *positions)

@@ -25,7 +25,7 @@ SAMPLE_ROWS = 4096  # of long data, for the first steps from a start and for a g
 CLEAR_PATTERN = 4.5  # correlation of neighbouring residuals, in standard errors
 _NEAR_A_START = 4.0  # places that the steps from a given start may visit
 _SAME_OPTIMUM = 1e-6  # relative difference in √RSS
-_FAINT = 1e-3  # a chance that noise reaches now and then in a batch
+FAINT = 1e-3  # a chance that noise reaches now and then in a batch
 _FAR_FROM_SIGNAL = 4.0  # times the chance that would count as one
 
 
@@ -147,7 +147,7 @@ class Best:
 
     def is_clean(self, members: Array) -> Array:
         """An optimum, or else a signal too faint to promise one, with no pattern left."""
-        ended = (self.outcome.status[members] == OK) | (self.searched_chance(members) > _FAINT)
+        ended = (self.outcome.status[members] == OK) | (self.searched_chance(members) > FAINT)
         return np.asarray(
             ended & (self.outcome.residual_norm[members] < np.inf) & ~self.is_patterned(members)
         )

@@ -8,7 +8,7 @@ from fitops.arrays import Array, norm, put
 from fitops.calculus.evaluators import Traced
 from fitops.errors import OK
 from fitops.iterative.marquardt import minimize
-from fitops.iterative.polish import Outcome, cov_factor_of
+from fitops.iterative.polish import Outcome
 from fitops.iterative.problem import Problem
 from fitops.search.corners import fitted_with, on_points
 from fitops.search.scanning import candidate_rss, descend, distinct
@@ -34,23 +34,13 @@ def swept(one: Problem, params: Array, knots: list[int]) -> Array:
         if free := [j for j in range(len(params)) if j not in knots]:
             held = one.copies(len(points)).holding({j: points[:, j] for j in knots})
             points[:, free] = minimize(held, points[:, free], 8, project=True).params
-        found = list(descend(one, np.r_[points, _within_errors(one, params, rng)], (12, 3))[0])
+        found = list(descend(one, points, (12, 3))[0])
         found += [fitted_with(one, p, held)[0] for p in found if (held := on_points(one, p, knots))]
         reached = one.copies(len(found)).residual_norms(np.array(found))
         if not reached.min() < least * (1 - 1e-9):
             break
         params, least = found[reached.argmin()], reached.min()
     return params
-
-
-def _within_errors(one: Problem, params: Array, rng: np.random.Generator) -> Array:
-    """Points that fit nearly as well. Under much noise they span many gaps of x."""
-    local = one.linearize(params[None], exact=True)
-    errors = cov_factor_of(local)[0][0] * local.residual_norm[0] / max(one.dof, 1) ** 0.5
-    points = np.clip(
-        params + rng.normal(size=(_TRIED, len(params))) @ errors.T, one.lower, one.upper
-    )
-    return np.asarray(points[np.isfinite(points).all(axis=1)])
 
 
 def _moves(

@@ -31,8 +31,8 @@ _TRACED, _CALLED, _LEAST = _Effort(2000, 40, 6), _Effort(800, 16, 4), _Effort(10
 
 
 def funnel(view: View, hints: Array, rng: np.random.Generator, wild: float = 0.1) -> Array:
-    """One member's best parameters."""
-    one, effort = view.problem, _effort(view.problem)
+    """One member's best parameters. With no `wild` values it is only a first, short look."""
+    one, effort = view.problem, _effort(view.problem) if wild else _LEAST
 
     def narrowed(candidates: Array) -> tuple[Array, Array]:
         points = candidates[promising(candidate_rss(one, candidates)[0], effort.improved)]
@@ -40,7 +40,7 @@ def funnel(view: View, hints: Array, rng: np.random.Generator, wild: float = 0.1
 
     found, merits = narrowed(draw(Chance(view, effort.draws, rng, wild=wild), hints))
     parts, idle = _parts(one), 0
-    for _ in range(2 * len(terms_of(one)) + 3):
+    for _ in range(2 * len(terms_of(one)) + 3 if wild else 0):
         if merits[0] <= 1e3 * one.rounding()[0] or idle >= _patience(one, found[:1]):
             break
         fitted = (view, found[0]) if merits[0] < np.inf else None

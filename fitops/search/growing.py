@@ -12,7 +12,18 @@ from fitops.search.candidates import draw
 from fitops.search.chance import Chance
 from fitops.search.evidence import patterned
 from fitops.search.scanning import candidate_rss, descend, promising
-from fitops.search.terms import Term, handicapped, oddities, peaks_of, terms_of
+from fitops.search.terms import (
+    Term,
+    handicapped,
+    is_same_size,
+    leaning,
+    mixing_shares,
+    oddities,
+    peaks_of,
+    terms_of,
+    traded,
+    within_zero_and_one,
+)
 from fitops.search.views import View
 
 _TRACED_DRAWS, _CALLED_DRAWS = 300, 600  # for one term; a pool hits its scales less often
@@ -37,6 +48,8 @@ def grow(view: View, hints: Array, rng: np.random.Generator, lean: int = 0) -> A
     growth = _Growth(view, hints, rng, lean)
     params = growth.from_hints()
     params, merit = growth.released(params)
+    if not lean and (comb := growth.from_a_comb()) is not None:
+        params, merit = growth.better(params, merit, comb)
     for _ in growth.terms:
         before = merit
         params, merit = growth.regrown(params, merit)
@@ -48,11 +61,11 @@ def grow(view: View, hints: Array, rng: np.random.Generator, lean: int = 0) -> A
 class _Growth:
     def __init__(self, view: View, hints: Array, rng: np.random.Generator, lean: int) -> None:
         one = view.problem
-        self.rng, self.terms, self.mixing = rng, terms_of(one), _mixing_shares(one)
+        self.rng, self.terms, self.mixing = rng, terms_of(one), mixing_shares(one)
         if lean:
-            one = _within_zero_and_one(one, self.mixing)
+            one = within_zero_and_one(one, self.mixing)
         self.view = view._replace(problem=one)
-        self.sign = lean * _leaning(one.y[0]) if peaks_of(one) else 0
+        self.sign = lean * leaning(one.y[0]) if peaks_of(one) else 0
         self.hints = np.where(np.isnan(hints) & np.isin(range(len(hints)), self.mixing), 0.5, hints)
         self.hints = np.clip(self.hints, one.lower, one.upper)
         self.draws = _TRACED_DRAWS if isinstance(one.model, Traced) else _CALLED_DRAWS
@@ -68,8 +81,8 @@ class _Growth:
         for term in self.terms:
             kinds[term] = term
             for kind in dict.fromkeys(kinds.values()):
-                if kind != term and _is_same_size(kind, term):
-                    gaps = norm(one.model.evaluate(_traded(points, kind, term))[0] - curves)
+                if kind != term and is_same_size(kind, term):
+                    gaps = norm(one.model.evaluate(traded(points, kind, term))[0] - curves)
                     if not (gaps > 1e-6 * norm(curves)).any():
                         kinds[term] = kind
                         break
@@ -122,19 +135,38 @@ class _Growth:
 
     def from_hints(self) -> Array:
         """If each term has a hint: all at once, and alike in whatever is not given."""
-        one, points = self.view.problem, self.candidates.copy()
+        one = self.view.problem
         given = {j: self.hints[j] for j in one.nonlinear if not np.isnan(self.hints[j])}
         if not all((given.keys() - self.mixing) & {*term.own} for term in self.terms if term.own):
             return self.from_nothing()
-        for term, kind in self.kinds.items():
-            points[:, term.own] = points[:, kind.own]
-        points = np.clip(np.where(np.isnan(self.hints), points, self.hints), one.lower, one.upper)
-        points = points[promising(candidate_rss(one, points)[0], 2 * _MATCHES)]
+        points = self.best_alike(2 * _MATCHES, {})
         free = [j for j in range(len(self.hints)) if j not in given]
         near = descend(one.holding(given), points[:, free], (8, 3), judge=self.judged)[0]
         points = points[: len(near)]
         points[:, free] = near
         return self.refitted(self.terms, points, (20, 1))[0]
+
+    def from_a_comb(self) -> Array | None:
+        """All the peaks at once, alike and evenly spread: that suits peaks and dips in turn."""
+        one = self.view.problem
+        located = one.model.program.locations if isinstance(one.model, Traced) else {}
+        centres = [j for peak in peaks_of(one) for j in peak.own if j in located]
+        if not centres or one.x.ndim == 3:
+            return None
+        first, last = self.rng.uniform([0, 0.6], [0.4, 1], (self.draws, 2)).T
+        places = np.quantile(one.x, np.linspace(first, last, len(centres)))
+        points = self.best_alike(4 * _MATCHES, dict(zip(centres, places)))
+        return self.refitted(self.terms, points, *_LAST_ROUNDS)[0]
+
+    def best_alike(self, count: int, placed: dict[int, Array]) -> Array:
+        """The best candidates in which like terms differ only as hinted or `placed`."""
+        one, points = self.view.problem, self.candidates.copy()
+        for term, kind in self.kinds.items():
+            points[:, term.own] = points[:, kind.own]
+        for j, values in placed.items():
+            points[:, j] = values
+        points = np.clip(np.where(np.isnan(self.hints), points, self.hints), one.lower, one.upper)
+        return np.asarray(points[promising(candidate_rss(one, points)[0], count)])
 
     def added(self, params: Array, present: list[Term], term: Term) -> tuple[Array, float]:
         """The best fit with one more term: where it matches the residuals, or as half another."""
@@ -193,7 +225,7 @@ class _Growth:
             trial = self.added(self.refitted(others, params[None], (5, 1))[0], others, term)[0]
             params, merit = self.better(params, merit, trial)
         unlike = [(a, b) for a, b in combinations(self.terms, 2) if self.kinds[a] != self.kinds[b]]
-        if trades := [_traded(params[None], a, b) for a, b in unlike if _is_same_size(a, b)]:
+        if trades := [traded(params[None], a, b) for a, b in unlike if is_same_size(a, b)]:
             trial = self.refitted(self.terms, np.concatenate(trades), *_ROUNDS)[0]
             params, merit = self.better(params, merit, trial)
         return params, merit
@@ -210,44 +242,6 @@ class _Growth:
         errors = norm(cov_factor_of(local)[0][0]) * local.residual_norm[0] / max(one.dof, 1) ** 0.5
         ratios = np.nan_to_num(np.abs(params) / errors)
         return {term: ratios[list(term.linear)].max() for term in self.terms}
-
-
-def _leaning(y: Array) -> int:
-    """Peaks point up, unless y is clearly skewed the other way."""
-    centred = (y - y.mean()) / (np.ptp(y) or 1.0)
-    return -1 if np.mean(centred**3) < -0.5 * np.mean(centred**2) ** 1.5 else 1
-
-
-def _mixing_shares(one: Problem) -> list[int]:
-    """Parameters that mix two shapes within a term, as a pseudo-Voigt's does.
-
-    They are held while terms are missing, or they would run off to imitate those.
-    """
-    if not isinstance(one.model, Traced):
-        return []
-    scaled = one.model.holding(dict.fromkeys(one.linear, 1.0)).program
-    own = {j for term in terms_of(one) if len(term.own) > 1 for j in term.own}
-    return [j for i, j in enumerate(one.nonlinear) if i in scaled.linear and j in own]
-
-
-def _within_zero_and_one(one: Problem, shares: list[int]) -> Problem:
-    limits = [
-        (max(low, 0.0), min(high, 1.0)) if j in shares and low < 1 and high > 0 else (low, high)
-        for j, (low, high) in enumerate(zip(one.lower, one.upper))
-    ]
-    lower, upper = zip(*limits)
-    return one._replace(lower=lower, upper=upper)
-
-
-def _is_same_size(a: Term, b: Term) -> bool:
-    return (len(a.linear), len(a.own)) == (len(b.linear), len(b.own))
-
-
-def _traded(points: Array, a: Term, b: Term) -> Array:
-    first, second = [*a.linear, *a.own], [*b.linear, *b.own]
-    traded = points.copy()
-    traded[:, first + second] = points[:, second + first]
-    return traded
 
 
 def _splits(params: Array, slopes: dict[int, Array], old: Term, new: Term) -> Array:

@@ -4,22 +4,21 @@ It is seeded, and no member's answer depends on the others.
 """
 
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from fitops.arrays import Array
 from fitops.calculus.evaluators import Traced
 from fitops.errors import OK, FitError, Status
-from fitops.search.best import Best
+from fitops.iterative.problem import Problem
+from fitops.search.best import FAINT, Best
 from fitops.search.edges import swept
-from fitops.search.evidence import FALSE_ALARMS
 from fitops.search.funnel import funnel
 from fitops.search.growing import grow
 from fitops.search.scanning import SCANNED_ROWS, differs_only_in_y, quick_scan, wave_scan, wide_scan
 from fitops.search.terms import has_waves, is_sum, peaks_of, terms_of
-from fitops.search.views import View, can_average, shows_all, view_of
+from fitops.search.views import can_average, shows_all, view_of
 
 MAX_SEARCHED = 30  # nonlinear parameters, unless they are those of a sum's terms
 _FUNNELLED = 9  # nonlinear parameters: with more, a sum of peaks is found by growth or not at all
@@ -27,10 +26,14 @@ _SHORT, _MEDIUM, _LONG = 300, 3000, 50_000  # rows in a view
 _CROWD, _FOLLOWERS = 12, 0.2  # pilots go on while so many members are left, and this share follow
 
 
+_Attempt: TypeAlias = Callable[[Best, Array], None]
+_Test: TypeAlias = Callable[[Best, Array], Array]
+
+
 class Stage(NamedTuple):
-    suits: Callable[[Best], bool]
-    attempt: Callable[[Best, Array], None]
-    settles: Callable[[Best, Array], Array]
+    suits: Callable[[Best], bool]  # which problems it is for
+    attempt: _Attempt  # offers the members a start
+    settles: _Test  # flags those that may then stop
 
 
 # Which problems a stage suits
@@ -114,25 +117,21 @@ def _follow_pilots(best: Best, members: Array) -> None:
             break
 
 
-def _scan(scan: Callable[..., Array], best: Best, members: Array) -> None:
-    best.offer(members, scan(best.part(members), best.hints[members]))
+def _scan(scan: Callable[[Problem, Array], Array]) -> _Attempt:
+    return lambda best, members: best.offer(members, scan(best.part(members), best.hints[members]))
 
 
-def _each(
-    search: Callable[[View, Array, np.random.Generator], Array],
-    rows: int,
-    seed: int,
-    best: Best,
-    members: Array,
-) -> None:
+def _each(method: Callable[..., Array], rows: int, seed: int, **settings: float) -> _Attempt:
     """Search member by member, each on a view of about so many rows."""
-    starts = []
-    for member in members:
-        view = view_of(
-            best.problem.take(slice(member, member + 1)), rows, best.outcome.params[member]
-        )
-        starts.append(search(view, best.hints[member], np.random.default_rng(seed)))
-    best.offer(members, np.array(starts))
+
+    def attempt(best: Best, members: Array) -> None:
+        starts = []
+        for i in members:
+            view = view_of(best.problem.take(slice(i, i + 1)), rows, best.outcome.params[i])
+            starts.append(method(view, best.hints[i], np.random.default_rng(seed), **settings))
+        best.offer(members, np.array(starts))
+
+    return attempt
 
 
 # When a member may stop
@@ -148,53 +147,41 @@ def _convincing_or_noise(best: Best, members: Array) -> Array:
     return settled
 
 
-def _searched_through(rows: int, best: Best, members: Array) -> Array:
+def _searched_through(rows: int) -> _Test:
     """After a thorough attempt: it agrees with an earlier one, or it saw all and left nothing."""
-    saw_all = shows_all(best.problem, rows) or can_average(best.problem)
-    return best.agreed[members] | (best.is_clean if saw_all else best.is_convincing)(members)
+
+    def settles(best: Best, members: Array) -> Array:
+        saw_all = shows_all(best.problem, rows) or can_average(best.problem)
+        enough = best.is_clean(members) if saw_all else best.is_convincing(members)
+        return np.asarray(best.agreed[members] | enough)
+
+    return settles
 
 
 def _agreed_or_plain(best: Best, members: Array) -> Array:
-    """After two growths: they agree, or the better has plain peaks and leaves nothing."""
-    settled = best.agreed[members] & ~best.is_odd(members) & best.is_clean(members)
-    if len(best.problem.nonlinear) > _FUNNELLED:
-        settled = best.agreed[members] | (best.is_clean(members) & ~best.is_odd(members))
+    """After two growths: a plain fit that leaves nothing, found twice. For many peaks, either."""
+    plain = best.is_clean(members) & ~best.is_odd(members)
+    many = len(best.problem.nonlinear) > _FUNNELLED
+    settled: Array = best.agreed[members] | plain if many else best.agreed[members] & plain
     return settled | best.is_convincing(members)
 
 
-GUESS = Stage(_has_guess, _guess, Best.is_convincing)
-PILOTS = Stage(_is_simple_crowd, _follow_pilots, Best.is_convincing)
-QUICK_SCAN = Stage(is_simple, partial(_scan, quick_scan), _convincing_or_noise)
 STAGES = {
-    "the catalogue's guess": GUESS,
-    "a neighbour's start": PILOTS,
-    "quick scan": QUICK_SCAN,
-    "wide scan": Stage(
-        _is_simple_and_short, partial(_scan, wide_scan), partial(_searched_through, _SHORT)
-    ),
-    "wave scan": Stage(_is_long_wave, partial(_scan, wave_scan), Best.is_clean),
-    "growth, one way": Stage(
-        _is_sum, partial(_each, partial(grow, lean=1), _SHORT, 0), Best.is_convincing
-    ),
-    "growth, either way": Stage(_is_sum, partial(_each, grow, _SHORT, 1), _agreed_or_plain),
-    "growth, the other way": Stage(
-        _has_peaks, partial(_each, partial(grow, lean=-1), _SHORT, 6), _agreed_or_plain
-    ),
-    "growth, in detail": Stage(
-        _has_peaks, partial(_each, partial(grow, lean=1), _MEDIUM, 7), _agreed_or_plain
-    ),
-    "tame funnel": Stage(
-        _is_metered, partial(_each, partial(funnel, wild=0), _SHORT, 2), Best.is_convincing
-    ),
-    "funnel": Stage(
-        _suits_funnel, partial(_each, funnel, _SHORT, 3), partial(_searched_through, _SHORT)
-    ),
+    "guess": Stage(_has_guess, _guess, Best.is_convincing),
+    "pilots": Stage(_is_simple_crowd, _follow_pilots, Best.is_convincing),
+    "quick scan": Stage(is_simple, _scan(quick_scan), _convincing_or_noise),
+    "wide scan": Stage(_is_simple_and_short, _scan(wide_scan), _searched_through(_SHORT)),
+    "wave scan": Stage(_is_long_wave, _scan(wave_scan), Best.is_clean),
+    "growth one way": Stage(_is_sum, _each(grow, _SHORT, 0, lean=1), Best.is_convincing),
+    "growth either way": Stage(_is_sum, _each(grow, _SHORT, 1), _agreed_or_plain),
+    "growth the other way": Stage(_has_peaks, _each(grow, _SHORT, 6, lean=-1), _agreed_or_plain),
+    "growth in detail": Stage(_has_peaks, _each(grow, _MEDIUM, 7, lean=1), _agreed_or_plain),
+    "tame funnel": Stage(_is_metered, _each(funnel, _SHORT, 2, wild=0), Best.is_convincing),
+    "funnel": Stage(_suits_funnel, _each(funnel, _SHORT, 3), _searched_through(_SHORT)),
     "wild funnel": Stage(
-        _suits_funnel,
-        partial(_each, partial(funnel, wild=0.4), _MEDIUM, 4),
-        partial(_searched_through, _MEDIUM),
+        _suits_funnel, _each(funnel, _MEDIUM, 4, wild=0.4), _searched_through(_MEDIUM)
     ),
-    "long funnel": Stage(_is_sampled, partial(_each, funnel, _LONG, 5), Best.is_convincing),
+    "long funnel": Stage(_is_sampled, _each(funnel, _LONG, 5), Best.is_convincing),
 }
 
 
@@ -211,9 +198,9 @@ def search(best: Best, members: Array) -> None:
 
 
 def _persevere(best: Best, members: Array) -> None:
-    """A signal with no optimum yet gets many more steps: some valleys are long."""
+    """A clear signal with no optimum yet gets many more steps: some valleys are long."""
     members = members[best.outcome.status[members] != OK]
-    if len(members) and len(members := members[best.searched_chance(members) <= FALSE_ALARMS]):
+    if len(members) and len(members := members[best.searched_chance(members) <= FAINT]):
         agreed = best.agreed.copy()  # this is no second attempt
         best.offer(members, best.outcome.params[members], patient=True)
         best.agreed = agreed

@@ -90,3 +90,41 @@ def handicapped(
     allowance = _ODDITY * oddities(problem, params) + chi2
     merit: Array = residual_norm * np.sqrt(1 + allowance / max(problem.dof, _ODDITY))
     return merit
+
+
+def leaning(y: Array) -> int:
+    """Peaks point up, unless y is clearly skewed the other way."""
+    centred = (y - y.mean()) / (np.ptp(y) or 1.0)
+    return -1 if np.mean(centred**3) < -0.5 * np.mean(centred**2) ** 1.5 else 1
+
+
+def mixing_shares(one: Problem) -> list[int]:
+    """Parameters that mix two shapes within a term, as a pseudo-Voigt's does.
+
+    They are held while terms are missing, or they would run off to imitate those.
+    """
+    if not isinstance(one.model, Traced):
+        return []
+    scaled = one.model.holding(dict.fromkeys(one.linear, 1.0)).program
+    own = {j for term in terms_of(one) if len(term.own) > 1 for j in term.own}
+    return [j for i, j in enumerate(one.nonlinear) if i in scaled.linear and j in own]
+
+
+def within_zero_and_one(one: Problem, shares: list[int]) -> Problem:
+    limits = [
+        (max(low, 0.0), min(high, 1.0)) if j in shares and low < 1 and high > 0 else (low, high)
+        for j, (low, high) in enumerate(zip(one.lower, one.upper))
+    ]
+    lower, upper = zip(*limits)
+    return one._replace(lower=lower, upper=upper)
+
+
+def is_same_size(a: Term, b: Term) -> bool:
+    return (len(a.linear), len(a.own)) == (len(b.linear), len(b.own))
+
+
+def traded(points: Array, a: Term, b: Term) -> Array:
+    first, second = [*a.linear, *a.own], [*b.linear, *b.own]
+    result = points.copy()
+    result[:, first + second] = points[:, second + first]
+    return result

@@ -1,0 +1,127 @@
+"""Each heuristic of the search has a case here or in test_search that fails without it."""
+
+import numpy as np
+import pytest
+from scipy.integrate import solve_ivp
+
+import fitops as fo
+from fitops import models as m
+from fitops.calculus.program import Program
+from tests import problems
+from tests.support import close, peak, quiet
+
+NEEDED = {
+    "sizes from the formula": ("gompertz, as a base", 0),
+    "periodogram": ("faint wave", 3),
+    "joint periodogram": ("oblique wave", 1),
+    "mutants": ("absorption lines", 0),
+    "growth, and regrowth": ("6 gaussians", 1),
+    "growth the other way": ("five dips", 0),
+    "comb": ("peaks of either sign", 11),
+    "mixing shares": ("5 pseudo-Voigts", 0),
+    "long funnel": ("two faint waves", 0),
+    "corners": ("three joined lines", 3),
+    "sweep of the knots": ("noisy trapezium", 0),
+    "edges that are not traced": ("step, by if", 0),
+}
+# The greatest work, in millions of values computed. Each is well between that with and without.
+CHEAPER = {
+    "detail around bumps": ("narrow peak on a line", 2, 18),
+    "averaged view": ("faint peak", 0, 20),
+    "splits, and odd peaks": ("4 gaussians", 0, 15),
+    "growth one way": ("6 gaussians", 2, 30),
+    "trades of unlike terms": ("unlike peaks", 2, 12),
+    "wide scan": ("few points", 0, 1.7),
+    "wave scan": ("faint wave", 0, 40),
+}
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Gives the millions of values that traced models have computed since it was last asked."""
+    sizes, run = [], Program.run
+
+    def counted(*args, **options):
+        values = run(*args, **options)
+        sizes.extend(map(np.size, values))
+        return values
+
+    def since():
+        total = sum(sizes)
+        sizes.clear()
+        return total / 1e6
+
+    monkeypatch.setattr(Program, "run", counted)
+    return since
+
+
+@pytest.mark.parametrize("heuristic", NEEDED)
+def test_it_finds_the_best_fit(heuristic):
+    assert problems.verdict(problems.generate(*NEEDED[heuristic])) == "best"
+
+
+@pytest.mark.parametrize("heuristic", CHEAPER)
+def test_it_saves_work(heuristic, work):
+    family, seed, limit = CHEAPER[heuristic]
+    assert problems.verdict(problems.generate(family, seed)) == "best"
+    assert work() < limit
+
+
+X = np.linspace(0, 10, 50)
+NOISE = np.random.default_rng(0).normal(0, 0.1, (100, 50))
+PEAK = m.gaussian + m.constant
+
+
+def test_a_catalogue_guess_spares_the_scan(work):
+    fo.least_squares(m.gaussian)(X, peak(X, 3, 5, 1) + NOISE[0])
+    assert work() < 0.01
+
+
+def test_a_quick_scan_is_enough_for_a_clear_peak(work):
+    fo.least_squares(PEAK)(X, peak(X, 3, 5, 1) + NOISE[0])
+    assert work() < 0.1
+
+
+def test_pilots_spare_the_scans_of_like_members(work):
+    fo.each(fo.least_squares(PEAK))(X + NOISE[::-1] / 5, peak(X, 3, 5, 1) + NOISE)
+    assert work() < 1
+
+
+def test_flat_curves_stop_after_the_quick_scan(work):
+    quiet(fo.each(fo.least_squares(PEAK)), X, NOISE)
+    assert work() < 3
+
+
+def test_long_data_takes_its_first_steps_on_a_sample(work):
+    x = np.linspace(0, 10, 100_000)
+    y = np.random.default_rng(0).normal(peak(x, 3, 5, 1), 0.1)
+    fo.least_squares(peak)(x, y, start=[1, 4, 2])
+    assert work() < 2.2
+
+
+def test_a_warm_start_is_not_searched_from(work):
+    resampled = fo.bootstrap(fo.least_squares(PEAK), 100)
+    resampled(X, peak(X, 3, 5, 1) + NOISE[0])
+    assert work() < 0.5
+
+
+def test_hinted_terms_start_together(work):
+    shape, x = sum([m.gaussian] * 5, m.constant), np.linspace(0, 6, 100)
+    y = sum(peak(x, 1, centre, 0.25) for centre in range(1, 6)) + NOISE[:2].ravel() / 10
+    fo.least_squares(shape)(x, y, start={f"center_{i}": i + 0.1 for i in range(1, 6)})
+    assert work() < 4
+
+
+def test_an_ode_gets_tame_values_first():
+    steps = []
+
+    def chain(t, feed, first, second):
+        def change(_, c):
+            steps.append(None)
+            return [feed - first * c[0] ** 2, first * c[0] ** 2 - second * c[1]]
+
+        return solve_ivp(change, (0, 10), [1, 0], t_eval=t).y[1]
+
+    y = chain(X[::2], 0.2, 1.5, 0.6) + NOISE[0, :25] / 50
+    close(fo.least_squares(chain)(X[::2], y).params, [0.2, 1.5, 0.6], 0.1)
+    assert len(steps) < 300_000
