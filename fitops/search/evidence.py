@@ -18,6 +18,7 @@ FALSE_ALARMS = 0.04  # the most of pure noise that may pass for a signal
 _DRIFT = 4.0  # what a point that is drifting off must gain over a true optimum, in χ²
 _DOMINANCE = 8.0  # how many times the greatest bump left a term must explain, to be beyond doubt
 _MIRROR = 0.4  # of the null's √RSS: a curve that loses less may lead to another optimum
+_ROUGH, _HINT = 0.25, 1.5  # a share of the null's √RSS; a correlation, in standard errors
 _FEWEST_DOF = 9  # to judge residuals by; in a sum, for each nonlinear parameter
 _EXACT = 1e-9  # residuals this small beside y's spread are rounding, whatever their pattern
 
@@ -153,6 +154,9 @@ def is_convincing(problem: Problem, outcome: Outcome, null: Null) -> Array:
     hidden: Entry = np.maximum(left.bump * problem.dof, noise_bump(problem.n))
     if problem.x.ndim == 3 or has_waves(problem):  # boxes along x may miss what is left
         hidden = np.maximum(hidden, problem.dof / _DOMINANCE)
+    # A wrong shape fits roughly. Where the fit is rough, even a hint of a pattern is a doubt.
+    rough = outcome.residual_norm > _ROUGH * null.residual_norm
+    sound &= ~(rough & (left.correlation + len(problem.lower) / problem.n**0.5 > _HINT))
     strong = _weakest_term(problem, outcome, null) > _DOMINANCE * hidden
     return np.asarray(
         sound & strong & ~is_patterned(*left, problem.n) & ~_has_mirror(problem, outcome, null)
@@ -179,11 +183,14 @@ def _weakest_term(problem: Problem, outcome: Outcome, null: Null) -> Array:
     terms, variance = terms_of(problem), outcome.residual_norm / problem.dof**0.5
     gain: Array = (null.residual_norm / variance) ** 2 - problem.dof
     errors = norm(outcome.cov_factor)
+    shape = [j for j in problem.nonlinear if j not in problem.phases]
+    ratios = (outcome.params / (errors * variance[:, None])) ** 2
     if len(terms) > 1:
-        ratios = outcome.params / (errors * variance[:, None])
         for term in terms:
-            gain = np.minimum(gain, np.max(ratios[:, term.linear] ** 2, axis=1, initial=0))
-    elif len(shape := [j for j in problem.nonlinear if j not in problem.phases]) == 2:
+            gain = np.minimum(gain, np.max(ratios[:, term.linear], axis=1, initial=0))
+    elif len(shape) == 2:  # they must not stand in for each other, nor for the amplitude
         first, second = (outcome.cov_factor[:, j] / errors[:, j, None] for j in shape)
         gain = gain * (1 - np.vecdot(first, second) ** 2)
+        if amplitudes := terms[0].linear:
+            gain = np.minimum(gain, 2 * ratios[:, amplitudes].max(axis=1))
     return gain

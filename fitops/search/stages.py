@@ -20,7 +20,7 @@ from fitops.search.scanning import SCANNED_ROWS, differs_only_in_y, quick_scan, 
 from fitops.search.terms import has_waves, is_sum, peaks_of, terms_of
 from fitops.search.views import can_average, shows_all, view_of
 
-MAX_SEARCHED = 30  # nonlinear parameters, unless they are those of a sum's terms
+MAX_SEARCHED = 30  # nonlinear parameters
 _FUNNELLED = 9  # nonlinear parameters: with more, a sum of peaks is found by growth or not at all
 _SHORT, _MEDIUM, _LONG = 300, 3000, 50_000  # rows in a view
 _CROWD, _FOLLOWERS = 12, 0.2  # pilots go on while so many members are left, and this share follow
@@ -221,7 +221,7 @@ def _sweep_knots(best: Best, members: Array) -> None:
 
 def _require_searchable(best: Best, members: Array) -> None:
     unknown = np.isnan(best.hints[members][:, best.problem.nonlinear]).sum(axis=1)
-    if unknown.max(initial=0) > MAX_SEARCHED and not _is_sum(best):
+    if unknown.max(initial=0) > MAX_SEARCHED:
         raise FitError(
             f"The search for starting values covers at most {MAX_SEARCHED} nonlinear parameters. "
             "Give start= values near the answer.",
