@@ -162,7 +162,10 @@ def bind(signature: Signature, x: Array, pins: _Pins = NOTHING) -> Evaluator:
     )
 
 
-def trace_pointwise(signature: Signature, x: Array, pins: _Pins = NOTHING) -> Traced | None:
+def trace_pointwise(
+    signature: Signature, x: Array, pins: _Pins = NOTHING, check: bool = True
+) -> Traced | None:
+    """With symbols for x too. To `check` the trace, it also calls the function on numbers."""
     graph = Graph()
     if x.ndim == 2:
         symbol: Any = graph.add_input("rows", x)
@@ -173,7 +176,7 @@ def trace_pointwise(signature: Signature, x: Array, pins: _Pins = NOTHING) -> Tr
     if program is None:
         return None
     traced = Traced(program, graph.inputs, pointwise=True)
-    return traced if _is_checked(traced, signature, x, pins) else None
+    return traced if not check or _is_checked(traced, signature, x, pins) else None
 
 
 def _is_checked(traced: Traced, signature: Signature, x: Array, pins: _Pins) -> bool:
