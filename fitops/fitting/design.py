@@ -86,7 +86,7 @@ def trace_without_data(model: Model) -> Traced | None:
                 )
 
             x = np.zeros((1, 1, width) if width else (1, 1))
-            if traced := trace_pointwise(Signature(lenient, count, columns), x):
+            if traced := trace_pointwise(Signature(lenient, count, columns), x, check=False):
                 return traced
     return None
 
