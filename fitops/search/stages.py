@@ -121,6 +121,19 @@ def _scan(scan: Callable[[Problem, Array], Array]) -> _Attempt:
     return lambda best, members: best.offer(members, scan(best.part(members), best.hints[members]))
 
 
+def _scan_apart(scan: Callable[[Problem, Array], Array]) -> _Attempt:
+    """Members that share no candidates take the very steps that they would alone.
+
+    Where a far start ends can turn on rounding, which differs with the size of a batch.
+    """
+
+    def attempt(best: Best, members: Array) -> None:
+        for chosen in [members] if differs_only_in_y(best.problem) else members[:, None]:
+            _scan(scan)(best, chosen)
+
+    return attempt
+
+
 def _each(method: Callable[..., Array], rows: int, seed: int, **settings: float) -> _Attempt:
     """Search member by member, each on a view of about so many rows."""
 
@@ -170,8 +183,8 @@ STAGES = {
     "guess": Stage(_has_guess, _guess, Best.is_convincing),
     "pilots": Stage(_is_simple_crowd, _follow_pilots, Best.is_convincing),
     "quick scan": Stage(is_simple, _scan(quick_scan), _convincing_or_noise),
-    "wide scan": Stage(_is_simple_and_short, _scan(wide_scan), _searched_through(_SHORT)),
-    "wave scan": Stage(_is_long_wave, _scan(wave_scan), Best.is_clean),
+    "wide scan": Stage(_is_simple_and_short, _scan_apart(wide_scan), _searched_through(_SHORT)),
+    "wave scan": Stage(_is_long_wave, _scan_apart(wave_scan), Best.is_clean),
     "growth one way": Stage(_is_sum, _each(grow, _SHORT, 0, lean=1), Best.is_convincing),
     "growth either way": Stage(_is_sum, _each(grow, _SHORT, 1), _agreed_or_plain),
     "growth the other way": Stage(_has_peaks, _each(grow, _SHORT, 6, lean=-1), _agreed_or_plain),
