@@ -156,8 +156,11 @@ def test_each_peak_stays_with_its_part_of_a_start():
 
 
 def test_a_start_that_leaves_a_pattern_is_overruled():
-    y = np.sin(3 * X) + noise(10, 60) / 10 + 0.2 * X
-    fit = fo.least_squares(lambda x, a, w, b: a * np.sin(w * x) + b * x)(X, y, start=[1, 2.2, 0.2])
+    x = np.linspace(0, 10, 400)
+    y = np.sin(3 * x) + noise(10, 400) / 10
+    fit = fo.least_squares(lambda x, a, w: a * np.sin(w * x))(
+        x, y, start=[-0.2, 3.45]
+    )  # a side lobe
     close(fit.w, 3, 0.01)
 
 

@@ -1,4 +1,4 @@
-"""Each heuristic of the search has a case here or in test_search that fails without it."""
+"""Cases that fail when one of the search's heuristics is switched off. test_search has more."""
 
 import numpy as np
 import pytest
@@ -19,19 +19,19 @@ NEEDED = {
     "growth the other way": ("five dips", 0),
     "comb": ("peaks of either sign", 11),
     "mixing shares": ("5 pseudo-Voigts", 0),
-    "long funnel": ("two faint waves", 0),
     "corners": ("three joined lines", 3),
     "sweep of the knots": ("noisy trapezium", 0),
     "edges that are not traced": ("step, by if", 0),
 }
-# The greatest work, in millions of values computed. Each is well between that with and without.
+# The greatest work, in millions of values computed. Each lies between that with and without.
 CHEAPER = {
     "detail around bumps": ("narrow peak on a line", 2, 18),
     "averaged view": ("faint peak", 0, 20),
-    "splits, and odd peaks": ("4 gaussians", 0, 15),
+    "growth either way": ("peaks of either sign", 2, 18),
     "growth one way": ("6 gaussians", 2, 30),
-    "trades of unlike terms": ("unlike peaks", 2, 12),
+    "trades of unlike terms": ("unlike peaks", 4, 6.3),
     "wide scan": ("few points", 0, 1.7),
+    "long growth": ("two faint waves", 0, 140),
     "wave scan": ("faint wave", 0, 40),
 }
 

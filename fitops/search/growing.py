@@ -27,6 +27,7 @@ from fitops.search.terms import (
 from fitops.search.views import View
 
 _TRACED_DRAWS, _CALLED_DRAWS = 300, 600  # for one term; a pool hits its scales less often
+_FEWEST_DRAWS, _DRAWN_VALUES = 60, 2_000_000  # on long data there are fewer
 _MATCHES = 4  # new places tried for a term
 _SAME_PLACE = 0.5  # candidates with a greater squared correlation count as one
 _OVERLAP = 0.02  # damps the score of a candidate that the present terms can nearly imitate
@@ -68,7 +69,8 @@ class _Growth:
         self.sign = lean * leaning(one.y[0]) if peaks_of(one) else 0
         self.hints = np.where(np.isnan(hints) & np.isin(range(len(hints)), self.mixing), 0.5, hints)
         self.hints = np.clip(self.hints, one.lower, one.upper)
-        self.draws = _TRACED_DRAWS if isinstance(one.model, Traced) else _CALLED_DRAWS
+        most = _TRACED_DRAWS if isinstance(one.model, Traced) else _CALLED_DRAWS
+        self.draws = min(most, max(_FEWEST_DRAWS, _DRAWN_VALUES // one.n))
         self.candidates = draw(Chance(view, self.draws, rng), self.hints)
         self.kinds = self._kinds()
 

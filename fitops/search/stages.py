@@ -84,6 +84,10 @@ def _is_sampled(best: Best) -> bool:
     return not (shows_all(best.problem, _MEDIUM) or can_average(best.problem))
 
 
+def _is_sampled_sum(best: Best) -> bool:
+    return _is_sum(best) and not (shows_all(best.problem, _SHORT) or can_average(best.problem))
+
+
 def _has_peaks(best: Best) -> bool:
     return _is_sum(best) and bool(peaks_of(best.problem))
 
@@ -189,6 +193,7 @@ STAGES = {
     "growth either way": Stage(_is_sum, _each(grow, _SHORT, 1), _agreed_or_plain),
     "growth the other way": Stage(_has_peaks, _each(grow, _SHORT, 6, lean=-1), _agreed_or_plain),
     "growth in detail": Stage(_has_peaks, _each(grow, _MEDIUM, 7, lean=1), _agreed_or_plain),
+    "long growth": Stage(_is_sampled_sum, _each(grow, _LONG, 8), Best.is_clean),
     "tame funnel": Stage(_is_metered, _each(funnel, _SHORT, 2, wild=0), Best.is_convincing),
     "funnel": Stage(_suits_funnel, _each(funnel, _SHORT, 3), _searched_through(_SHORT)),
     "wild funnel": Stage(
