@@ -165,10 +165,10 @@ def test_a_start_that_leaves_a_pattern_is_overruled():
 
 
 def test_a_shared_peak_is_the_one_that_the_curves_have_in_common():
-    shape = m.lorentzian + m.lorentzian
-    curves = [shape([1, 6, 0.6, 1, centre, 0.6], X) for centre in (1, 2.5, 4, 8, 9)]
-    fits = fo.each(fo.least_squares(shape), shared="center_2")(X, curves + noise(11, 5, 60) / 30)
-    close([fits.center_1, fits.center_2], [[1, 2.5, 4, 8, 9], [6] * 5], 0, 0.05)
+    shape, centres = m.gaussian + m.gaussian, [1, 2, 3, 4, 8, 9]
+    curves = [shape([1, 6, 0.25, 1, centre, 0.25], X) for centre in centres]
+    fits = fo.each(fo.least_squares(shape), shared="center_1")(X, curves + noise(0, 6, 60) / 30)
+    close([fits.center_1, fits.center_2], [[6] * 6, centres], 0, 0.05)
 
 
 def test_a_shared_value_on_which_the_curves_disagree():
