@@ -32,8 +32,8 @@ def swept(one: Problem, params: Array, knots: list[int]) -> Array:
         points = np.clip(np.concatenate([params[None], *moves]), one.lower, one.upper)
         points = distinct(points, np.abs(candidate_rss(one, points)[0]), _TRIED)[0]
         if free := [j for j in range(len(params)) if j not in knots]:
-            held = one.copies(len(points)).holding({j: points[:, j] for j in knots})
-            points[:, free] = minimize(held, points[:, free], 8, project=True).params
+            rest = one.copies(len(points)).holding({j: points[:, j] for j in knots})
+            points[:, free] = minimize(rest, points[:, free], 8, project=True).params
         found = list(descend(one, points, (12, 3))[0])
         found += [fitted_with(one, p, held)[0] for p in found if (held := on_points(one, p, knots))]
         reached = one.copies(len(found)).residual_norms(np.array(found))
