@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import statsmodels.api as sm
+from iminuit import Minuit
+from odrpack import odr_fit
 from scipy.optimize import curve_fit
 from scipy.stats import linregress
 from sklearn.linear_model import LinearRegression
@@ -210,5 +212,75 @@ def publishing():
     )
 
 
+def decay(t, amplitude, tau, level):
+    return amplitude * np.exp(-t / tau) + level
+
+
+def laboratory():
+    start, fit = {"amplitude": 40, "tau": 2, "level": 1}, fo.least_squares(decay)
+    t = np.arange(64) / 4
+    counts = rng.poisson(decay(t, rng.uniform(30, 80, (3000, 1)), rng.uniform(2, 3, (3000, 1)), 1))
+
+    def minuit(cost):
+        found = Minuit(lambda amplitude, tau, level: cost(decay(t, amplitude, tau, level)), **start)
+        return found.migrad()
+
+    yield (
+        "each poisson, 3,000 decays of 64 bins, same start",
+        lambda: fo.each(fo.with_r2(fo.poisson(fit)))(t, counts, start=start),
+        Peer(
+            "iminuit loop",
+            lambda: [minuit(lambda m, y=y: 2 * np.sum(m - y * np.log(m))) for y in counts[:150]],
+            20,
+        ),
+    )
+    y = rng.normal(decay(t, 50, 2.5, 1))
+    peer = lmfit.Minimizer(lambda p: decay(t, **p.valuesdict()) - y, lmfit.create_params(**start))
+    yield (
+        "profiled, 3 parameters, 64 points",
+        lambda: fo.profiled(fo.with_r2(fit))(t, y, start=start).interval(),
+        Peer(
+            "lmfit and conf_interval",
+            lambda: lmfit.conf_interval(peer, peer.leastsq(), sigmas=[0.95]),
+        ),
+        Peer("iminuit and MINOS", lambda: minuit(lambda m: np.sum((m - y) ** 2)).minos(cl=0.95)),
+    )
+    true = rng.uniform(0, 16, 10**5)
+    u, v = rng.normal(true, 0.1), rng.normal(decay(true, 50, 2.5, 1), 0.5)
+    guess, weights = np.array([*start.values()], float), {"weight_x": 100.0, "weight_y": 4.0}
+    yield (
+        "xerr, a decay of 10⁵ points",
+        lambda: fo.with_r2(fit)(u, v, xerr=0.1, yerr=0.5, start=start),
+        Peer("odrpack", lambda: odr_fit(lambda x, p: decay(x, *p), u, v, guess, **weights)),
+    )
+
+
+@fo.batch_operator
+def clipped(fit, batch):
+    outliers = np.zeros(batch.y.shape, bool)
+    for _ in range(2):
+        residuals = batch.y - fit(batch, omit=outliers).predict(batch)
+        outliers = np.abs(residuals) > 2.5 * residuals.std(axis=1, where=~outliers, keepdims=True)
+    return fit(batch, omit=outliers)
+
+
+def clipped_polyfit(x, y):
+    kept = np.ones(len(y), bool)
+    for _ in range(2):
+        residuals = y - np.polyval(np.polyfit(x[kept], y[kept], 1), x)
+        kept = np.abs(residuals) <= 2.5 * residuals[kept].std()
+    return polyfit_r2(x[kept], y[kept])
+
+
+def own_operator():
+    x = np.linspace(0, 10, 60)
+    y = 3 + 2 * x + rng.normal(size=(10**4, 60)) + 20 * (rng.random((10**4, 60)) < 0.03)
+    yield (
+        "a user's sigma clipping, 10⁴ × 60",
+        lambda: fo.each(clipped(fo.linear_r2))(x, y),
+        Peer("polyfit loop", lambda: [clipped_polyfit(x, row) for row in y[:500]], 20),
+    )
+
+
 if __name__ == "__main__":
-    run(chain(linear(), nonlinear(), many(), publishing()))
+    run(chain(linear(), nonlinear(), many(), publishing(), laboratory(), own_operator()))

@@ -15,6 +15,7 @@ _HOMES = {
     "core": "r2 with_r2 linear_r2",
     "combinators": "beside commute fork over power under",
     "batch": "Batch",
+    "comparison": "compare",
     "division": "domino",
     "errors": "FitError FitWarning Status",
     "fitting.least_squares": "least_squares linear_fit",
@@ -27,6 +28,9 @@ _HOMES = {
     "many.each": "each",
     "many.grouped": "grouped",
     "on_points": "on_points",
+    "operators.poisson": "poisson",
+    "operators.profiled": "profiled",
+    "operators.reweighted": "reweighted",
     "operators.robust": "robust",
     "many.rolling": "expanding rolling",
     "scoring": "with_scores",
@@ -37,15 +41,16 @@ _HOMES = {
     "curves": "Curves",
     "results.fit": "Fit",
     "solution": "Solution Sums",
-    "scores": "adjusted_r2 aic aicc bic mae rmse",
+    "scores": "adjusted_r2 aic aicc bic deviance mae rmse",
 }
 
 __all__ = [  # noqa: RUF022  (by topic)
     "r2", "with_r2",
-    "with_scores", "rmse", "mae", "adjusted_r2", "aic", "aicc", "bic",
+    "with_scores", "rmse", "mae", "adjusted_r2", "aic", "aicc", "bic", "deviance",
     "least_squares", "linear_fit", "linear_r2", "fitter", "on_points", "plot",
     "model", "models", "line", "constant", "polynomial", "basis",
-    "robust", "transformed", "bootstrap", "cross_validated", "best_of",
+    "robust", "transformed", "poisson", "reweighted",
+    "bootstrap", "profiled", "cross_validated", "best_of", "compare",
     "each", "grouped", "rolling", "expanding", "streamed",
     "over", "fork", "beside", "commute", "under", "power", "domino",
     "Fit", "Status", "FitError", "FitWarning",
@@ -56,6 +61,7 @@ if TYPE_CHECKING:
     from fitops import models
     from fitops.batch import Batch
     from fitops.combinators import beside, commute, fork, over, power, under
+    from fitops.comparison import compare
     from fitops.composing.operator import batch_operator
     from fitops.composing.pairing import fitter
     from fitops.core import linear_r2, r2, with_r2
@@ -72,12 +78,15 @@ if TYPE_CHECKING:
     from fitops.operators.best_of import best_of
     from fitops.operators.bootstrap import bootstrap
     from fitops.operators.cross_validated import cross_validated
+    from fitops.operators.poisson import poisson
+    from fitops.operators.profiled import profiled
+    from fitops.operators.reweighted import reweighted
     from fitops.operators.robust import robust
     from fitops.operators.transformed import transformed
     from fitops.plotting.figure import plot
     from fitops.protocol import Fitter
     from fitops.results.fit import Fit
-    from fitops.scores import adjusted_r2, aic, aicc, bic, mae, rmse
+    from fitops.scores import adjusted_r2, aic, aicc, bic, deviance, mae, rmse
     from fitops.scoring import with_scores
     from fitops.solution import Solution, Sums
 else:

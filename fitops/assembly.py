@@ -86,7 +86,10 @@ class _Assembly:
 def _fuller(held: Solution, part: Solution) -> Solution:
     """What the whole takes from one part: a part that fitted nothing has little to give."""
     lender = part if not held.params and part.params else held
-    return lender._replace(domain=held.domain or part.domain, scale=held.scale or part.scale)
+    known = {
+        name: getattr(held, name) or getattr(part, name) for name in ("domain", "scale", "family")
+    }
+    return lender._replace(**known)
 
 
 def _written(whole: Entry, members: Index, part: Entry, size: int, blank: object = None) -> Entry:

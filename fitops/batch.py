@@ -1,5 +1,6 @@
 """A batch: several fits' data, all with the same number of usable rows."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,7 +14,7 @@ from fitops.arrays import Array, Entry, Index, along_rows, map_arrays, of_member
 from fitops.errors import FitError, unknown_keyword
 from fitops.inputs.containers import with_rows
 from fitops.inputs.numbers import NotNumbers, as_floats
-from fitops.noise import KINDS, UNWEIGHTED, Noise, given_noise, noise_from
+from fitops.noise import BY_ROW, UNWEIGHTED, Noise, given_noise, noise_from
 
 NOTHING: Mapping[Any, Any] = MappingProxyType({})
 
@@ -31,6 +32,43 @@ def curve_in_hand(shape: tuple[int, ...], position: int) -> Iterator[None]:
         CURVE_IN_HAND.reset(token)
 
 
+class Outputs(NamedTuple):
+    """What y has in each row, if that is more than one real number."""
+
+    shape: tuple[int, ...]  # () or (k,)
+    is_complex: bool
+
+    @property
+    def cells(self) -> int:
+        return math.prod(self.shape) * (1 + self.is_complex)
+
+    def refusal(self, returned: str = "") -> FitError:
+        if self.is_complex and "shape" not in returned:
+            return FitError(
+                f"y is complex, which needs least_squares of a model that is complex too"
+                f"{returned}. Else fit np.real(y), np.imag(y) or np.abs(y)."
+            )
+        return FitError(
+            f"y has {math.prod(self.shape)} columns, which needs least_squares of a model that "
+            f"returns as many{returned}. To fit many curves, use each(fitter)."
+        )
+
+    def cells_of(self, values: object, n: int) -> Array:
+        """What a model returned for n rows, in shape (n, cells)."""
+        array = np.asarray(values)
+        if (array.dtype.kind == "c") != self.is_complex:
+            raise self.refusal(f", but this one returns {array.dtype}")
+        if array.shape != (n, *self.shape):
+            raise self.refusal(f", in shape {(n, *self.shape)}, but this one's is {array.shape}")
+        parts = np.stack([array.real, array.imag], axis=-1) if self.is_complex else array
+        return parts.reshape(n, -1)
+
+    def from_cells(self, cells: Array) -> Array:
+        """From a last axis of `cells` values to the form of y."""
+        cells = cells.reshape(*cells.shape[:-1], *self.shape, 1 + self.is_complex)
+        return np.asarray(cells[..., 0] + 1j * cells[..., 1] if self.is_complex else cells[..., 0])
+
+
 class Source(NamedTuple):
     """What a plain function needs to get x back in the form that the user gave."""
 
@@ -39,6 +77,7 @@ class Source(NamedTuple):
     refusal: str | None = None  # why x is not numeric
     one_column: bool = False  # x came with shape (n, 1)
     packed: tuple[int, ...] | None = None  # x came as a tuple of arrays of this shape
+    outputs: Outputs | None = None  # each row is then one cell of y; see `inputs.outputs`
     row_labels: Any = None  # the labels of the user's rows
 
 
@@ -49,13 +88,17 @@ class Domain(NamedTuple):
     names: tuple[str, ...] | None  # a DataFrame's
     one_column: bool
     packed: tuple[int, ...] | None = None
+    outputs: Outputs | None = None
     low: Entry = None
     high: Entry = None
 
     @classmethod
     def of(cls, batch: "Batch", span: list[Entry]) -> "Domain":
         source = batch.source
-        return cls(batch.columns, source.names, source.one_column, source.packed, *span)
+        columns = batch.columns
+        if columns and source.outputs:
+            columns = columns[:-1] if len(columns) > 2 else None
+        return cls(columns, source.names, source.one_column, source.packed, source.outputs, *span)
 
 
 class Whole(NamedTuple):
@@ -117,7 +160,8 @@ class Batch(NamedTuple):
         """A name for each column of x, or None if x is a single one."""
         if self.x.ndim == 2:
             return None
-        return self.source.names or tuple(f"slope_{j}" for j in range(self.x.shape[2]))
+        names = self.source.names and (*self.source.names, *["output"] * bool(self.source.outputs))
+        return names or tuple(f"slope_{j}" for j in range(self.x.shape[2]))
 
     def weighted(self, values: Array) -> Array:
         """Each value times the root of its row's weight."""
@@ -125,13 +169,13 @@ class Batch(NamedTuple):
 
     def replace(self, **arrays: ArrayLike | None) -> "Batch":
         """With other `x`, `y`, `weights` or `yerr`, in shapes that broadcast to these."""
-        for name in arrays.keys() - {"x", "y", *KINDS}:
-            raise unknown_keyword(name, ["x", "y", *KINDS], "batch.replace")
+        for name in arrays.keys() - {"x", "y", *BY_ROW}:
+            raise unknown_keyword(name, ["x", "y", *BY_ROW], "batch.replace")
         changed = self._replace(screened=False)
         if "y" in arrays:
             y = np.broadcast_to(self.like_rows(arrays["y"], "y"), self.y.shape)
             changed = changed._replace(y=y)
-        if arrays.keys() & KINDS.keys():
+        if arrays.keys() & set(BY_ROW):
             given = {name: self.like_rows(v, name) for name, v in given_noise(arrays).items()}
             changed = changed._replace(noise=noise_from(given))
         return changed._with_other_x(arrays["x"]) if "x" in arrays else changed
@@ -261,6 +305,8 @@ class Batch(NamedTuple):
     def given_x(self, member: int) -> Any:
         """A copy of one member's x, in the form that the user gave."""
         original = self.source.original
+        if self.source.outputs:
+            raise self.source.outputs.refusal()
         if original is None:
             x = of_member(self.x, member).copy()
             if self.source.packed is not None:

@@ -18,7 +18,7 @@ class Curves(PerMember):
 
     pointwise = False  # True only if proved: no row's prediction depends on another row
     predicts = True
-    transformed = False  # whether it was fitted in other units than it predicts in
+    transformed = ""  # "x", "y" or both, if it was fitted in other units of them
 
     def predict(self, points: Batch) -> Array:
         """Predictions at `points.x`, in a shape that broadcasts to (members, n)."""

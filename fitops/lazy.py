@@ -16,6 +16,7 @@ from fitops.inputs.alignment import Predictors, along_y, row_labels
 from fitops.inputs.containers import column_names, is_frame, is_lazy, materialized, shape_of
 from fitops.inputs.dask_arrays import as_dask, as_masked, named_table
 from fitops.inputs.gate import read_rows, usable_rows
+from fitops.inputs.outputs import require_one_output
 from fitops.inputs.predictors import Packed, holds_predictors
 from fitops.noise import given_noise
 
@@ -30,6 +31,11 @@ def summarize_chunk(
     fitter: Any, x: Any, y: Any, args: tuple[Any, ...], options: Mapping[str, Any], first_row: int
 ) -> Piece:
     batch = usable_rows(read_rows(x, y, args, options, first_row))
+    require_one_output(batch, "a fit in chunks")
+    if batch.noise.xerr is not None or not batch.noise.independent:
+        raise TypeError(
+            "A fit in chunks can carry neither xerr nor ycov, which need all the rows at once."
+        )
     if not batch.n:
         return None
     rows = np.arange(batch.n)[None] if batch.rows is None else batch.rows

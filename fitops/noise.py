@@ -1,4 +1,4 @@
-"""What is known of the noise in y. A new kind is a subclass here, and a line in `KINDS`."""
+"""What is known of the noise in y. A new kind is a subclass, and its keyword at the end."""
 
 from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple, Self
@@ -21,7 +21,9 @@ class Noise:
 
     keyword: ClassVar[str | None] = None  # of the option that gives it
     absolute: ClassVar[bool] = False  # if not, errors scale with the residuals
+    independent: ClassVar[bool] = True  # from row to row
     values: Array | None = None  # (members or 1, n)
+    xerr: Array | None = None
 
     def roots(self, members: int | Index | None = None) -> Array | None:
         """What each residual is multiplied by before it is squared."""
@@ -31,9 +33,9 @@ class Noise:
         """The squares of the `roots`, with the least rounding."""
         return None
 
-    def whiten(self, residuals: Array) -> Array:
-        """Residuals in units in which all rows have one variance."""
-        roots = self.roots()
+    def whiten(self, residuals: Array, members: int | Index | None = None) -> Array:
+        """Residuals in units in which all rows are independent, and have one variance."""
+        roots = self.roots(members)
         return residuals if roots is None else residuals * roots
 
     def unwhiten(self, residuals: Array) -> Array:
@@ -64,12 +66,19 @@ class Noise:
         """Flags for rows that count for nothing."""
         return []
 
-    def faults(self) -> list[tuple[Fault, Array]]:
+    def faults(self) -> list[tuple[str, Fault, Array]]:
         return []
+
+    def arrays(self) -> dict[str, Array]:
+        """All that it has for each row, by keyword."""
+        return {}
+
+    def with_arrays(self, arrays: dict[str, Array]) -> "Noise":
+        return noise_from(arrays)
 
     def as_options(self, member: int) -> dict[str, Array]:
         """A copy of one member's values, as a user would pass them."""
-        return {}
+        return {name: of_member(values, member).copy() for name, values in self.arrays().items()}
 
 
 class _ByRow(Noise):
@@ -85,8 +94,8 @@ class _ByRow(Noise):
     def map_arrays(self, change: Callable[[Array], Array]) -> Self:
         return type(self)(change(self.values))
 
-    def as_options(self, member: int) -> dict[str, Array]:
-        return {self.keyword: self._of(member).copy()}
+    def arrays(self) -> dict[str, Array]:
+        return {self.keyword: self.values}
 
 
 class Weights(_ByRow):
@@ -112,9 +121,9 @@ class Weights(_ByRow):
     def deleted(self) -> list[Array]:
         return [self.values == 0]
 
-    def faults(self) -> list[tuple[Fault, Array]]:
+    def faults(self) -> list[tuple[str, Fault, Array]]:
         cure = "Weights are 1/variance; a weight of 0 deletes a row."
-        return [(Fault("negative", cure), self.values < 0)]
+        return [("weights", Fault("negative", cure), self.values < 0)]
 
 
 class Sigmas(_ByRow):
@@ -137,29 +146,59 @@ class Sigmas(_ByRow):
     def deviation(self, sigma: Entry) -> Entry:
         return self.values
 
-    def faults(self) -> list[tuple[Fault, Array]]:
+    def faults(self) -> list[tuple[str, Fault, Array]]:
         cure = "Errors must be positive; mask a row to leave it out."
-        return [(Fault("zero or negative", cure), self.values <= 0)]
+        return [("yerr", Fault("zero or negative", cure), self.values <= 0)]
+
+
+class BothSigmas(Sigmas):
+    """Absolute 1σ errors in y and in x."""
+
+    xerr: Array
+
+    def __init__(self, values: Array, xerr: Array) -> None:
+        self.values, self.xerr = values, xerr
+
+    def map_arrays(self, change: Callable[[Array], Array]) -> Self:
+        return type(self)(change(self.values), change(self.xerr))
+
+    def arrays(self) -> dict[str, Array]:
+        return {"yerr": self.values, "xerr": self.xerr}
+
+    def faults(self) -> list[tuple[str, Fault, Array]]:
+        cure = "An x that is exact has an error of 0."
+        return [*super().faults(), ("xerr", Fault("negative", cure), self.xerr < 0)]
 
 
 UNWEIGHTED = Noise()
-KINDS: dict[str, type[_ByRow]] = {kind.keyword: kind for kind in (Weights, Sigmas)}
+BY_ROW = ("weights", "yerr", "xerr")  # the options that have a value for each row
+NOISE_OPTIONS = (*BY_ROW, "ycov")
 
 
 def is_absolute(weighting: str | None) -> bool:
-    return weighting is not None and KINDS[weighting].absolute
+    return weighting in ("yerr", "ycov")
 
 
 def given_noise(options: Mapping[str, object]) -> dict[str, object]:
-    """Whichever of the noise options was given, by its keyword."""
-    given = {name: options[name] for name in KINDS if options.get(name) is not None}
-    if len(given) > 1:
-        raise FitError("Give weights (relative) or yerr (absolute 1σ errors), not both.")
+    """Whichever of the options `BY_ROW` were given, if they make sense together."""
+    given = {name: options[name] for name in NOISE_OPTIONS if options.get(name) is not None}
+    if "xerr" in given and "yerr" not in given:
+        raise FitError(
+            "xerr needs yerr too: the fit weighs the absolute errors in x against those in y."
+        )
+    if len(kinds := [name for name in given if name != "xerr"]) > 1:
+        raise FitError(
+            f"Give {kinds[0]} or {kinds[1]}, not both: weights are relative, and "
+            "yerr and ycov absolute."
+        )
+    given.pop("ycov", None)
     return given
 
 
 def noise_from(arrays: Mapping[str, Array]) -> Noise:
     """From `given_noise`, once its values have been read."""
-    for keyword, values in arrays.items():
-        return KINDS[keyword](values)
-    return UNWEIGHTED
+    if "xerr" in arrays:
+        return BothSigmas(arrays["yerr"], arrays["xerr"])
+    if "yerr" in arrays:
+        return Sigmas(arrays["yerr"])
+    return Weights(arrays["weights"]) if arrays else UNWEIGHTED

@@ -34,7 +34,7 @@ class Parts(Curves):
     def __post_init__(self) -> None:
         self.pointwise = all(piece.curves.pointwise for piece in self.pieces)
         self.predicts = all(piece.curves.predicts for piece in self.pieces)
-        self.transformed = any(piece.curves.transformed for piece in self.pieces)
+        self.transformed = "".join({piece.curves.transformed for piece in self.pieces})
 
     def take(self, members: Index) -> Self:
         taken = super().take(members)
@@ -135,7 +135,7 @@ class PartsUncertainty(Uncertainty):
             lambda members, piece: piece.uncertainty.cov_factor(self._own(solution, members, piece))
         )
 
-    def interval(self, solution: Solution, level: float) -> Limits:
+    def interval(self, solution: Solution, level: float | None) -> Limits:
         low, high = np.full((2, solution.size, len(solution.params)), np.nan)
         for members, piece in self.parts.groups(solution.size):
             if piece.names:

@@ -47,11 +47,14 @@ class _Watch:
             return list(map(self.over, given))
         if not isinstance(given, Batch):
             return given
+        if given.source.outputs:
+            raise given.source.outputs.refusal()
         self.unread |= given.options.keys()
         self.args = self.args or _WatchedArgs(given.args)
         batch = given._replace(options=_WatchedOptions(given.options, self), args=self.args)
-        values = given.noise.values
-        if values is None or (values == values[:, :1]).all():  # equal weights change no fit
+        if all(
+            (values == values[:, :1]).all() for values in given.noise.arrays().values()
+        ):  # equal weights change no fit
             return batch
         self.noise = given.weighting
         return batch._replace(noise=_WatchedNoise(given.noise, self))  # type: ignore[arg-type]

@@ -1,7 +1,7 @@
 """What a fitter is: one method over a batch. Everything else here has a default."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from fitops.results.fit import Fit
 from fitops.results.outcome import single
 from fitops.solution import Solution
 
+F = TypeVar("F")
 FittingFunction: TypeAlias = Callable[..., object]  # (x, y, **options) -> parameters, or a Fit
 
 
@@ -26,6 +27,7 @@ class Traits(NamedTuple):
     iterative: bool = False  # it may settle in a local optimum, and so gains from `Batch.warm`
     reads_all_x: bool = False  # it may need the x of omitted rows
     plain: bool = False  # a user's function fits the members one by one
+    keywords: Sequence[str] | None = None  # those that such a function names
     loss: object = None  # if it is robust
     fitted_fns: tuple[object, ...] = ()  # the function that it predicts with, in any of its forms
 
@@ -35,6 +37,16 @@ class Summary(Protocol):
 
     def merge(self, *others: Self) -> Self:
         """The summary of its own rows and the others'."""
+
+
+def able_to_take(options: Mapping[str, object], fitter: F) -> F:
+    """Errors in x need refits, so a fitter that is given them is wrapped in an operator."""
+    if options.get("xerr") is None:
+        return fitter
+    from fitops.operators.orthogonal import with_errors_in_x
+
+    able: F = with_errors_in_x(fitter)
+    return able
 
 
 class Fitter(Named):
@@ -59,11 +71,13 @@ class Fitter(Named):
     def __call__(self, x: object, y: object, *args: object, **options: object) -> Fit:
         """Fit y against x.
 
-        Options: a parameter's name (to pin it), `weights`, `yerr`, `nan_policy`, `start` and
-        `progress`. Anything else goes to the fitting function.
+        Options: a parameter's name (to pin it), `weights`, `yerr`, `xerr`, `ycov`, `nan_policy`,
+        `start` and `progress`. Anything else goes to the fitting function.
         """
         if self.defaults:
             options = {**self.defaults, **options}
+        if options and (able := able_to_take(options, self)) is not self:
+            return able(x, y, *args, **options)
         if not type(x) is type(y) is np.ndarray and (is_lazy(x) or is_lazy(y)):
             return single(self.finish(*lazy.reduce(self, x, y, args, options)), options, self)
         batch = read(x, y, args, options)

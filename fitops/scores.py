@@ -15,15 +15,17 @@ from fitops.batch import Batch
 from fitops.calculus.evaluators import as_predictions
 from fitops.errors import NUMERICAL_FAILURES, FitError, require_callable, unknown_keyword
 from fitops.expression import show_call
+from fitops.families import Family, Likelihood, Predict, likelihood_of
 from fitops.inputs.gate import read
 from fitops.models import Model
-from fitops.noise import KINDS, is_absolute
+from fitops.noise import NOISE_OPTIONS, is_absolute
 from fitops.results.fit import Fit
 from fitops.solution import Sums, not_finite, sums_of
 
 Curve: TypeAlias = Callable[..., object]
 AnyScore: TypeAlias = Callable[[Any], Callable[..., Any]]  # score(curve)(x, y, weights=None)
 Penalty: TypeAlias = Callable[[Entry, Entry], Entry]  # of k parameters and n points
+Join: TypeAlias = Callable[[Sums, Likelihood], tuple[Sums, Likelihood]]
 
 
 @dataclass(eq=False, repr=False)
@@ -34,21 +36,33 @@ class Score:
     of_residuals: bool = False
     counts_parameters: bool = False
     rewards_complexity: bool = False
+    of_likelihood: bool = False  # its formula takes a `Likelihood` after the sums
     penalty: Penalty | None = None  # an information criterion's
 
     def __call__(self, fitted_fn: Curve) -> "Scorer":
         return Scorer(self, fitted_fn)
 
-    def of(self, sums: Sums, batch: Batch, predict: Callable[[Batch], Array]) -> Entry:
+    def of(
+        self,
+        sums: Sums,
+        batch: Batch,
+        predict: Predict,
+        family: Family | None = None,
+        joined: Join | None = None,
+    ) -> Entry:
+        """An information criterion is that of all members' sums `joined`, if they are one fit."""
         if self.of_residuals:
             return self.formula(batch.y - predict(batch), batch)
         if self.counts_parameters and np.isnan(sums.free).all():
             raise TypeError(
                 "This score counts parameters, so the fitting function must return them as numbers."
             )
-        if self.penalty and sums.log_weight is None:
-            sums = sums._replace(log_weight=batch.noise.log_weight())
-        return self.formula(sums)
+        if not self.of_likelihood:
+            return self.formula(sums)
+        likelihood = likelihood_of(batch, predict, family) or _gaussian(sums, batch)
+        return self.formula(
+            *(joined(sums, likelihood) if joined and self.penalty else (sums, likelihood))
+        )
 
     def __repr__(self) -> str:
         return str(vars(self)["__name__"])
@@ -57,13 +71,18 @@ class Score:
         return repr(self)  # by name, as functions are
 
 
-def score(
-    of_residuals: bool = False, counts_parameters: bool = False, rewards_complexity: bool = False
-) -> Callable[[Callable[..., Entry]], Score]:
+def score(**kind: bool) -> Callable[[Callable[..., Entry]], Score]:
     """Decorate a formula, to make it a score."""
-    return lambda formula: _named(
-        Score(formula, of_residuals, counts_parameters, rewards_complexity), formula
-    )
+    return lambda formula: _named(Score(formula, **kind, penalty=None), formula)
+
+
+def _gaussian(sums: Sums, batch: Batch) -> Likelihood:
+    if is_absolute(sums.weighting):
+        return Likelihood(sums.residual_norm**2)
+    log_weight = batch.noise.log_weight() if sums.log_weight is None else sums.log_weight
+    # Below rounding, a smaller RSS is luck: it must not decide between two exact fits.
+    scatter = np.maximum(sums.residual_norm, 1e-14 * sums.total_norm)
+    return Likelihood(sums.residual_norm**2, -log_weight, scatter)
 
 
 def _named(made: Score, definition: Callable[..., Entry]) -> Score:
@@ -94,28 +113,51 @@ class Scorer:
 
     @np.errstate(all="ignore")
     def __call__(self, x: object, y: object, weights: object = None, **options: object) -> float:
-        """Score the curve on this data. `yerr` and `nan_policy` are as in a fit."""
+        """Score the curve on this data. The noise and `nan_policy` are as in a fit."""
         batch = read(x, y, (), options if weights is None else {"weights": weights, **options})
         for name in batch.options:
-            raise unknown_keyword(name, KINDS, self)
+            raise unknown_keyword(name, NOISE_OPTIONS, self)
         predicted = predictions_of(self.curve, batch)[None]
-        free = self.curve._solution.sums.free if isinstance(self.curve, Fit) else np.nan
-        sums = sums_of(batch, predicted, free)
+        fitted = self.curve._solution if isinstance(self.curve, Fit) else None
+        sums = sums_of(batch, predicted, fitted.sums.free if fitted else np.nan)
         if not sums.residual_norm < np.inf:
             raise FitError(not_finite(batch, predicted, 0))
-        return float(np.asarray(self.score.of(sums, batch, lambda _: predicted)).item())
+
+        def predict(at: Batch) -> Array:
+            return predicted if at is batch else predictions_of(self.curve, at)[None]
+
+        return float(
+            np.asarray(self.score.of(sums, batch, predict, fitted and fitted.family)).item()
+        )
 
 
 def predictions_of(curve: Curve, batch: Batch) -> Array:
     """For a batch of one. A model that reads all of x gets the omitted rows too, if it can."""
-    whole = batch.whole
-    if whole and batch.source.original is None and isinstance(curve, Fit):
+    whole, source = batch.whole, batch.source
+    if source.outputs:
+        all_x = (whole or batch).x[0, :: source.outputs.cells, :-1]
+        rows = batch._replace(source=source._replace(outputs=None)).at(
+            (all_x if all_x.shape[1] > 1 else all_x[:, 0])[None]
+        )
+        cells = source.outputs.cells_of(curve(rows.given_x(0)), rows.n).reshape(-1)
+        return cells[whole.kept[0]] if whole else cells
+    if whole and source.original is None and isinstance(curve, Fit):
         with suppress(*NUMERICAL_FAILURES):
             values = as_predictions(curve(whole.x[0]), whole.x.shape[1])[whole.kept[0]]
             if np.isfinite(values).all():
                 return np.asarray(values)
-    untouched = batch.source.original is not None and batch.rows is None
-    return as_predictions(curve(batch.source.original if untouched else batch.given_x(0)), batch.n)
+    untouched = source.original is not None and batch.rows is None
+    return as_predictions(curve(source.original if untouched else batch.given_x(0)), batch.n)
+
+
+@score(of_likelihood=True)
+def deviance(sums: Sums, likelihood: Likelihood) -> Entry:
+    """Score a curve by its RSS: χ² with absolute errors, and the deviance of a `poisson` fit.
+
+    >>> round(deviance(lambda x: 2 * x)([1, 2], [3, 1], yerr=0.5), 9)
+    40.0
+    """
+    return likelihood.deviance
 
 
 @score()
@@ -135,7 +177,8 @@ def mae(residuals: Array, batch: Batch) -> Entry:
     >>> mae(lambda x: 2 * x)([1, 2], [3, 1])
     2.0
     """
-    roots = batch.weighted(np.ones((1, batch.n)))
+    roots = batch.noise.roots()
+    roots = np.ones((1, batch.n)) if roots is None else roots
     shares = (roots / roots.max(axis=1, keepdims=True, initial=0)) ** 2
     return (np.abs(residuals) * shares).sum(axis=1) / shares.sum(axis=1)
 
@@ -151,23 +194,24 @@ def adjusted_r2(sums: Sums) -> Entry:
 def _criterion(penalty: Penalty) -> Score:
     """Decorate a penalty, to make it an information criterion."""
 
-    def formula(sums: Sums) -> Entry:
-        if is_absolute(sums.weighting):
-            return sums.residual_norm**2 + penalty(sums.free, sums.n)
-        # Below rounding, a smaller RSS is luck: it must not decide between two exact fits.
-        length = np.maximum(sums.residual_norm, 1e-14 * sums.total_norm)
-        deviance = sums.n * (np.log(2 * math.pi * math.e / np.float64(sums.n)) + 2 * np.log(length))
-        return deviance - sums.log_weight + penalty(sums.free + 1, sums.n)
+    def formula(sums: Sums, likelihood: Likelihood) -> Entry:
+        deviance, constant, scatter = likelihood
+        if scatter is None:
+            return deviance + constant + penalty(sums.free, sums.n)
+        misfit = sums.n * (np.log(2 * math.pi * math.e / np.float64(sums.n)) + 2 * np.log(scatter))
+        return misfit + constant + penalty(sums.free + 1, sums.n)
 
-    return _named(Score(formula, counts_parameters=True, penalty=penalty), penalty)
+    return _named(
+        Score(formula, counts_parameters=True, of_likelihood=True, penalty=penalty), penalty
+    )
 
 
 @_criterion
 def aic(k: Entry, n: Entry) -> Entry:
     """Score a `Fit` by Akaike's criterion, -2 log L + 2k. Lower is better.
 
-    L is the full Gaussian likelihood and k counts the variance, as in R. With `yerr` the variance
-    is known, and the criterion is χ² + 2p.
+    L is the full Gaussian likelihood and k counts the variance, as in R. With absolute errors the
+    variance is known, and the criterion is χ² + 2p. After `poisson`, L is Poisson's.
     """
     return 2 * k
 

@@ -2,22 +2,25 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, filled
+from fitops.arrays import Array, Entry, across, filled, norm, side_by_side
 from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
 from fitops.composing.nesting import Role
 from fitops.composing.operator import nested_by
 from fitops.composing.pairing import paired
+from fitops.composing.refit import Refit
 from fitops.errors import require_callable
 from fitops.expression import show, show_call
+from fitops.families import Likelihood
 from fitops.lifting.fitted import FittedFunction
 from fitops.protocol import Fitter
 from fitops.results.fit import Fit
-from fitops.scores import AnyScore, Score
-from fitops.solution import Solution
+from fitops.scores import AnyScore, Join, Score
+from fitops.solution import Solution, Sums
 
 
 def _prepare(
@@ -77,9 +80,24 @@ def with_scores(
     if judged is not solution:
         solution = solution._replace(status=judged.status, reasons=judged.reasons)
     values = dict(solution.scores)
+    joined = partial(_as_one_fit, fit, judged) if isinstance(fit, Refit) else None
     for name, score in scores.items():
-        values[name] = score_of(score, batch, judged)
+        values[name] = score_of(score, batch, judged, joined)
     return solution._replace(scores=values)
+
+
+def _as_one_fit(
+    fit: Refit, solution: Solution, sums: Sums, likelihood: Likelihood
+) -> tuple[Sums, Likelihood]:
+    """Under shared=, the totals over all the curves that have a fit."""
+    deviance, constant, scatter = likelihood
+    own = [sums.n, solution.dof, deviance, constant, np.nan if scatter is None else scatter]
+    table = np.where(across(solution.usable), side_by_side(own, solution.size), 0)
+    n, dof, deviances, constants, scatters = fit.pooled(table).reshape(-1, len(own)).T
+    total = Likelihood(
+        deviances.sum(), constants.sum(), None if scatter is None else norm(scatters)
+    )
+    return Sums(n.sum(), n.sum() - dof.max()), total
 
 
 def on_given_data(solution: Solution, batch: Batch) -> Solution:
@@ -88,10 +106,12 @@ def on_given_data(solution: Solution, batch: Batch) -> Solution:
     return solution.remeasured(batch) if stale else solution
 
 
-def score_of(score: AnyScore, batch: Batch, solution: Solution) -> Entry:
+def score_of(
+    score: AnyScore, batch: Batch, solution: Solution, joined: Join | None = None
+) -> Entry:
     """Any score of a measured solution: ours for all members at once, a user's one by one."""
     if type(score) is Score:
-        return score.of(solution.sums, batch, solution.predict)
+        return score.of(solution.sums, batch, solution.predict, solution.family, joined)
     values = np.full(batch.size, np.nan)
     for member in np.flatnonzero(filled(solution.usable, batch.size)).tolist():
         scorer = score(Fit(solution.take(slice(member, member + 1))))

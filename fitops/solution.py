@@ -21,6 +21,8 @@ from fitops.arrays import (
 from fitops.batch import Batch, Domain
 from fitops.curves import Curves, predictions
 from fitops.errors import NO_SIGNAL, NOT_CONVERGED, OK, FitError
+from fitops.families import Family
+from fitops.linear.triangles import orthogonalize
 from fitops.noise import is_absolute
 from fitops.uncertainty import LINEARISED, Uncertainty
 
@@ -64,7 +66,7 @@ _PER_MEMBER: dict[str, Any] = {
     "domain": ("low", "high"),
     "scale": ("sigma", "dof"),
     "extras": ...,
-    **dict.fromkeys(["status", "joint_dof", "reasons", "own_names"]),
+    **dict.fromkeys(["status", "joint_dof", "objective", "reasons", "own_names"]),
 }
 Key = tuple[str, str | None]
 
@@ -87,6 +89,9 @@ class Solution(NamedTuple):
     own_names: Array | None = None  # where members differ in which parameters they have
     altered: bool = False  # whether the sums are of other data than the batch that was given
     makers: tuple[Any, ...] = ()  # inside a closure: the fitter called, then those of its closures
+    family: Family | None = None  # if the noise depends on the curve
+    objective: Entry = None  # the root of what was minimised, if not of the RSS; NaN if nothing was
+    bounds: Mapping[str, tuple[float, float]] | None = None  # of the free parameters, if known
     error: FitError | None = None  # that failed every member, before there were any parameters
 
     @property
@@ -97,6 +102,10 @@ class Solution(NamedTuple):
     @property
     def dof(self) -> Entry:
         return self.sums.n - self.sums.free if self.joint_dof is None else self.joint_dof
+
+    @property
+    def objective_norm(self) -> Entry:
+        return self.sums.residual_norm if self.objective is None else self.objective
 
     def predict(self, batch: Batch) -> Array:
         """The curves at the batch's x, in shape (members, n); NaN for a member that failed."""
@@ -198,7 +207,13 @@ class Solution(NamedTuple):
 
     def unmeasured(self, scale: ErrorScale | None = None) -> "Solution":
         """Its errors stay, or get this `scale`; its sums are to be taken on the caller's data."""
-        return self._replace(sums=Sums(*self.sums[:3]), scale=scale or self.error_scale())
+        return self.self_contained()._replace(
+            sums=Sums(*self.sums[:3]), scale=scale or self.error_scale()
+        )
+
+    def self_contained(self) -> "Solution":
+        """With what its sums would give on demand, so that it can join unlike ones."""
+        return self._replace(scale=self.error_scale(), objective=self.objective_norm)
 
 
 def domain_of(batch: Batch) -> Domain:
@@ -215,6 +230,8 @@ def sums_of(batch: Batch, predicted: Array, free: Entry) -> Sums:
 
 
 def total_and_weight_norms(batch: Batch) -> tuple[Entry, Entry]:
+    if batch.source.outputs or not batch.noise.independent:
+        return _norms_about_levels(batch)
     y, roots = batch.y, batch.noise.roots()
     if batch.size == 1:
         y, roots = y[0], None if roots is None else roots[0]
@@ -225,6 +242,20 @@ def total_and_weight_norms(batch: Batch) -> tuple[Entry, Entry]:
     weight_norm = norm(roots)
     centred -= across(np.vecdot(centred, (roots / across(weight_norm)) ** 2))
     return norm(centred * roots), weight_norm
+
+
+def _norms_about_levels(batch: Batch) -> tuple[Entry, Entry]:
+    """About the best level for each output, also where the rows are correlated."""
+    outputs = batch.source.outputs
+    levels = (
+        [batch.x[:, :, -1] == j for j in range(outputs.cells)]
+        if outputs
+        else [np.ones((1, batch.n))]
+    )
+    columns = [
+        np.broadcast_to(batch.weighted(1.0 * own), batch.y.shape) for own in (*levels, batch.y)
+    ]
+    return orthogonalize(columns)[0][-1][-1], norm(sum(columns[1:-1], columns[0]))
 
 
 def not_finite(batch: Batch, predicted: Array, member: int) -> str:

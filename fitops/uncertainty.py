@@ -13,6 +13,7 @@ from fitops.extras import require
 if TYPE_CHECKING:
     from fitops.solution import Solution
 
+USUAL_LEVEL = 0.95
 Limits = tuple[Array, Array]
 
 
@@ -23,16 +24,16 @@ class Uncertainty(PerMember):
         """K of shape (members, parameters, any), whose K @ K.T is the covariance."""
         return solution.curves.root(solution.error_scale().sigma)
 
-    def interval(self, solution: "Solution", level: float) -> Limits:
+    def interval(self, solution: "Solution", level: float | None) -> Limits:
         """For the parameters, in shape (members, parameters)."""
         errors = norm(required(self.cov_factor(solution)))
-        half = across(quantile(level, solution.error_scale().dof)) * errors
+        half = across(quantile(level or USUAL_LEVEL, solution.error_scale().dof)) * errors
         return solution.table() - half, solution.table() + half
 
     def deviation(self, solution: "Solution", points: Batch) -> Array:
         """Of the predictions; and of new readings too, if the points have noise."""
-        sigma = solution.error_scale().sigma
-        return np.hypot(solution.curves.deviation(points, sigma), points.noise.deviation(sigma))
+        of_curve = solution.curves.deviation(points, solution.error_scale().sigma)
+        return np.asarray(np.hypot(of_curve, reading_noise(solution, points)))
 
     def band(self, solution: "Solution", points: Batch, level: float) -> Limits:
         half = across(quantile(level, solution.error_scale().dof)) * self.deviation(
@@ -59,8 +60,15 @@ class Borrowed(Uncertainty):
     def cov_factor(self, solution: "Solution") -> Array | None:
         return self.inner.cov_factor(self.lender(solution))
 
-    def interval(self, solution: "Solution", level: float) -> Limits:
+    def interval(self, solution: "Solution", level: float | None) -> Limits:
         return self.inner.interval(self.lender(solution), level)
+
+
+def reading_noise(solution: "Solution", points: Batch) -> Entry:
+    noise = points.noise.deviation(solution.error_scale().sigma)
+    if solution.family is None or points.noise.absolute or points.weighting is None:
+        return noise
+    return noise * np.sqrt(solution.family.variance(solution.predict(points)))
 
 
 def required(cov_factor: Array | None) -> Array:

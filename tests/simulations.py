@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 import fitops as fo
-from tests.support import quiet
+from tests.support import decay, quiet
 
 X, NEW_X = np.linspace(1, 10, 20), 4.0
 CASES = {
@@ -70,3 +70,43 @@ def bootstrap_coverage(resample, repeats, seed=0):
     fits = quiet(fo.each(fo.bootstrap(fo.least_squares(model), 300, resample=resample)), x, y)
     low, high = fits.interval().rate
     return np.mean((low < -0.3) & (high > -0.3))
+
+
+def _covered(fits, name, truth):
+    """A member that was refused counts as a miss."""
+    low, high = getattr(fits.interval(), name)
+    return np.mean((low <= truth) & (truth <= high))
+
+
+def lifetime_coverage(trials, seed):
+    """From 500 counts in all, over 64 bins."""
+    t = np.arange(64) / 4
+    shape = decay(t, 1, 2.5, 0.01)
+    y = np.random.default_rng(seed).poisson(500 * shape / shape.sum(), (trials, 64))
+    return _covered(quiet(fo.each(fo.poisson(fo.least_squares(decay))), t, y), "tau", 2.5)
+
+
+def errors_in_x_coverage(trials, seed):
+    rng, t = np.random.default_rng(seed), np.linspace(0, 10, 30)
+    x, y = rng.normal(t, 0.1, (trials, 30)), rng.normal(decay(t, 5, 2.5, 1), 0.05, (trials, 30))
+    return _covered(quiet(fo.each(fo.least_squares(decay)), x, y, xerr=0.1, yerr=0.05), "tau", 2.5)
+
+
+def profile_coverage(trials, seed):
+    t = np.linspace(0, 10, 8)
+    y = np.random.default_rng(seed).normal(decay(t, 5, 2.5, 1), 0.15, (trials, 8))
+    return _covered(quiet(fo.each(fo.profiled(fo.least_squares(decay))), t, y), "tau", 2.5)
+
+
+NULLS = ("scaled errors", "yerr", "counts")
+
+
+def rejected_share(case, trials, seed):
+    """How often `compare` finds, at 5%, that a lifetime is not what it truly is."""
+    rng, t = np.random.default_rng(seed), np.linspace(0, 10, 16)
+    mean, fitter = np.tile(decay(t, 100, 2.5, 10), (trials, 1)), fo.least_squares(decay)
+    y = rng.poisson(mean) if case == "counts" else rng.normal(mean, 3)
+    fit = fo.each(fo.poisson(fitter) if case == "counts" else fitter)
+    options = {"yerr": 3} if case == "yerr" else {}
+    fits = (quiet(fit, t, y, **options, **pin) for pin in ({"tau": 2.5}, {}))
+    return np.mean(fo.compare(*fits).p_value < 0.05)

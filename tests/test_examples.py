@@ -41,6 +41,11 @@ CHECKS = {
     "calibration": lambda e: close(e["found"], 0.68 / e["fit"].slope),
     "model_choice": lambda e: close(e["fit"], [1, 1, 1], 0.2),
     "shared_lifetime": lambda e: close(e["together"].tau, [2.5] * 4, 0.05),
+    "lifetime_from_counts": lambda e: close(e["fit"], [60, 3.2, 0.3], 0.2),
+    "doublet": lambda e: close([e["fit"].area_1, e["fit"].area_2], [400, 300], 0.03),
+    "method_comparison": lambda e: close(e["fit"].slope, 1, 0.1),
+    "two_drugs": lambda e: close([*e["apart"].ec50, e["test"].p_value < 0.01], [1, 2, 1], 0.15),
+    "two_species": lambda e: close(e["fit"].params, [2, 0.8, 0.3], 0.02),
 }
 
 

@@ -1,109 +1,127 @@
-"""Intervals, bands, derived quantities and inverse prediction."""
-
-import math
+"""`profiled` against a direct root search, and `compare` against statsmodels."""
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from scipy import stats
+from scipy.optimize import brentq, least_squares, minimize
 
 import fitops as fo
 from tests import simulations
-from tests.support import close, decay, peak, wig
+from tests.support import close, decay, quiet, wig
 
-X = np.arange(12.0)
-Y = 1 + 2 * X + wig(12)
-
-
-@pytest.mark.parametrize("case", simulations.CASES)
-def test_coverage(case):
-    shares = simulations.coverage(case, 2000)
-    assert all(0.93 <= share <= 0.97 for share in shares.values()), shares
+T = np.linspace(0, 10, 12)
+Y = decay(T, 5, 2.5, 1) + 0.4 * wig(12)
+fit_decay, quadratic = fo.least_squares(decay), fo.least_squares(fo.polynomial(2))
 
 
-def test_yerr_uses_the_normal():
-    fit = fo.linear_fit(X, Y, yerr=0.3)
-    close(fit.interval(0.9).slope, stats.norm.interval(0.9, fit.slope, fit.stderr.slope))
-    with pytest.raises(fo.FitError, match="yerr="):
-        fit.band(1, kind="prediction")
-    with pytest.raises(ValueError, match="between 0 and 1"):
-        fit.interval(95)
+def limits_by_roots(least_cost, fit, j, rise):
+    best, error = fit.params[j], list(fit.stderr)[j]
+    floor = least_cost(j, best)
+    return [
+        brentq(lambda v: least_cost(j, v) - floor - rise(floor), best, best + reach * error)
+        for reach in (-3.5, 6)
+    ]
 
 
-def test_nonlinear_band_is_the_delta_method():
-    fit = fo.least_squares(decay)(X, decay(X, 5, 3, 1) + wig(12) / 5)
-    gradient = np.array([(e := np.exp(-4 / fit.tau)), fit.amplitude * e * 4 / fit.tau**2, 1])
+@pytest.mark.parametrize("yerr", [None, 0.2])
+def test_limits_are_where_the_rss_has_risen_enough(yerr):
+    fit = fo.profiled(fit_decay, level=0.9)(T, Y, yerr=yerr)
+
+    def least_rss(j, value):
+        def residuals(p):
+            return Y - decay(T, *np.insert(p, j, value))
+
+        return 2 * least_squares(residuals, np.delete(fit.params, j), ftol=1e-14).cost
+
+    def rise(rss):
+        return yerr**2 * stats.chi2.ppf(0.9, 1) if yerr else rss / 9 * stats.f.ppf(0.9, 1, 9)
+
     close(
-        fit.band(4),
-        stats.t.interval(0.95, 9, fit(4), (gradient @ fit.covariance @ gradient) ** 0.5),
+        list(fit.interval(0.9)), [limits_by_roots(least_rss, fit, j, rise) for j in range(3)], 1e-5
     )
 
 
-@pytest.mark.parametrize("log", [np.log, math.log])
-def test_derive(log):
-    fits = fo.each(fo.linear_fit)(X, [Y, 3 * Y + 1])
-    for i, fit in enumerate(map(fits.at, range(2))):
-        gradient = np.array([1 / fit.intercept, -1 / fit.slope])
-        expected = (
-            math.log(fit.intercept / fit.slope),
-            (gradient @ fit.covariance @ gradient) ** 0.5,
-        )
-        close(fit.derive(lambda p: log(p.intercept / p[1])), expected, 1e-7)
-        close(np.array(fits.derive(lambda p: log(p.intercept / p[1])))[:, i], expected, 1e-7)
-    with pytest.raises(AttributeError, match="slope"):
-        fits.derive(lambda p: p.slop)
+def test_limits_of_counts_are_where_the_likelihood_has_fallen_enough():
+    y = np.random.default_rng(0).poisson(decay(T, 200, 2.5, 20))
+    fit = fo.profiled(fo.poisson(fit_decay))(T, y)
+
+    def least_cost(j, value):
+        def cost(p):
+            return -2 * stats.poisson.logpmf(y, decay(T, *np.insert(p, j, value))).sum()
+
+        settings = {"xatol": 1e-6, "fatol": 1e-10}
+        return minimize(cost, np.delete(fit.params, j), method="Nelder-Mead", options=settings).fun
+
+    expected = limits_by_roots(least_cost, fit, 1, lambda _: stats.chi2.ppf(0.95, 1))
+    close(fit.interval().tau, expected, 1e-5)
 
 
-def test_bands_and_derived_values_far_from_the_origin():
-    near, far = fo.linear_fit(X, Y), fo.linear_fit(X + 1.7e9, Y)
-    close(far.band(X + 1.7e9), near.band(X))
-    close(
-        far.derive(lambda p: p.intercept + p.slope * 1.7e9),
-        [near.intercept, near.stderr.intercept],
-        1e-5,
+def test_a_linear_profile_is_the_usual_interval():
+    close(list(fo.profiled(quadratic)(T, Y).interval()), list(quadratic(T, Y).interval()), 1e-6)
+
+
+def test_a_side_that_never_closes_is_infinite():
+    x = np.arange(1.0, 9)
+    fit = fo.profiled(fo.least_squares(fo.models.michaelis_menten))(
+        x, 30 * x / (40 + x) + 0.4 * wig(8)
     )
+    low, high = fit.interval().km
+    assert 0 < low < fit.km < high == np.inf
 
 
-def test_inverse_is_the_calibration_formula():
-    fit, readings = fo.linear_fit(X, Y), np.array([4.0, 20.0])
-    x = (readings - fit.intercept) / fit.slope
-    stderr = (fit.rss / 10 * (1 + 1 / 12 + (x - X.mean()) ** 2 / (12 * X.var()))) ** 0.5 / fit.slope
-    close(fit.inverse(readings), [x, stderr])
-    close(fit.inverse(fit(11))[0], 11)
+def test_a_limit_stops_at_a_bound():
+    fit = fo.profiled(fo.least_squares(decay, bounds={"offset": (0.8, None)}))(T, Y)
+    assert fit.interval().offset[0] == 0.8
 
 
-def test_inverse_refuses_none_or_several():
-    fit = fo.least_squares(peak)(X, peak(X, 5, 6, 2) + wig(12) / 9)
-    with pytest.raises(fo.FitError, match="more than once"):
-        fit.inverse(2)
-    with pytest.raises(fo.FitError, match=r"never.*0 to 11"):
-        fit.inverse(9)
-    with pytest.warns(fo.FitWarning, match="1 reading"):
-        assert np.isnan(fo.each(fo.linear_fit)(X, [Y, Y + 100]).inverse(5)[0]).tolist() == [
-            False,
-            True,
-        ]
+def test_profiles_cover_at_eight_points():
+    assert 0.93 <= simulations.profile_coverage(1000, seed=0) <= 0.97
 
 
-def test_information_criteria():
-    fit = fo.linear_fit(X, Y)
-    close(fo.aicc(fit)(X, Y), fo.aic(fit)(X, Y) + 2 * 3 * 4 / (12 - 4))
-    assert fo.with_scores(fo.linear_fit, aicc=fo.aicc)(X[:4], Y[:4]).aicc == np.inf
-    close(fo.with_scores(fo.linear_fit, aic=fo.aic)(X, Y, yerr=0.5).aic, fit.rss / 0.25 + 4)
-    with pytest.raises(TypeError, match="needs a Fit"):
-        fo.aic(np.sin)
+def test_the_f_test_is_statsmodels():
+    peers = [sm.OLS(Y, np.vander(T, k)).fit() for k in (2, 3)]
+    statistic, p_value, dof = peers[1].compare_f_test(peers[0])
+    close(fo.compare(fo.linear_fit(T, Y), quadratic(T, Y)), [statistic, dof, p_value])
 
 
-def test_inverse_of_a_plate_and_outside_the_range():
-    fit, plate = fo.linear_fit(X, Y), np.array([[4.0, 50], [np.nan, 9]])
-    exact = (plate - fit.intercept) / fit.slope
-    with pytest.warns(fo.FitWarning, match="1 reading ") as caught:
-        found, stderr = fit.inverse(plate)
-    close(found, np.where(plate > 40, np.nan, exact))
-    assert (len(caught), np.isnan(stderr).tolist()) == (1, [[False, True], [True, False]])
-    close(fit.inverse(plate, within=(-5, 40))[0], exact)
-    fits = fo.each(fo.linear_fit)(X, [Y, 2 * Y])
-    close(fits.inverse([[4, 9, 12], [8, 18, 24]])[0], [fit.inverse([4, 9, 12])[0]] * 2)
-    bell = fo.least_squares(peak)(X, peak(X, 5, 6, 2))
-    close(bell.inverse(5 * np.exp(-0.5), within=(6, 11))[0], 8)
-    with pytest.raises(ValueError, match="low < high"):
-        fit.inverse(4, within=(3, 1))
+def test_known_noise_gives_the_likelihood_ratio():
+    rss = [np.polyfit(T, Y, degree, full=True)[1][0] for degree in (1, 2)]
+    gain = (rss[0] - rss[1]) / 4
+    found = fo.compare(fo.linear_fit(T, Y, yerr=2), quadratic(T, Y, yerr=2))
+    close(found, [gain, 1, stats.chi2.sf(gain, 1)])
+
+
+def test_shared_parameters_get_one_test_and_one_aic():
+    y = np.array([Y, Y + 0.2 * T + wig(12, 5)])
+    design = np.c_[np.repeat(np.eye(2), 12, axis=0), np.tile(T, 2), np.r_[0 * T, T]]
+    simple, full = (sm.OLS(y.ravel(), design[:, :k]).fit() for k in (3, 4))
+    scored = fo.with_scores(fo.linear_fit, aic=fo.aic)
+    together = fo.each(scored, shared="slope")(T, y)
+    statistic, p_value, dof = full.compare_f_test(simple)
+    close(fo.compare(together, fo.each(scored)(T, y)), [statistic, dof, p_value], 1e-7)
+    close(together.aic, [simple.aic + 2] * 2)  # statsmodels does not count the variance
+
+
+@pytest.mark.parametrize("case", simulations.NULLS)
+def test_a_true_null_is_rejected_one_time_in_twenty(case):
+    assert 0.04 <= simulations.rejected_share(case, 4000, seed=0) <= 0.06
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: fo.compare(quadratic(T, Y), fo.linear_fit(T, Y)), "simple fit first"),
+        (lambda: fo.compare(fo.linear_fit(T, Y), quadratic(T, 2 * Y)), "same y"),
+        (lambda: fo.compare(fo.linear_fit(T, Y), quadratic(T, Y, yerr=1)), "same noise"),
+        (lambda: fo.compare(fit_decay(T, Y, offset=1), quadratic(T, Y)), "does not contain"),
+        (lambda: fo.compare(fo.linear_fit(T, Y), fo.robust(quadratic)(T, Y)), "likelihood"),
+        (lambda: fo.compare((1, 2), (1, 2, 3)), "two Fits"),
+        (lambda: fo.profiled(fo.robust(fit_decay))(T, Y), "likelihood"),
+        (lambda: fo.profiled(fit_decay)(T, Y).interval(0.5), r"level=0\.5"),
+        (lambda: fo.profiled(fit_decay, level=95), "level"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        quiet(call)

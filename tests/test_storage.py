@@ -11,6 +11,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy.optimize import curve_fit
+from scipy.special import lambertw
+from scipy.stats import chi2
 
 import fitops as fo
 from tests.own_operators import clipped, wrap
@@ -210,6 +212,11 @@ KEPT = {
     ),
     "grouped_choice": lambda fit: close(
         [*fit.winner, fit.at("late")(8)], [1, 1, np.polyval(np.polyfit(X[12:], Y[12:], 1), 8)]
+    ),
+    "profiled_counts": lambda fit: close(  # the deviance's roots, by Lambert's W
+        [fit.level, *fit.interval().level],
+        [3, *(-3 * lambertw(-np.exp(-1 - chi2.ppf(0.95, 1) / 24), k).real for k in (0, -1))],
+        1e-5,
     ),
     "polyfit": lambda fit: close(fit(X), np.polyval(np.polyfit(X, Y, 2), X)),
 }

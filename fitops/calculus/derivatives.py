@@ -3,16 +3,20 @@
 import math
 import sys
 from collections.abc import Callable
+from functools import partial, reduce
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from fitops.arrays import Array
 from fitops.calculus.tracing import Graph, Symbol, Untraceable
+from fitops.calculus.voigt import voigt_slopes
 
 # A derivative is kept as two factors: one that is the same on every row, and one that is not.
 # Multiplying the first kind together before the second saves most passes over the rows.
 _Factors: TypeAlias = tuple[Any, Any]
+_THREE_PARTS = [itemgetter(i) for i in range(3)]
 _SLOPE_OF_ERF = 2 / math.sqrt(math.pi)
 
 
@@ -66,6 +70,9 @@ _RULES: dict[str, Callable[..., list[list[Any]]]] = {
     "gammaln": lambda out, a: [[_special().psi(a)]],
     "j0": lambda out, a: [[-1, _special().j1(a)]],
     "i0": lambda out, a: [[_special().i1(a)]],
+    "voigt_profile": lambda out, *args: [
+        [out.graph.apply(part, out.graph.apply(voigt_slopes, *args))] for part in _THREE_PARTS
+    ],
 }
 _SYNONYMS = {"fabs": "absolute", "float_power": "power", "radians": "deg2rad"}
 _RULES |= {synonym: _RULES[name] for synonym, name in _SYNONYMS.items()}
@@ -109,7 +116,9 @@ def _chain(graph: Graph, position: int, slopes: list[_Factors | None]) -> _Facto
     terms = [_times(graph, slope, part) for slope, part in zip(slopes, partials) if slope]
     if len(terms) == 1:
         return terms[0]
-    return _times(graph, (None, None), [graph.apply(add_finite, *map(_product, terms))])
+    return _times(
+        graph, (None, None), [reduce(partial(graph.apply, add_finite), map(_product, terms))]
+    )
 
 
 def _times(graph: Graph, slope: _Factors, factors: list[Any]) -> _Factors:

@@ -16,7 +16,7 @@ from fitops.calculus.metering import metered
 from fitops.calculus.program import Program, compiled
 from fitops.calculus.pruning import pruned
 from fitops.calculus.tracing import Graph, SymbolTable, Untraceable
-from fitops.errors import FitError, suggestion
+from fitops.errors import FitError, SeveralOutputs, suggestion
 from fitops.hushing import hushed
 
 _Pins: TypeAlias = Mapping[Any, Entry]  # by position among the parameters
@@ -222,7 +222,7 @@ def _trace_on_values(signature: Signature, x: Array, pins: _Pins) -> Traced | No
     for member, rows in enumerate(x):
         graph = Graph(n_rows=len(rows))
         own_pins = take(dict(pins), slice(member, member + 1)) if len(x) > 1 else pins
-        program = _record(graph, signature, _as_argument(rows, signature.columns), own_pins)
+        program = _record(graph, signature, as_argument(rows, signature.columns), own_pins)
         if program is None or (traces and program is not traces[0].program):
             return None
         traces.append(Traced(program, graph.inputs, pointwise=False))
@@ -258,7 +258,7 @@ class _NamedColumns(np.ndarray[Any, Any]):
         return self[name]
 
 
-def _as_argument(x: Array, names: tuple[str, ...] | None) -> Array:
+def as_argument(x: Array, names: tuple[str, ...] | None) -> Array:
     """A copy, since a model may write to its x."""
     if names is None or x.ndim == 1:
         return x.copy()
@@ -270,7 +270,7 @@ def _as_argument(x: Array, names: tuple[str, ...] | None) -> Array:
 def call_on_rows(function: Callable[[Any], Any], x: Array, names: tuple[str, ...] | None) -> Array:
     """One prediction for each row of x, point by point if the function takes only numbers."""
     try:
-        values = function(_as_argument(x, names))
+        values = function(as_argument(x, names))
     except (TypeError, ValueError) as error:
         if not any(sign in str(error) for sign in _WANTS_SCALARS):
             raise
@@ -293,7 +293,8 @@ def as_predictions(values: Any, n: int) -> Array:
     if predictions.shape == (n,):
         return predictions
     if predictions.shape not in ((), (n, 1)):
-        raise FitError(
+        several = predictions.ndim == 2 and len(predictions) == n
+        raise (SeveralOutputs if several else FitError)(
             f"The model must return one prediction a row, in shape ({n},), "
             f"but it returned shape {predictions.shape}."
         )

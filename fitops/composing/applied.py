@@ -17,7 +17,7 @@ from fitops.composing.nesting import Composite, Role
 from fitops.composing.refit import Refit
 from fitops.expression import Named, show
 from fitops.inputs.gate import GATE_OPTIONS
-from fitops.protocol import Fitter, Summary, Traits
+from fitops.protocol import Fitter, Summary, Traits, able_to_take
 from fitops.solution import Solution
 
 if TYPE_CHECKING:
@@ -80,7 +80,8 @@ class Spread(Application, Generic[R]):
 
     @np.errstate(all="ignore")
     def __call__(self, *args: object, **options: object) -> R:
-        return self.call()(*args, **{**self.defaults, **options})
+        options = {**self.defaults, **options}
+        return able_to_take(options, self).call()(*args, **options)
 
     def call(self) -> Callable[..., R]:
         made: Callable[..., R] = self.operator.definition(self.inner, **self.settings)
@@ -167,7 +168,7 @@ class Applied(Application, Composite):
                 f"The operator {show(self.operator)} must return what fit(...) returned, for all "
                 "the members of its batch."
             )
-        if solution.scores and self.role & (Role.REFINE | Role.TRANSFORM):
+        if solution.scores and self.role & Role.ALTER:
             solution = solution._replace(scores={})  # from inside a closure, and of altered data
         return solution if jointly else require_some(solution)
 
@@ -202,7 +203,7 @@ class Applied(Application, Composite):
 
 
 def _without_reports(fitter: Fitter) -> Fitter:
-    if not isinstance(fitter, Applied) or fitter.role & (Role.REFINE | Role.TRANSFORM):
+    if not isinstance(fitter, Applied) or fitter.role & Role.ALTER:
         return fitter
     inner = _without_reports(fitter.inner)
     return inner if fitter.role & Role.REPORT else Applied(fitter.operator, inner, fitter.settings)

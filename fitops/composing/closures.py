@@ -58,7 +58,7 @@ def _stand_in(found: Unveiled, beneath: Role) -> Fitter:
     known = replace(found.plain, maker=maker)
     # No operator can get beneath these from outside, unless the closure adds nothing to its fitter.
     hidden = exposed_roles(maker)
-    deep = hidden & beneath if Role.CHOOSE in hidden else hidden & beneath & Role.TRANSFORM
+    deep = hidden & beneath if Role.CHOOSE in hidden else hidden & beneath & Role.ALTER
     if deep and _agree(known, maker, found.batch):
         return maker
     if maker.traits.takes_weights and _passes_weights_on(known, found.batch):

@@ -12,10 +12,12 @@ class Role(Flag):
     NONE = 0  # it only passes things on
     REFINE = auto()  # it fits other data than it is given
     TRANSFORM = auto()  # it refines by fitting once, in other units
+    NOISE = auto()  # it refines by what it knows of the noise
     CHOOSE = auto()
     SCORE = auto()
     RESAMPLE = auto()
     VALIDATE = auto()
+    ALTER = REFINE | TRANSFORM | NOISE
     REPORT = SCORE | RESAMPLE | VALIDATE
 
 
@@ -50,7 +52,7 @@ def exposed_roles(fitter: Fitter) -> Role:
     if not isinstance(fitter, Composite):
         return Role.NONE
     roles = fitter.role
-    for part in () if roles is Role.REFINE else fitter.parts:
+    for part in () if roles in (Role.REFINE, Role.NOISE) else fitter.parts:
         roles |= exposed_roles(part)
     return roles
 

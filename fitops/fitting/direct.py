@@ -43,7 +43,7 @@ class LinearFit(NamedTuple):
             doubtful = ((answer.rounding_error > _SMALL_ERROR) | exact) & answer.determined
         else:
             doubtful = (answer.rounding_error > _LARGE_ERROR) & answer.determined
-        if some(doubtful) and batch.n <= _REFINED_VALUES:
+        if some(doubtful) and batch.n <= _REFINED_VALUES and batch.noise.independent:
             answer = self._refined(
                 answer, batch, _worst(answer.rounding_error, doubtful, np.full(batch.size, batch.n))
             )

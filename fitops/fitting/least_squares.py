@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from fitops.fitting.options import (
     read_limits,
     read_pins,
     read_starts,
+    read_ties,
     require_within,
     sized_by,
 )
@@ -30,6 +31,7 @@ from fitops.linear.summary import Summary, summarize
 from fitops.models import Model, line
 from fitops.models import model as as_model
 from fitops.models.formula import Formula, is_open_ended
+from fitops.models.outputs import ByCell
 from fitops.models.polynomials import Line
 from fitops.protocol import Fitter, Traits
 from fitops.solution import Solution, Sums
@@ -56,9 +58,9 @@ def least_squares(
     """
     fitter = LeastSquares(sized_by(as_model(model), start), start, bounds)
     # The names of a line depend on x, and those of f(x, p) on a start that may come later.
-    if not any(isinstance(part, Line) or is_open_ended(part) for part in fitter.model.addends):
+    if not any(isinstance(part, Line) or is_open_ended(part) for part in fitter.model.leaves):
         names = fitter.model.names(None)
-        read_limits(bounds, names)
+        read_limits(bounds, names, fitter.model.bounds(None))
         by_name(start if hasattr(start, "keys") else None, names, "start")
     return fitter
 
@@ -102,15 +104,17 @@ class LeastSquares(Fitter):
         )
 
     def _for_call(self, batch: Batch) -> "LeastSquares":
-        """With the model as this call's start and form of x have it."""
+        """With the model as this call's start and forms of x and y have it."""
         model = sized_by(self.model, batch.options.get("start"))
         if batch.source.packed is not None:
             model = model.given_tuples(batch.source.packed)
+        if batch.source.outputs:
+            model = ByCell(model, batch.source.outputs)
         return self if model is self.model else replace(self, model=model, adapted=True)
 
     def fit(self, batch: Batch) -> Solution:
         if (
-            (batch.options or batch.source.packed is not None)
+            (batch.options or batch.source.packed is not None or batch.source.outputs)
             and not self.adapted
             and (own := self._for_call(batch)) is not self
         ):
@@ -124,13 +128,18 @@ class LeastSquares(Fitter):
     def _fit(self, batch: Batch) -> Solution:
         usual = batch.x.ndim == 2 and not (batch.options or batch.args or batch.source.refusal)
         setup, evaluator = (usual and self._usual_setup) or self._set_up(batch)
-        names, pins, *_ = setup.parameters
-        free = len(names) - len(pins)
-        if batch.n < (free or 1):
-            return self._too_few(batch, names, free)
+        parameters = setup.parameters
+        if batch.n < (parameters.n_free or 1):
+            return self._too_few(batch, parameters.names, parameters.n_free)
         if isinstance(setup, LinearFit):
             return setup.fit(batch)
-        return setup.fit(batch, *self._starts(batch, setup), evaluator)
+        from fitops.fitting.correlated import fit_correlated
+
+        fit = setup.fit if batch.noise.independent else partial(fit_correlated, setup)
+        solution = fit(batch, *self._starts(batch, setup), evaluator)
+        return solution._replace(
+            bounds=dict(zip(parameters.free_names, zip(*parameters.free_limits)))
+        )
 
     @cached_property
     def _usual_setup(self) -> tuple[LinearFit, None] | None:
@@ -142,7 +151,7 @@ class LeastSquares(Fitter):
             return None
         names = self.model.names(None)
         return LinearFit(
-            self.model, ParameterMap(names, {}, read_limits(None, names)), design
+            self.model, ParameterMap(names, {}, read_limits(None, names), {}), design
         ), None
 
     def _set_up(
@@ -157,12 +166,14 @@ class LeastSquares(Fitter):
                 f"A fit can have at most {MAX_PARAMETERS} parameters; this has {len(names)}."
             )
         pins = read_pins(batch, names, self) if batch.options or batch.args else {}
-        parameters = ParameterMap(names, pins, read_limits(self.bounds, names))
+        ties = read_ties(batch, names, self.bounds or ()) if batch.options else {}
+        natural = self.model.bounds(columns)
+        parameters = ParameterMap(names, pins, read_limits(self.bounds, names, natural), ties)
         design, evaluator = declared_design(self.model, columns), None
         if design is None and batch.n:
-            evaluator = bind_rows(self.model, columns, batch)
+            evaluator = bind_rows(self.model.signature(columns), batch)
             design = traced_design(self.model, columns, evaluator)
-        if design and direct and not (self.bounds or batch.whole):
+        if design and direct and not (self.bounds or batch.whole or ties):
             if batch.options or self.start is not None:
                 for start in (self.start, batch.options.get("start")):
                     by_name(start if hasattr(start, "keys") else None, names, "start")
@@ -170,7 +181,7 @@ class LeastSquares(Fitter):
         from fitops.fitting.nonlinear import NonlinearFit
 
         require_within(pins, names, parameters.limits, "pin")
-        if pins and batch.n:
+        if (pins or ties) and batch.n:
             evaluator = parameters.bind(self.model, batch)
         return NonlinearFit(self.model, parameters, design is not None), evaluator
 
@@ -204,7 +215,9 @@ class LeastSquares(Fitter):
     def summarize(self, batch: Batch) -> _Stream:
         setup = self._for_call(batch)._set_up(batch._replace(whole=None))[0]
         if not (isinstance(setup, LinearFit) and setup.design.basis.pointwise):
-            raise FitError(f"{self.model} does not give one linear term a row on x of this shape.")
+            raise FitError(
+                f"{self.model} cannot stream: it has ties, or no linear terms on x of this shape."
+            )
         return _Stream(
             setup, summarize(setup.design.basis, batch), np.sum(batch.noise.log_weight())
         )
@@ -215,7 +228,7 @@ class LeastSquares(Fitter):
 
     def fit_windows(self, table: Batch, starts: Array, stops: Array) -> Solution | None:
         own = self._for_call(table)
-        if own.unstreamable or not (stops > starts).any():
+        if own.unstreamable or not table.noise.independent or not (stops > starts).any():
             return None
         setup = own._set_up(table)[0]
         if not (isinstance(setup, LinearFit) and setup.design.basis.pointwise):

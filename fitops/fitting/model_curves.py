@@ -31,7 +31,7 @@ class ModelCurves(Curves):
         points.require_numbers()
         if points.whole and not (self.on_all_of_x and np.isfinite(points.whole.x).all()):
             points = points._replace(whole=None)
-        return bind_rows(model, self.columns, points)
+        return bind_rows(model.signature(self.columns), points)
 
     def _evaluate(self, model: Model, places: slice, points: Batch) -> Any:
         params = side_by_side(self.parameters()[places], points.size)

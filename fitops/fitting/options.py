@@ -1,19 +1,36 @@
 """Pins, starting values and bounds: from what users type to numbers by position."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from fitops.arrays import Array, Entry, side_by_side
-from fitops.batch import Batch
+from fitops.batch import NOTHING, Batch
 from fitops.errors import FitError, counted, listed, suggestion, unknown_keyword
 from fitops.fitting.parameters import Limits, ParameterMap
+from fitops.fitting.ties import Ties, with_ties
 from fitops.hushing import hushed
 from fitops.inputs.containers import shape_of
 from fitops.models import Model
 from fitops.models.formula import Formula, NeedsStart, is_open_ended
-from fitops.noise import KINDS
+from fitops.noise import NOISE_OPTIONS
+
+
+def read_ties(batch: Batch, names: tuple[str, ...], bounds: Iterable[str]) -> Ties:
+    ties = {names.index(k): v for k, v in batch.options.items() if k in names and callable(v)}
+    for name in {names[j] for j in ties} & set(bounds):
+        raise ValueError(f"{name} has both a tie and bounds. Bound what it is tied to instead.")
+    try:  # a circle shows on any numbers
+        values = with_ties(names, ties, list(np.linspace(0.6, 0.4, len(names)))) if ties else []
+    except ValueError as error:
+        if isinstance(error, FitError):
+            raise
+        return ties  # these numbers were outside its domain
+    if any(np.ndim(values[j]) or values[j] is None for j in ties):
+        raise FitError("A tie must return one number, as lambda p: 2 * p.height does.")
+    return ties
 
 
 def read_pins(batch: Batch, names: tuple[str, ...], owner: object) -> dict[int, Entry]:
@@ -24,8 +41,8 @@ def read_pins(batch: Batch, names: tuple[str, ...], owner: object) -> dict[int, 
         if name == "start":
             continue
         if name not in names:
-            raise unknown_keyword(name, [*names, *KINDS, "start"], owner)
-        if value is not None:
+            raise unknown_keyword(name, [*names, *NOISE_OPTIONS, "start"], owner)
+        if value is not None and not callable(value):
             pins[names.index(name)] = pin = batch.per_member(value, name)
             if np.ndim(pin) == 0 and not np.isfinite(pin):
                 raise FitError(f"{name} cannot be pinned at {pin}. Give a finite number.")
@@ -74,13 +91,25 @@ def by_name(
     return dict(zip(names if len(values) == len(names) else free, values))
 
 
-def read_limits(bounds: Mapping[str, Any] | None, names: tuple[str, ...]) -> Limits:
-    if bounds is None:
+def read_limits(
+    bounds: Mapping[str, Any] | None,
+    names: tuple[str, ...],
+    natural: Mapping[str, tuple[float, float]] = NOTHING,
+) -> Limits:
+    """Within the model's `natural` ones. A name without its number bounds every repeat."""
+    if bounds is None and not natural:
         return (-np.inf,) * len(names), (np.inf,) * len(names)
-    if not hasattr(bounds, "keys"):
+    if bounds is not None and not hasattr(bounds, "keys"):
         raise TypeError(f"Give bounds by name, such as bounds={{{names[-1]!r}: (0, np.inf)}}.")
-    given = by_name(bounds, names, "bounds")
-    lower, upper = zip(*(_pair(name, given.get(name, (None, None))) for name in names))
+    stems = {name: stem for name in names if (stem := re.sub(r"_\d+$", "", name)) not in names}
+    given = by_name(bounds, (*names, *set(stems.values())), "bounds")
+
+    def limits(name: str) -> tuple[float, float]:
+        low, high = _pair(name, given.get(name, given.get(stems.get(name, name), (None, None))))
+        least, most = natural.get(name, (low, high))
+        return _pair(name, (max(low, least), min(high, most)))
+
+    lower, upper = zip(*map(limits, names))
     return lower, upper
 
 

@@ -10,9 +10,9 @@ from fitops.errors import FitError, listed
 from fitops.inputs.containers import Axis, arranged_as, as_labels, axes_of, is_frame, is_lazy
 from fitops.inputs.dask_arrays import have_same_index
 from fitops.inputs.numbers import as_floats
-from fitops.noise import KINDS, given_noise
+from fitops.noise import BY_ROW, given_noise
 
-_BY_POINT = ("x", "on", *KINDS)
+_BY_POINT = ("x", "on", *BY_ROW)
 
 
 class Predictors(NamedTuple):

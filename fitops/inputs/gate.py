@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fitops.arrays import Array, any_along
-from fitops.batch import NOTHING, Batch, Source
+from fitops.batch import NOTHING, Batch, Outputs, Source
+from fitops.covariance import Covariance
 from fitops.errors import FitError, Status, require_choice
 from fitops.inputs.alignment import along_y, row_labels
 from fitops.inputs.containers import column_names, computed, is_frame, materialized
 from fitops.inputs.numbers import FLOAT, NotNumbers, as_floats
+from fitops.inputs.outputs import read_parts, with_outputs
 from fitops.inputs.predictors import Packed, flattened
-from fitops.noise import KINDS, UNWEIGHTED, Fault, given_noise, noise_from
+from fitops.noise import NOISE_OPTIONS, UNWEIGHTED, Fault, given_noise, noise_from
 
-GATE_OPTIONS = (*KINDS, "nan_policy", "progress")
+GATE_OPTIONS = (*NOISE_OPTIONS, "nan_policy", "progress")
 _PLAIN = Source()
 
 
@@ -62,14 +64,24 @@ def read_rows(
     if options or type(x) is not np.ndarray or type(y) is not np.ndarray or x.ndim > 2:
         x, y, options = flattened(materialized(x, "x"), materialized(y, "y"), dict(options))
         x = along_y(x, y)
-        labels = row_labels(x=x, y=y, **given_noise(options))
+        labels = row_labels(x=x, y=y, ycov=options.get("ycov"), **given_noise(options))
     xs, x_mask, source = read_x(x)
     source = source._replace(row_labels=labels) if labels else source
-    ys, y_mask = _read_column(y, "y")
+    ys, y_mask, outputs = _read_y(y)
     if len(xs) != len(ys):
         raise _unequal_lengths(xs, ys)
     if not len(ys) and first_row is None:
         raise FitError("x and y are empty: there is nothing to fit.", Status.TOO_FEW_POINTS)
+    if outputs:
+        rows, masks = (
+            Batch(xs[None], np.zeros((1, len(ys))), UNWEIGHTED, source, args),
+            [] if x_mask is None else [x_mask[None]],
+        )
+        return screen(
+            *with_outputs(rows, masks, ys, y_mask, outputs, given_noise(options)),
+            options,
+            first_row or 0,
+        )
     masks = [mask[None] for mask in (x_mask, y_mask) if mask is not None]
     weighting = {}
     for name, values in given_noise(options).items():
@@ -105,16 +117,21 @@ def read_x(x: Any) -> tuple[Array, Array | None, Source]:
     return xs, mask, source
 
 
-def _read_column(values: Any, name: str) -> tuple[Array, Array | None]:
-    array, mask = as_floats(values, name)
-    if array.ndim == 1:
-        return array, mask
-    if array.shape[1:] != (1,):
+def _read_y(y: object) -> tuple[Array, Array | None, Outputs | None]:
+    array, mask, is_complex = read_parts(y, "y")
+    shape = array.shape[: array.ndim - is_complex]
+    if len(shape) not in (1, 2):
         raise FitError(
-            f"{name} must be one column of numbers, but it has shape {array.shape}."
-            + " To fit many curves, use each(fitter)." * (array.ndim > 1)
+            f"y must be one column of numbers, but it has shape {shape}."
+            + " To fit many curves, use each(fitter)." * (len(shape) > 1)
         )
-    return array[:, 0], None if mask is None else mask[:, 0]
+    if is_complex or shape[1:] not in ((), (1,)):
+        return array, mask, Outputs(() if shape[1:] == (1,) else shape[1:], is_complex)
+    return (
+        (array, mask, None)
+        if len(shape) == 1
+        else (array[:, 0], mask if mask is None else mask[:, 0], None)
+    )
 
 
 def _unequal_lengths(x: Array, y: Array) -> FitError:
@@ -122,7 +139,7 @@ def _unequal_lengths(x: Array, y: Array) -> FitError:
     cure = (
         "Put predictors in columns: np.column_stack(x), or tuple(x)."
         if sideways
-        else "Give one x for each y."
+        else "Give one x for each y." + " To fit many curves, use each(fitter)." * (y.ndim > 1)
     )
     return FitError(f"x and y differ in length: their shapes are {x.shape} and {y.shape}. {cure}")
 
@@ -150,8 +167,12 @@ def screen(
         require_choice("nan_policy", policy, ("raise", "omit"))
         rest = {key: value for key, value in options.items() if key not in GATE_OPTIONS}
         batch = batch._replace(options=rest, progress=bool(options.get("progress")))
-    scale = batch.noise.values
-    positive = scale is None or (_is_finite(scale) and scale.min(initial=1) > 0)
+        if options.get("ycov") is not None:
+            batch = batch._replace(
+                noise=Covariance.checked(as_floats(options["ycov"], "ycov")[0], batch.n)
+            )
+    scales = batch.noise.arrays().values()
+    positive = all(_is_finite(scale) and scale.min(initial=1) > 0 for scale in scales)
     if not masks and positive and _is_finite(batch.x) and _is_finite(batch.y):
         return Screened(batch)
     return _judge_rows(batch, masks, policy == "omit", first_row)
@@ -190,10 +211,10 @@ _MISSING = Fault("missing (NaN)", 'Pass nan_policy="omit" to leave such rows out
 _INFINITE = Fault("infinite", "Remove or mask the row; infinity is never omitted.")
 
 
-def _faults(batch: Batch) -> list[tuple[str | None, Fault, Array]]:
+def _faults(batch: Batch) -> list[tuple[str, Fault, Array]]:
     faults = []
-    for name, values in (("x", batch.x), ("y", batch.y), (batch.weighting, batch.noise.values)):
-        if values is not None and not _is_finite(values):
+    for name, values in (("x", batch.x), ("y", batch.y), *batch.noise.arrays().items()):
+        if not _is_finite(values):
             for fault, flags in ((_MISSING, np.isnan(values)), (_INFINITE, np.isinf(values))):
                 faults.append((name, fault, any_along(flags, 2) if flags.ndim == 3 else flags))
-    return faults + [(batch.weighting, *fault) for fault in batch.noise.faults()]
+    return faults + batch.noise.faults()

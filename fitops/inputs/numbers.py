@@ -17,6 +17,10 @@ _MISSING_TYPES = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
 _BARE = {float, int, bool, np.float64, np.ndarray, type(None)}  # these hide no mask and no unit
 
 
+class IsComplex(FitError):
+    """Only y may be, and then with a model that is too."""
+
+
 class NotNumbers(FitError):
     """Text, dates or other objects: only a user's own function can make sense of them."""
 
@@ -128,8 +132,8 @@ def _refusal(array: Array, position: int, given: object, name: str) -> FitError:
     if cure := containers.conversion_of(value, "v"):
         return HasUnits(name, f"[{cure} for v in {name}]")
     if isinstance(value, complex | np.complexfloating):
-        return FitError(
-            f"{name} is complex, and fits are real. Fit np.real({name}), np.imag({name}) "
+        return IsComplex(
+            f"{name} is complex, and must be real. Fit np.real({name}), np.imag({name}) "
             f"or np.abs({name})."
         )
     if isinstance(value, _TIMES):

@@ -11,6 +11,7 @@ from fitops.errors import FitError, listed
 from fitops.inputs import containers
 from fitops.inputs.gate import read_x
 from fitops.inputs.numbers import NotNumbers, as_floats
+from fitops.inputs.outputs import as_cells
 from fitops.inputs.predictors import Packed
 from fitops.noise import given_noise, is_absolute, noise_from
 
@@ -40,7 +41,10 @@ def read_points(
     )
     y = np.broadcast_to(np.nan, (size, xs.shape[1]))
     rows = np.arange(size)[:, None] if own and source.original is not None else None
-    return Batch(xs, y, source=source, rows=rows), outline if own else shape + outline
+    points, outline = Batch(xs, y, source=source, rows=rows), outline if own else shape + outline
+    if domain.outputs:
+        return as_cells(points, domain.outputs), (*outline, domain.outputs.cells)
+    return points, outline
 
 
 def _as_numbers(x: Any, domain: Domain) -> tuple[Array, Source]:
@@ -89,15 +93,16 @@ def with_reading_noise(
 ) -> Batch:
     """Attach the noise of new readings, which a weighted fit cannot guess."""
     given = given_noise(options)
-    if (weighting and not given) or (is_absolute(weighting) and weighting not in given):
-        raise FitError(
-            f"This fit was made with {weighting}, so give the new readings' {weighting}=."
-        )
+    wanted = "yerr" if is_absolute(weighting) else weighting
+    if (weighting and not given) or (is_absolute(weighting) and wanted not in given):
+        raise FitError(f"This fit was made with {weighting}, so give the new readings' {wanted}=.")
     ((name, value),) = (given or {"weights": 1.0}).items()
     values = as_floats(value, name)[0]
     if not ((values > 0) & (values < np.inf)).all():
         raise FitError(f"The new readings' {name} must be positive and finite.")
     try:
+        if points.source.outputs and points.source.outputs.is_complex and values.ndim:
+            values = values.repeat(2, axis=-1) if points.source.outputs.shape else values[..., None]
         values = values[:, 0] if values.shape == (*outline, 1) and len(outline) == 1 else values
         values = np.broadcast_to(values, outline).reshape(points.y.shape)
     except ValueError:

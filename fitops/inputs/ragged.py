@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from toolz import merge_with
 
 from fitops.arrays import Array
 from fitops.errors import FitError
 from fitops.inputs.containers import axes_of, is_frame
+from fitops.inputs.dask_arrays import as_masked
 from fitops.inputs.gate import Screened, read_rows
 from fitops.noise import given_noise
 
@@ -52,6 +54,17 @@ def read_ragged(
     return _end_to_end(curves), np.array([curve.batch.n for curve in curves])
 
 
+def as_tables(y: object, noise: Mapping[str, object]) -> tuple[list[Array], dict[str, list[Array]]]:
+    """An array of (curves, rows, outputs) and its noise, as lists with a table for each curve."""
+    whole = as_masked(y, "y")
+
+    def tables(values: Array) -> list[Array]:
+        cells = values[:, None] if values.ndim in (1, 2) else values  # by row; by curve and output
+        return list(cells * np.ones(whole.shape))
+
+    return list(whole), {name: tables(as_masked(own, name)) for name, own in noise.items()}
+
+
 def _for_each(values: Any, name: str, y: Any) -> list[Any]:
     """One for each curve, from that or from what all curves share: a number, or a column."""
     if not _is_column(values):
@@ -71,7 +84,7 @@ def _end_to_end(curves: list[Screened]) -> Screened:
     batches = [curve.batch for curve in present]
 
     def joined(arrays: Any) -> Any:
-        return None if arrays[0] is None else np.concatenate(arrays, axis=1)
+        return np.concatenate(arrays, axis=1)
 
     def flags(field: str) -> Array | None:
         own = [getattr(curve, field) for curve in present]
@@ -81,14 +94,15 @@ def _end_to_end(curves: list[Screened]) -> Screened:
             [np.zeros(b.y.shape, bool) if rows is None else rows for b, rows in zip(batches, own)]
         )
 
-    x, y, scale = map(joined, zip(*((b.x, b.y, b.noise.values) for b in batches)))
+    x, y = map(joined, zip(*(batch[:2] for batch in batches)))
+    scales = merge_with(joined, *(batch.noise.arrays() for batch in batches))
     first = batches[0]
     table = first._replace(
         x=x,
         y=y,
-        noise=first.noise.map_arrays(lambda _: scale),
+        noise=first.noise.with_arrays(scales),
         source=first.source._replace(original=None, row_labels=None),
-        rows=np.hstack([np.arange(batch.n) for batch in batches])[None],
+        rows=np.hstack([np.arange(b.n)[None] if b.rows is None else b.rows for b in batches]),
         shape=(len(curves),),
     )
     return Screened(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fitops.arrays import Array, any_along
-from fitops.batch import Batch, Source
+from fitops.batch import Batch, Outputs, Source
 from fitops.errors import FitError, Status
 from fitops.inputs.alignment import Predictors
 from fitops.inputs.containers import materialized
@@ -16,6 +16,7 @@ from fitops.inputs.gate import (
     screen,
 )
 from fitops.inputs.numbers import HasUnits, as_floats, unwrapped
+from fitops.inputs.outputs import read_parts, with_outputs
 from fitops.inputs.predictors import Packed
 from fitops.noise import given_noise, noise_from
 
@@ -24,7 +25,8 @@ def read_stacked(
     x: Any, y: Any, axis: int, args: tuple[Any, ...], options: Mapping[str, Any]
 ) -> Screened:
     """Curves along one axis of y, as a batch whose `shape` is that of the other axes."""
-    ys, y_mask = as_floats(y, "y")
+    parts, hidden, is_complex = read_parts(y, "y")
+    ys, y_mask = (parts[..., 0], None) if is_complex else (parts, hidden)
     if ys.ndim < 2:
         raise FitError(
             f"each needs several curves, but y has shape {ys.shape}. For one, "
@@ -39,7 +41,7 @@ def read_stacked(
 
     xs, x_mask, source = _read_curves_x(materialized(x, "x"), stack)
     masks, arrays = [x_mask, None if y_mask is None else stack.flat(y_mask)], {}
-    for name, values in weighting.items():
+    for name, values in {} if is_complex else weighting.items():
         array, mask = as_floats(values, name)
         arrays[name] = stack.spread(array, name)
         masks.append(None if mask is None else stack.spread(mask, name))
@@ -52,7 +54,21 @@ def read_stacked(
         shape=stack.outline,
         members=np.arange(ys.size // stack.n),
     )
-    return screen(batch, [mask for mask in masks if mask is not None], options)
+    found = [mask for mask in masks if mask is not None]
+    if is_complex:
+        noise = {name: _with_parts(values, name, stack) for name, values in weighting.items()}
+        hidden = None if hidden is None else stack.flat(hidden)
+        batch, found = with_outputs(
+            batch, found, stack.flat(parts), hidden, Outputs((), True), noise
+        )
+    return screen(batch, found, options)
+
+
+def _with_parts(values: object, name: str, stack: "_Stack") -> Array:
+    parts, _, is_complex = read_parts(values, name)
+    if not is_complex:
+        return stack.spread(parts, name)
+    return np.asarray(stack.spread(parts[..., 0], name) + 1j * stack.spread(parts[..., 1], name))
 
 
 class _Stack:

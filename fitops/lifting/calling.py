@@ -33,9 +33,11 @@ class Caller:
         self.open_ended = any(a.kind is a.VAR_KEYWORD for a in arguments)
 
     def require_callable_on(self, batch: Batch) -> None:
+        if batch.source.outputs:
+            raise batch.source.outputs.refusal(", called directly")
         if not self.open_ended:
-            for keyword in (*batch.options, batch.weighting):
-                if keyword and keyword not in self.named:
+            for keyword in (*batch.options, *batch.noise.arrays()):
+                if keyword not in self.named:
                     raise self._refusal(keyword)
         if batch.drawn_from > _FEW_ROWS:
             self._require_no_rows(batch)

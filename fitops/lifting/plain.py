@@ -64,6 +64,7 @@ class Plain(Fitter):
             takes_weights=self.passes_weights or "weights" in self._caller.named,
             reads_all_x=True,
             plain=True,
+            keywords=self._caller.named,
             fitted_fns=(self.fitted_fn,) if self.fitted_fn else hidden.fitted_fns,
         )
 
@@ -119,7 +120,7 @@ class Plain(Fitter):
             if self.fitted_fn and not _is_own(self.fitted_fn, solution):
                 one = batch.take(place)
                 solution = with_fitted(solution, one, self.fitted_fn).measured(one)
-            return place, solution._replace(scale=solution.error_scale())
+            return place, solution.self_contained()
 
         whole = assemble(map(part, range(batch.size)), batch.size)
         makers = whole.makers if CURVE_IN_HAND.get() else ()

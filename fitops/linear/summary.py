@@ -44,7 +44,7 @@ class Summary(NamedTuple):
 
 
 def summarize(basis: Basis, batch: Batch) -> Summary:
-    if batch.y.shape[1] <= PIECE or not basis.pointwise:
+    if batch.y.shape[1] <= PIECE or not (basis.pointwise and batch.noise.independent):
         return _summarize_short(basis, batch)
     each = [_summarize_long(basis, batch.take(slice(i, i + 1))) for i in range(batch.size)]
     return _joined(each, [1] * batch.size)._replace(n=batch.n)
@@ -142,6 +142,12 @@ def _local_columns(
         origins = [values.T[middle] for values in (*features, y)]
         columns = [values - across(origin) for values, origin in zip(features, origins)]
     columns.append(y - across(origins[-1]))
+    if not batch.noise.independent:
+        return (
+            [batch.noise.whiten(c, members) for c in (np.ones(y.shape[-1]), *columns)],
+            origins,
+            span,
+        )
     roots = batch.noise.roots(members)
     if roots is None:
         n = y.shape[-1]

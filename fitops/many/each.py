@@ -13,12 +13,13 @@ from fitops.assembly import assemble
 from fitops.attempts import fit_screened, way_to_fit
 from fitops.composing.applied import Settings
 from fitops.composing.operator import spreading
+from fitops.errors import SeveralOutputs
 from fitops.inputs.alignment import aligned
 from fitops.inputs.containers import is_lazy, materialized
 from fitops.inputs.dask_arrays import as_dask, as_masked
 from fitops.inputs.layout import Layout
 from fitops.inputs.predictors import flattened_curves
-from fitops.inputs.ragged import is_ragged, read_ragged
+from fitops.inputs.ragged import as_tables, is_ragged, read_ragged
 from fitops.inputs.stacked import read_stacked
 from fitops.many.segmented import Segments, read_shared, require_fitter, unless_all_raised
 from fitops.many.series import fit_series, windows_of
@@ -66,16 +67,37 @@ class _Curves:
         if is_lazy(y):
             solution, shape = self._fit_lazy(x, y, axis, args, options)
         elif is_ragged(x, y):
-            screened, lengths = read_ragged(x, y, args, options)
-            stops, shape = np.cumsum(lengths), (len(y),)
-            solution = Segments.of(screened, stops - lengths, stops).fit(self.fitter, self.shared)
+            solution, shape = self._fit_ragged(x, y, args, options), (len(y),)
         else:
-            screened = read_stacked(x, y, axis, args, options)
-            solution = fit_screened(way_to_fit(self.fitter, self.shared), screened)
-            shape = screened.batch.shape
+            solution, shape = self._fit_stacked(x, y, axis, args, options)
         solution = unless_all_raised(solution)
         report_failures(solution, options | {"axis": named_axis})
         return BatchFit(solution, Layout.of_curves(y, axis, shape))
+
+    def _fit_ragged(
+        self, x: object, y: object, args: tuple[object, ...], options: Mapping[str, object]
+    ) -> Solution:
+        screened, lengths = read_ragged(x, y, args, options)
+        stops = np.cumsum(lengths)
+        return Segments.of(screened, stops - lengths, stops).fit(self.fitter, self.shared)
+
+    def _fit_stacked(
+        self,
+        x: object,
+        y: object,
+        axis: int,
+        args: tuple[object, ...],
+        options: Mapping[str, object],
+    ) -> tuple[Solution, tuple[int, ...]]:
+        screened = read_stacked(x, y, axis, args, options)
+        try:
+            solution = fit_screened(way_to_fit(self.fitter, self.shared), screened)
+            return unless_all_raised(solution), screened.batch.shape
+        except SeveralOutputs:  # only the model can tell that y's last axis holds no curves
+            if len(screened.batch.shape) != 2 or axis % 3 != 1:
+                raise
+        tables, noise = as_tables(y, given_noise(options))
+        return self._fit_ragged(x, tables, args, {**options, **noise}), (len(tables),)
 
     def _fit_lazy(
         self, x: object, y: Any, axis: int, args: tuple[object, ...], options: dict[str, Any]

@@ -14,6 +14,7 @@ from fitops.extras import tracked
 from fitops.inputs.gate import Screened
 from fitops.inputs.labels import read_groups
 from fitops.inputs.layout import Layout
+from fitops.inputs.outputs import require_one_output
 from fitops.inputs.spans import read_span, span_starts
 from fitops.many.grouped import read_table
 from fitops.many.segmented import Segments, require_fitter
@@ -89,6 +90,7 @@ class Windows:
         **options: object,
     ) -> BatchFit:
         screened = read_table(x, y, args, options, by, on)
+        require_one_output(screened.batch, "rolling and expanding")
         n = screened.batch.n
         series = (None, np.array([0]), np.array([n])) if by is None else read_groups(by, n)[1:]
         solution, expected = self.fit(Panel(screened, *series), on)

@@ -13,6 +13,7 @@ from fitops.inputs.alignment import aligned
 from fitops.inputs.containers import is_lazy, materialized
 from fitops.inputs.gate import Screened
 from fitops.inputs.layout import Layout
+from fitops.inputs.outputs import require_one_output
 from fitops.inputs.ragged import is_ragged
 from fitops.inputs.spans import read_positions
 from fitops.inputs.stacked import read_stacked
@@ -45,6 +46,7 @@ def fit_series(
             "to end and use rolling(...)(x, y, by=labels)."
         )
     screened = read_stacked(x, y, axis, args, options)
+    require_one_output(screened.batch, "rolling and expanding")
     batch, positions = screened.batch, None if on is None else _for_each_row(on, np.shape(y), axis)
     # A pin or a start for each series must go with that series alone.
     apart = any(np.iterable(value) for value in batch.options.values())

@@ -12,7 +12,7 @@ from fitops.extras import tracked
 from fitops.inputs.containers import computed, materialized, shape_of
 from fitops.lazy import FAN_IN, Piece, merge_pieces, require_rows, summarize_chunk
 from fitops.many.segmented import require_fitter
-from fitops.noise import KINDS, given_noise
+from fitops.noise import NOISE_OPTIONS, given_noise
 from fitops.protocol import Fitter
 from fitops.results.fit import Fit
 from fitops.results.outcome import single
@@ -57,7 +57,7 @@ def _unpacked(chunk: Any) -> tuple[Any, Any, Mapping[str, Any]]:
     match chunk:
         case (x, y):
             return x, computed(materialized(y, "y")), {}
-        case (x, y, Mapping() as own) if own.keys() <= KINDS.keys():
+        case (x, y, Mapping() as own) if own.keys() <= set(NOISE_OPTIONS):
             return x, computed(materialized(y, "y")), own
     raise FitError(
         'Each chunk must be (x, y) or (x, y, {"weights": w}), as from '

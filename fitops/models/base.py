@@ -1,11 +1,8 @@
-"""What a model is: a fitted function with named parameters. Models add."""
+"""What a model is: a fitted function with named parameters. Models add and multiply."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,6 +38,10 @@ class Model(Expression):
         return Signature(self.formula(columns), len(self.names(columns)), columns)
 
     def starts(self, columns: Columns) -> dict[str, float]:
+        return {}
+
+    def bounds(self, columns: Columns) -> dict[str, tuple[float, float]]:
+        """Those within which its parameters mean something."""
         return {}
 
     def canonical(self, params: Array, columns: Columns, allowed: Allowed) -> Array:
@@ -127,98 +128,25 @@ class Model(Expression):
         return values
 
     def __add__(self, other: "Model") -> "Model":
-        if not isinstance(other, Model):
-            raise TypeError(f"Only models add to {self}. Wrap a function f(x, a, b) as model(f).")
-        return Sum((*self.addends, *other.addends))
+        from fitops.models.composite import Sum
+
+        return Sum.of(self, other)
+
+    def __radd__(self, other: object) -> "Model":
+        """So that `sum` can start from its 0."""
+        return self if type(other) is int and other == 0 else self + other  # type: ignore[operator]
+
+    def __mul__(self, other: "Model") -> "Model":
+        from fitops.models.composite import Product
+
+        return Product.of(self, other)
+
+    __rmul__ = __mul__
 
     @property
-    def addends(self) -> tuple["Model", ...]:
+    def leaves(self) -> tuple["Model", ...]:
+        """The models that it is a sum or a product of, at any depth."""
         return (self,)
-
-
-@dataclass(frozen=True, repr=False)
-class Sum(Model):
-    parts: tuple[Model, ...]
-
-    def __repr__(self) -> str:
-        return " + ".join(map(repr, self.parts))
-
-    @property
-    def addends(self) -> tuple[Model, ...]:
-        return self.parts
-
-    def with_functions(self, change: Callable[[Function], Function]) -> Model:
-        return Sum(tuple(part.with_functions(change) for part in self.parts))
-
-    def names(self, columns: Columns) -> tuple[str, ...]:
-        return _numbered([name for part in self.parts for name in part.names(columns)])
-
-    def terms(self, columns: Columns) -> dict[str, tuple[Model, slice]]:
-        edges = accumulate((len(part.names(columns)) for part in self.parts), initial=0)
-        places = (slice(*edge) for edge in pairwise(edges))
-        return dict(zip(_numbered([part.title for part in self.parts]), zip(self.parts, places)))
-
-    def formula(self, columns: Columns) -> Callable[..., Any]:
-        terms = [(part.formula(columns), places) for part, places in self.terms(columns).values()]
-
-        def total(x: Any, *params: Any) -> Any:
-            first, *rest = (formula(own_copy(x), *params[places]) for formula, places in terms)
-            return sum(rest, first)
-
-        return total
-
-    def starts(self, columns: Columns) -> dict[str, float]:
-        names = self.names(columns)
-        return {
-            name: part.starts(columns)[own]
-            for part, places in self.terms(columns).values()
-            for name, own in zip(names[places], part.names(columns))
-            if own in part.starts(columns)
-        }
-
-    def canonical(self, params: Array, columns: Columns, allowed: Allowed) -> Array:
-        terms = list(self.terms(columns).values())
-        for part, places in terms:
-
-            def with_own(own: Array, whole: Array = params, places: slice = places) -> Array:
-                return np.hstack([whole[:, : places.start], own, whole[:, places.stop :]])
-
-            params = with_own(
-                part.canonical(params[:, places], columns, lambda own: allowed(with_own(own)))
-            )
-        for i, (part, places) in enumerate(terms):
-            for twin, later in terms[i + 1 :]:
-                if twin == part and part.order_by:
-                    params = _in_order(
-                        params, places, later, part.names(columns).index(part.order_by), allowed
-                    )
-        return params
-
-    def expression(self, params: Sequence[float], columns: Columns, digits: int) -> str:
-        terms = self.terms(columns).values()
-        return signed_sum(
-            part.expression(params[places], columns, digits) for part, places in terms
-        )
-
-
-def _in_order(params: Array, first: slice, second: slice, key: int, allowed: Allowed) -> Array:
-    swapped = params.copy()
-    swapped[:, first], swapped[:, second] = params[:, second], params[:, first]
-    wanted = params[:, first.start + key] > params[:, second.start + key]
-    return np.where((wanted & allowed(swapped))[:, None], swapped, params)
-
-
-def _numbered(names: list[str]) -> tuple[str, ...]:
-    """Repeated names get _1, _2, ...; a number that another name has taken is passed over."""
-    totals, taken, numbered = Counter(names), set(names), []
-    for name in names:
-        if totals[name] > 1:
-            name = next(
-                new for i in range(1, 2 * len(names) + 1) if (new := f"{name}_{i}") not in taken
-            )
-            taken.add(name)
-        numbered.append(name)
-    return tuple(numbered)
 
 
 def _with_tuple(

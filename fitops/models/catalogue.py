@@ -1,6 +1,7 @@
 """Ready-made models. To add one: a formula, a guess in `guesses`, and a line at the end."""
 
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +10,13 @@ import numpy as np
 
 from fitops.arrays import Array
 from fitops.expression import documented
+from fitops.extras import require
 from fitops.models import guesses
 from fitops.models.base import Allowed, Columns, Model, require_one_column
 from fitops.models.formula import Formula
+
+_GAUSSIAN_PEAK = 2 * math.sqrt(math.log(2) / math.pi)  # at unit area and FWHM
+_POSITIVE = (0.0, math.inf)
 
 
 @dataclass(frozen=True, repr=False)
@@ -19,6 +24,7 @@ class Catalogued(Formula):
     first_guess: Callable[[Array, Array], guesses.Guessed] | None = None
     sort_key: str | None = None
     normal_form: Callable[..., tuple[Array, ...]] | None = None
+    natural: tuple[tuple[str, tuple[float, float]], ...] = ()  # bounds, by name
 
     def __repr__(self) -> str:
         return self.title
@@ -47,6 +53,9 @@ class Catalogued(Formula):
     def names(self, columns: Columns) -> tuple[str, ...]:
         require_one_column(self, columns)
         return super().names(columns)
+
+    def bounds(self, columns: Columns) -> dict[str, tuple[float, float]]:
+        return dict(self.natural)
 
     def canonical(self, params: Array, columns: Columns, allowed: Allowed) -> Array:
         if self.normal_form is None:
@@ -103,6 +112,20 @@ def _lorentzian(x: Any, height: Any, center: Any, fwhm: Any) -> Any:
     return height / (1 + (2 * (x - center) / fwhm) ** 2)
 
 
+def _pseudo_voigt(x: Any, area: Any, center: Any, fwhm: Any, eta: Any) -> Any:
+    """A peak of this `area`, `center` and `fwhm`: the share `eta` Lorentzian, the rest Gaussian."""
+    squares = (2 * (x - center) / fwhm) ** 2
+    lorentz, gauss = 2 / np.pi / (1 + squares), _GAUSSIAN_PEAK * np.exp(-math.log(2) * squares)
+    return area / fwhm * (eta * lorentz + (1 - eta) * gauss)
+
+
+def _voigt(x: Any, area: Any, center: Any, sd: Any, gamma: Any) -> Any:
+    """A peak of this `area` and `center`: a Gaussian of `sd`, convolved with a Lorentzian of half
+    width `gamma`. It needs SciPy.
+    """
+    return area * require("scipy.special", "voigt").voigt_profile(x - center, sd, gamma)
+
+
 def _sine(x: Any, amplitude: Any, period: Any, phase: Any) -> Any:
     """`amplitude * sin(2π * x / period + phase)`; both positive, and `phase` within ±π."""
     return amplitude * np.sin(2 * np.pi * x / period + phase)
@@ -140,4 +163,8 @@ hill = _listed(_hill, guesses.hill, "ec50", _top_above_bottom)
 michaelis_menten = _listed(_michaelis_menten, guesses.michaelis_menten, "km")
 gaussian = _listed(_gaussian, guesses.gaussian, "center", _positive_width)
 lorentzian = _listed(_lorentzian, guesses.lorentzian, "center", _positive_width)
+pseudo_voigt = _listed(
+    _pseudo_voigt, guesses.pseudo_voigt, "center", None, (("fwhm", _POSITIVE), ("eta", (0.0, 1.0)))
+)
+voigt = _listed(_voigt, guesses.voigt, "center", None, (("sd", _POSITIVE), ("gamma", _POSITIVE)))
 sine = _listed(_sine, guesses.sine, "period", _positive_wave)

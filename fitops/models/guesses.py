@@ -73,6 +73,15 @@ def gaussian(x: Array, y: Array) -> Guessed:
     return {"center": peak["center"], "sd": peak["fwhm"] / np.sqrt(8 * np.log(2))}
 
 
+def pseudo_voigt(x: Array, y: Array) -> Guessed:
+    return lorentzian(x, y) | {"eta": np.full(len(y), 0.5)}
+
+
+def voigt(x: Array, y: Array) -> Guessed:
+    peak = lorentzian(x, y)  # the widths below give that FWHM, and share it about equally
+    return {"center": peak["center"], "sd": peak["fwhm"] / 3.9, "gamma": peak["fwhm"] / 3.3}
+
+
 def sine(x: Array, y: Array) -> Guessed:
     """The period from the mean gap between swings through zero, and the phase that suits it."""
     shape = _upright(y)

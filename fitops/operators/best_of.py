@@ -152,6 +152,8 @@ class BestOf(Composite):
     def _choose(self, batch: Batch) -> Solution:
         batch = batch._replace(warm=None)  # two models may use one name for different things
         solutions = [self._fitted(candidate, batch) for candidate in self.candidates]
+        if len({solution.family for solution in solutions if solution.params}) > 1:
+            raise TypeError("The candidates must have one kind of noise: poisson(best_of(f, g)).")
         judged = [on_given_data(solution, batch) for solution in solutions]
         failed = side_by_side([s.status for s in judged], batch.size) > NO_SIGNAL
         values = np.where(failed, np.nan, side_by_side(self._criteria(batch, judged), batch.size))
@@ -159,7 +161,7 @@ class BestOf(Composite):
         free = side_by_side([s.sums.free for s in solutions], batch.size)
         order = np.lexsort((free, costs, failed), axis=1)  # a tie goes to the simpler model
         parts = [
-            (members, solution._replace(scale=solution.error_scale()).take(members))
+            (members, solution.self_contained().take(members))
             for i, solution in enumerate(solutions)
             if len(members := np.flatnonzero(order[:, 0] == i))
         ]

@@ -101,6 +101,10 @@ def _draws(
 
 
 def _rows(batch: Batch, solution: Solution) -> Callable[[Array], Batch]:
+    if not batch.noise.independent:
+        raise TypeError(
+            'Rows with ycov are correlated, so they cannot be resampled. Use resample="residuals".'
+        )
     if solution.curves.predicts and not treats_rows_alone(solution.curves, batch):
         raise FitError(
             "The model looks at more than one row, so rows cannot be resampled. "
@@ -111,6 +115,11 @@ def _rows(batch: Batch, solution: Solution) -> Callable[[Array], Batch]:
 
 def _residuals(batch: Batch, solution: Solution) -> Callable[[Array], Batch]:
     require_same_noise(solution, batch, "bootstrap")
+    if solution.family or batch.noise.xerr is not None or batch.source.outputs:
+        raise TypeError(
+            "Residuals can change places only if they have one distribution, which under poisson, "
+            'reweighted, xerr or several outputs they lack. Use resample="rows".'
+        )
     predicted = solution.predict(batch)
     residuals = batch.weighted(batch.y - predicted)
     # Residuals are smaller than the noise, since the fit has absorbed some of it.

@@ -9,7 +9,7 @@ from fitops.arrays import EPSILON, Array, Entry, any_along, filled, take
 from fitops.assembly import Part, assemble
 from fitops.batch import Batch
 from fitops.composing.refit import Refit
-from fitops.errors import NOT_CONVERGED
+from fitops.errors import NO_SIGNAL, NOT_CONVERGED
 from fitops.solution import Solution
 
 MAX_REFITS = 500
@@ -51,6 +51,13 @@ class Scheme:
     def first(self, batch: Batch) -> Solution:
         return self.fit.quickly(batch)
 
+    def residuals(self, present: Round, values: Array) -> Array:
+        """Differences in y, in units in which all rows count alike."""
+        return present.batch.weighted(values)
+
+    def may_stop(self, present: Round) -> Entry:
+        return True
+
     def scale(self, present: Round) -> Array:
         """For each member, the size beside which a change in a residual is judged."""
         raise NotImplementedError
@@ -69,7 +76,11 @@ def fixed_point(scheme: Scheme, batch: Batch) -> Solution:
     if not np.any(solution.usable):
         return solution
     require_same_noise(solution, batch, scheme.name)
-    return assemble(_leavers(scheme, batch, solution), batch.size)
+    settled = assemble(_leavers(scheme, batch, solution), batch.size)
+    # Only the first fit searched, so only it knows how well noise would have done.
+    quiet = solution.status == NO_SIGNAL
+    settled = settled.marked(quiet, NO_SIGNAL, lambda member: solution.reason(member) or "")
+    return settled._replace(sums=settled.sums._replace(weighting=batch.weighting))
 
 
 def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]:
@@ -83,7 +94,7 @@ def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]
                 return
             present, before = present.take(finite), before[finite]
         present = _with_residuals(scheme, present)
-        still = _is_still(scheme.fit, present, before, refit)
+        still = _is_still(scheme, present, before, refit)
         if refit == MAX_REFITS:
             yield present.members, _unless_still(scheme, present, still)
         elif still.any():
@@ -96,14 +107,18 @@ def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]
 
 
 def _with_residuals(scheme: Scheme, present: Round) -> Round:
-    residuals = present.batch.weighted(present.batch.y - present.predicted)
+    residuals = scheme.residuals(present, present.batch.y - present.predicted)
     present = present._replace(residuals=residuals, rounding=rounding_of(present.batch))
     return present._replace(scale=np.maximum(scheme.scale(present), present.rounding))
 
 
-def _is_still(fit: Refit, present: Round, before: Array, refit: int) -> Array:
-    moves = np.abs(present.batch.weighted(present.predicted - before)).max(axis=1)
+def _is_still(scheme: Scheme, present: Round, before: Array, refit: int) -> Array:
+    fit, moves = (
+        scheme.fit,
+        np.abs(scheme.residuals(present, present.predicted - before)).max(axis=1),
+    )
     still = moves <= _tolerance(fit, refit) * present.scale + 4 * present.rounding
+    still &= scheme.may_stop(present)
     return filled(fit.pooled(still[:, None]).all(axis=1), len(still))
 
 

@@ -11,7 +11,7 @@ from fitops.batch import Batch
 from fitops.curves import Curves, predictions
 from fitops.noise import UNWEIGHTED
 from fitops.solution import ErrorScale, Solution
-from fitops.uncertainty import Limits, Uncertainty, quantile
+from fitops.uncertainty import USUAL_LEVEL, Limits, Uncertainty, quantile, reading_noise
 
 _MANY_DOF = 30  # from here on, plain percentiles cover within about a point of their level
 _VALUES = 1 << 20  # predictions that are held at once
@@ -35,8 +35,8 @@ def with_draws(
     free = np.nan_to_num(solution.sums.free) * of_rows
     drawn = Resampled(samples, usable, dof, free, refits.curves, np.arange(batch.size), seed)
     solution = solution._replace(uncertainty=drawn)
-    lacks_scale = np.isnan(solution.sums.free).all() or solution.curves.transformed
-    if lacks_scale and solution.curves.predicts and not batch.noise.absolute:
+    lacks_scale = np.isnan(solution.sums.free).all() or "y" in solution.curves.transformed
+    if lacks_scale and solution.curves.predicts and not (batch.noise.absolute or solution.family):
         return solution._replace(scale=ErrorScale(drawn.noise_of(solution, batch), dof))
     return solution
 
@@ -75,7 +75,8 @@ class Resampled(Uncertainty):
         centred = np.where(known, shifted - shifted.sum(axis=1, keepdims=True) / count, 0)
         return np.asarray(centred / np.sqrt(np.where(count > 1, count - 1, np.nan))).mT
 
-    def interval(self, solution: Solution, level: float) -> Limits:
+    def interval(self, solution: Solution, level: float | None) -> Limits:
+        level = level or USUAL_LEVEL
         return self._widened(solution.table(), _percentiles(self.samples, level), level)
 
     def band(self, solution: Solution, points: Batch, level: float) -> Limits:
@@ -84,7 +85,7 @@ class Resampled(Uncertainty):
 
     def deviation(self, solution: Solution, points: Batch) -> Array:
         of_curve = self._over_draws(solution, points._replace(noise=UNWEIGHTED), _deviation)[0]
-        return np.asarray(np.hypot(of_curve, points.noise.deviation(solution.error_scale().sigma)))
+        return np.asarray(np.hypot(of_curve, reading_noise(solution, points)))
 
     def noise_of(self, solution: Solution, batch: Batch) -> Entry:
         """Without a count of parameters: what the residuals lack of the noise, the curve has."""
@@ -110,8 +111,8 @@ class Resampled(Uncertainty):
         self, solution: Solution, points: Batch, reduce: Callable[[Array], Array]
     ) -> Array:
         """`reduce` the (members, draws, n) predictions, noise included, to two planes."""
-        draws, sigma = self.usable.shape[1], solution.error_scale().sigma
-        noise = np.broadcast_to(points.noise.deviation(sigma), points.y.shape)
+        draws = self.usable.shape[1]
+        noise = np.broadcast_to(reading_noise(solution, points), points.y.shape)
         normal = np.random.default_rng(self.seed).standard_normal((draws, 1))
         usable = np.broadcast_to(self.usable, (points.size, draws))
         table, split = np.empty((2, *points.y.shape)), solution.curves.pointwise

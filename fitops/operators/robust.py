@@ -27,7 +27,7 @@ def _prepare(inner: Fitter, loss: object) -> tuple[Fitter, Settings]:
 
 @nested_by(
     Rules(
-        goes_inside=Role.REPORT | Role.CHOOSE,
+        goes_inside=Role.REPORT | Role.CHOOSE | Role.NOISE,
         at_core=True,
         prepare=_prepare,
         traits=lambda loss: {"loss": loss},
@@ -54,7 +54,14 @@ class _Reweighting(Scheme):
         self.fit, self.loss, self.empty = fit, loss, empty
 
     def first(self, batch: Batch) -> Solution:
-        return untrapped_fit(self.fit, batch) if self.fit.traits.iterative else super().first(batch)
+        batch.noise.roots()  # which refuses correlated rows
+        iterative = self.fit.traits.iterative
+        solution = untrapped_fit(self.fit, batch) if iterative else super().first(batch)
+        if solution.family:
+            raise TypeError(
+                "robust must be right beside or inside poisson and reweighted: poisson(robust(f))."
+            )
+        return solution
 
     def scale(self, present: Round) -> Array:
         residuals = present.residuals
@@ -80,9 +87,10 @@ class _Reweighting(Scheme):
         u, dof = self.fit.pooled(u), np.where(solution.dof > 0, solution.dof, np.nan)[()]
         free = solution.sums.free if solution.joint_dof is None else u.size - np.max(solution.dof)
         clipped = present.scale * norm(self.loss.psi(u)) / np.sqrt(u.shape[1] - free + 0 * dof)
-        if solution.curves.transformed:  # its residuals are in other units than these
+        if "y" in solution.curves.transformed:  # its residuals are in other units than these
             clipped = solution.error_scale().sigma
-        return solution.unmeasured(ErrorScale(clipped * self._inflation(u, free), dof))
+        scale = ErrorScale(clipped * self._inflation(u, free), dof)
+        return solution.unmeasured(scale)._replace(objective=np.nan)
 
     def _inflation(self, u: Array, free: Entry) -> Entry:
         """Huber's (1981) ratio of an M-estimate's errors to those of the clipped residuals."""

@@ -14,6 +14,7 @@ from fitops.errors import FitError
 from fitops.expression import show
 from fitops.freezing import frozen_function
 from fitops.inputs.gate import Screened
+from fitops.inputs.outputs import require_one_output
 from fitops.solution import Solution, domain_of
 from fitops.uncertainty import Borrowed, Limits
 
@@ -26,6 +27,7 @@ class Units(NamedTuple):
 
     def entered(self, batch: Batch) -> Screened:
         """The batch in these units. A row outside a transform's domain is invalid."""
+        require_one_output(batch, "transformed")
         for function, values in ((self.x, batch.x), (self.y and self.y[0], batch.y)):
             if function and not isinstance(function, np.ufunc):
                 _require_pointwise(function, values)
@@ -142,12 +144,15 @@ def _slope(function: Transform, values: Array, scale: Array) -> Array:
 
 @dataclass(eq=False, repr=False)
 class TransformedCurves(Curves):
-    per_member, transformed = ("inner",), True
+    per_member = ("inner",)
     inner: Curves
     units: Units
 
     def __post_init__(self) -> None:
         self.pointwise, self.predicts = self.inner.pointwise, self.inner.predicts
+        self.transformed = (
+            self.inner.transformed + "x" * bool(self.units.x) + "y" * bool(self.units.y)
+        )
 
     def predict(self, points: Batch) -> Array:
         return self.units.back(self.inner.predict(self.units.with_x(points)), points)

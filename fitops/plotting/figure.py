@@ -14,6 +14,7 @@ from fitops.inputs.alignment import row_labels
 from fitops.inputs.containers import name_of
 from fitops.inputs.gate import read
 from fitops.inputs.labels import by_name, read_groups
+from fitops.inputs.outputs import require_one_output
 from fitops.models import Model
 from fitops.plotting.legend import add_legend, described, listed_as
 from fitops.plotting.lines import Band, draw_curve
@@ -56,6 +57,7 @@ def plot(
     """
     batch = read(x, y, options={"nan_policy": "omit", "yerr": yerr, "weights": weights})
     batch.require_numbers()
+    require_one_output(batch, "plot")
     _require_drawable(fits, batch, bool(band or components), by is not None)
     row_labels(x=x, y=y, **by_name(by))
     series = list(_whole(batch, fits, label) if by is None else _groups(batch, fits, by, label))

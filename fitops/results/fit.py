@@ -148,7 +148,7 @@ class Fit(View):
     @_unless_shadowed
     @quietly
     def rss(self) -> Any:
-        """The residual sum of squares, weighted if the fit is; χ² with `yerr`."""
+        """The residual sum of squares, weighted if the fit is; χ² with absolute errors."""
         if self._solution.sums.residual_norm is None:
             self(0.0)  # raises, and says how to make it predict
         return self._shown(np.square(self._solution.sums.residual_norm))
@@ -172,9 +172,10 @@ class Fit(View):
         return np.asarray(self._tabulated(cov_factor @ cov_factor.mT, shape))
 
     @quietly
-    def interval(self, level: float = 0.95) -> Record:
-        """A `(low, high)` confidence interval for each parameter."""
-        require_level(level)
+    def interval(self, level: float | None = None) -> Record:
+        """A `(low, high)` interval for each parameter: at 95%, or as it was profiled."""
+        if level is not None:
+            require_level(level)
         required(self._cov_factor)
         low, high = self._solution.uncertainty.interval(self._solution, level)
         lows, highs = self._by_parameter(low.T), self._by_parameter(high.T)

@@ -86,11 +86,14 @@ def single_table(
 
 def _goodness(solution: Solution) -> str:
     """With absolute errors, χ² near its degrees of freedom says that the model fits."""
-    if not is_absolute(solution.sums.weighting) or solution.sums.residual_norm is None:
+    counts = solution.family and solution.family.absolute
+    length = solution.objective if counts else solution.sums.residual_norm
+    if not (counts or is_absolute(solution.sums.weighting)) or length is None:
         return ""
-    total, dof = np.square(solution.sums.residual_norm).item(), np.asarray(solution.dof).item()
-    ratio = f", χ²/dof = {total / dof:.4g}" if dof > 0 and solution.joint_dof is None else ""
-    return f"χ² = {total:.6g}, dof = {dof:g}{ratio}"
+    name = "deviance" if counts else "χ²"
+    total, dof = np.square(length).item(), np.asarray(solution.dof).item()
+    ratio = f", {name}/dof = {total / dof:.4g}" if dof > 0 and solution.joint_dof is None else ""
+    return f"{name} = {total:.6g}, dof = {dof:g}{ratio}"
 
 
 def batch_table(solution: Solution, heads: list[Any], columns: Mapping[str, list[Any]]) -> Table:

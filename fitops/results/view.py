@@ -101,9 +101,10 @@ class View:
 
     def _at_points(self, values: Array, points: Batch, outline: tuple[int, ...]) -> Any:
         whole = np.shape(values) == points.y.shape
-        return self._tabulated(
+        table = self._tabulated(
             values if whole else np.broadcast_to(values, points.y.shape), outline
         )
+        return self._domain.outputs.from_cells(table)[()] if self._domain.outputs else table
 
     def _tabulated(self, table: Array, outline: tuple[int, ...]) -> Any:
         """A table with members on its first axis, NaN where they failed, in the shape `outline`."""

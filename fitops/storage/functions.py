@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
-from operator import add
+from operator import add, mul
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,12 +17,15 @@ from fitops.composing.operator import lift
 from fitops.curves import Curves, predictions
 from fitops.errors import FitError
 from fitops.expression import Function, show
+from fitops.families import Counts, Family
 from fitops.fitting.least_squares import LeastSquares
+from fitops.freezing import frozen_function
 from fitops.lifting.fitted import as_fitted
 from fitops.lifting.plain import Plain
 from fitops.models import Model
-from fitops.models.base import Sum
+from fitops.models.composite import Joined
 from fitops.models.polynomials import Combination, Polynomial
+from fitops.operators.reweighted import reweighted
 from fitops.operators.transformed import transformed
 from fitops.operators.units import Units
 from fitops.storage.values import Node, floats, plain
@@ -32,6 +35,7 @@ _NUMPY: dict[str, Any] = {name: f for name, f in vars(np).items() if isinstance(
     "polyval": np.polyval,
     "ones_like": np.ones_like,
 }
+_MEANS = 10.0 ** np.arange(-6, 7, 2)  # at which a user's variance is known again
 _CATALOGUE = {
     name: own for name in models.__all__ if isinstance(own := getattr(models, name), Model)
 }
@@ -39,10 +43,9 @@ _CATALOGUE = {
 
 def plain_function(function: Function) -> Node | None:
     """None if it is a user's, or holds one of theirs."""
-    if isinstance(function, Sum | Combination):
-        key, parts = (
-            ("sum", function.parts) if isinstance(function, Sum) else ("basis", function.functions)
-        )
+    if isinstance(function, Joined | Combination):
+        parts = function.parts if isinstance(function, Joined) else function.functions
+        key = type(function).__name__.lower() if isinstance(function, Joined) else "basis"
         nodes = list(map(plain_function, parts))
         return None if None in nodes else {key: nodes}
     if _CATALOGUE.get(show(function)) == function:
@@ -53,12 +56,33 @@ def plain_function(function: Function) -> Node | None:
     return {"numpy": name} if _NUMPY.get(name) is function else None
 
 
+def plain_family(family: Family) -> Node:
+    if family.absolute:
+        return {"kind": "poisson"}
+    known = {"user": family.name, "y": plain(family.variance(_MEANS))}
+    return {"kind": "variance", "function": plain_function(family.function) or known}
+
+
+def read_family(node: Node, supplied: "Supplied") -> Family:
+    if node["kind"] == "poisson":
+        return Counts()
+    saved = node["function"]
+    for function in supplied.variances() if "user" in saved else [read_function(saved)]:
+        family = Family(frozen_function(function), show(function))
+        if "user" not in saved or np.allclose(
+            family.variance(_MEANS), floats(saved["y"]), 1e-9, 0, True
+        ):
+            return family
+    raise _lacking(saved, supplied.given)
+
+
 def read_function(node: Node) -> Function:
     ((key, value),) = node.items()
     readers: dict[str, Callable[[], Function]] = {
         "model": lambda: _CATALOGUE[value],
         "polynomial": lambda: models.polynomial(value),
         "sum": lambda: reduce(add, map(read_function, value)),
+        "product": lambda: reduce(mul, map(read_function, value)),
         "basis": lambda: models.basis(*map(read_function, value)),
         "numpy": lambda: _NUMPY[value],
     }
@@ -94,12 +118,16 @@ def recognised(node: Node, candidates: Iterable[C], sample: Batch, given: object
         slack = 1e-7 * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
         if found is not None and np.allclose(found[0], wanted, 0, slack, equal_nan=True):
             return curves
+    raise _lacking(node, given)
+
+
+def _lacking(node: Node, given: object) -> FitError:
     if given is None:
-        raise FitError(
+        return FitError(
             f"This fit used your own {node['user']}, and no code is stored. Give the fitter that "
             "made it: Fit.from_json(text, fitting_fn)."
         )
-    raise FitError(
+    return FitError(
         f"{show(given)} is the wrong fitting_fn: nothing in it gives the curve that was saved, of "
         f"{node['user']}. Give the fitter that made the fit or, for a closure, the one inside it."
     )
@@ -128,6 +156,11 @@ class Supplied:
                     yield as_fitted(layer.fitted_fn or layer.fitting_fn)
             elif isinstance(layer, Applied) and "fitted_fn" in layer.settings:
                 yield as_fitted(layer.settings["fitted_fn"])
+
+    def variances(self) -> Iterator[Function]:
+        for layer in self.layers:
+            if isinstance(layer, Applied) and layer.operator is reweighted:
+                yield layer.settings["variance"]
 
     def units(self) -> Iterator[Units]:
         for layer in self.layers:

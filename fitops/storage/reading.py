@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fitops.arrays import Entry, entries_of
-from fitops.batch import Batch, Domain
+from fitops.batch import Batch, Domain, Outputs
 from fitops.curves import Curves, NoCurves
 from fitops.errors import STATUSES, FitError, Status
 from fitops.fitting.design import computed_design, declared_design
@@ -19,7 +19,9 @@ from fitops.lifting.fitted import PlainCurves, frozen_fitted
 from fitops.linear.solving import Frame
 from fitops.models import Model
 from fitops.models.formula import Formula, is_open_ended
+from fitops.models.outputs import ByCell
 from fitops.operators.bootstrap import failed_draws
+from fitops.operators.profiled import Profiled
 from fitops.operators.ranking import Candidate, ranking_of, winners
 from fitops.operators.resampled import Resampled
 from fitops.operators.units import TransformedCurves, TransformedUncertainty, Units
@@ -28,7 +30,7 @@ from fitops.results.batch_fit import BatchFit
 from fitops.results.fit import Fit
 from fitops.results.record import Record
 from fitops.solution import ErrorScale, Extra, Solution, Sums
-from fitops.storage.functions import C, Supplied, read_function, recognised
+from fitops.storage.functions import C, Supplied, read_family, read_function, recognised
 from fitops.storage.values import Node, floats, read_labels, unsealed
 from fitops.storage.writing import sample_of
 from fitops.uncertainty import LINEARISED, Borrowed, Uncertainty
@@ -70,9 +72,9 @@ def _entry(values: object) -> Entry:
 
 def _solution(saved: Node, supplied: Supplied) -> Solution:
     x, size, own_names = saved["x"], len(saved["status"]), saved["own_parameters"]
-    ends = _entry(x["low"]), _entry(x["high"])
+    outputs, ends = saved["outputs"], (_entry(x["low"]), _entry(x["high"]))
     form = _tuple(x["columns"]), _tuple(x["names"]), x["one_column"], _tuple(x["tuple_of_shape"])
-    domain = Domain(*form, *ends)
+    domain = Domain(*form, outputs and Outputs(tuple(outputs["shape"]), outputs["complex"]), *ends)
     reader = _Reader(sample_of(domain), supplied)
     norms = _entry(saved["root_rss"]), _entry(saved["root_tss"])
     return Solution(
@@ -90,6 +92,8 @@ def _solution(saved: Node, supplied: Supplied) -> Solution:
         np.fromiter(saved["message"], object),
         own_names and np.fromiter(map(_tuple, own_names), object),
         saved["other_data"],
+        family=saved["family"] and read_family(saved["family"], supplied),
+        objective=_entry(saved["root_objective"]),
     )
 
 
@@ -152,10 +156,12 @@ class _Reader:
             and names != [model.arguments[-1].name]
         ):
             model = model.with_count(count)
+        packed, outputs = self.sample.source.packed, self.sample.source.outputs
+        model = model if packed is None else model.given_tuples(packed)
+        model = ByCell(model, outputs) if outputs else model
         if len(model.names(columns)) != count or names not in (None, list(model.names(columns))):
             raise TypeError
-        packed = self.sample.source.packed
-        return model if packed is None else model.given_tuples(packed)
+        return model
 
     def _model(self, node: Node, model: Model) -> Curves:
         params = floats(node["parameters"])
@@ -235,6 +241,10 @@ class _Reader:
             case "of other curves":
                 return Borrowed(
                     self.errors(node["errors"], size), self.curves(node["curves"], size)
+                )
+            case "profiled":
+                return Profiled(
+                    self.errors(node["errors"], size), floats(node["limits"]), node["level"]
                 )
             case "resampled":
                 usable = np.array(node["usable"], bool)

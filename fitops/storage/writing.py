@@ -13,13 +13,15 @@ from fitops.errors import STATUSES
 from fitops.expression import Function, show
 from fitops.fitting.model_curves import LinearCurves, NonlinearCurves
 from fitops.inputs.layout import Layout
+from fitops.inputs.outputs import as_cells
 from fitops.lifting.fitted import PlainCurves
 from fitops.lifting.returned import unpack
+from fitops.operators.profiled import Profiled
 from fitops.operators.resampled import Resampled
 from fitops.operators.units import TransformedCurves, TransformedUncertainty, Units
 from fitops.parts import Parts, PartsUncertainty
 from fitops.solution import Extra, Solution
-from fitops.storage.functions import plain_function, users
+from fitops.storage.functions import plain_family, plain_function, users
 from fitops.storage.values import Node, Unsavable, plain, plain_labels, sealed
 from fitops.uncertainty import Borrowed, Uncertainty
 
@@ -49,6 +51,10 @@ def to_json(solution: Solution, layout: Layout, despite_failure: bool) -> str:
                 "low": by_member(domain.low),
                 "high": by_member(domain.high),
             },
+            "outputs": domain.outputs
+            and {"shape": domain.outputs.shape, "complex": domain.outputs.is_complex},
+            "family": solution.family and plain_family(solution.family),
+            "root_objective": by_member(solution.objective),
             "parameters": named(solution.params),
             "own_parameters": None if own_names is None else filled(own_names, size).tolist(),
             "scores": named(solution.scores),
@@ -108,10 +114,12 @@ def sample_of(domain: Domain, solution: Solution | None = None) -> Batch:
         )
         if domain.low is not None:
             low, high = (filled(end, solution.size)[first] for end in (domain.low, domain.high))
+    count = max(2, count // domain.outputs.cells) if domain.outputs else count
     x = np.linspace(low, high, count)
     x = x[:, None] * np.linspace(1, 0.5, len(domain.columns)) if domain.columns else x
     source = Source(names=domain.names, one_column=domain.one_column, packed=domain.packed)
-    return Batch(x[None], np.zeros((1, count)), source=source)
+    rows = Batch(x[None], np.zeros((1, count)), source=source)
+    return as_cells(rows, domain.outputs) if domain.outputs else rows
 
 
 class _Writer:
@@ -206,6 +214,14 @@ class _Writer:
                     "kind": "of other curves",
                     "curves": curves_node,
                     "errors": self.errors(uncertainty.inner, size),
+                }
+            case Profiled():
+                inner = self.errors(uncertainty.inner, size)
+                return {
+                    "kind": "profiled",
+                    "level": uncertainty.level,
+                    "limits": plain(uncertainty.limits),
+                    "errors": inner,
                 }
             case Resampled():
                 return {

@@ -1,0 +1,114 @@
+"""Noise that depends on the curve: its variance is a function of the mean, or it lies in x too."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fitops.arrays import Array, norm
+from fitops.batch import Batch
+from fitops.errors import FitError
+from fitops.noise import Sigmas
+
+Predict: TypeAlias = Callable[[Batch], Array]
+_MOST_STEPS, _NEAR = 100, 1e-9  # toward the nearest point of a curve; and how near, in xerr
+
+
+class Likelihood(NamedTuple):
+    """Of each member, as sums that add up over members. Without `scatter`, the noise is known."""
+
+    deviance: Array
+    constant: Array | float = 0.0  # -2 log L, less the part that the misfit decides
+    scatter: Array | None = None  # the root of the weighted RSS, from which its size is estimated
+
+
+@dataclass(frozen=True)
+class Family:
+    """The variance of a reading is in proportion to a function of the curve's value there."""
+
+    absolute: ClassVar[bool] = False
+    function: Callable[[Array], object] = field(compare=False)  # a frozen copy
+    name: str = ""  # of that function
+
+    def variance(self, mean: Array) -> Array:
+        flat = np.asarray(self.function(np.array(mean).reshape(-1)), float)
+        if flat.shape not in ((), (np.size(mean),)):
+            raise FitError(
+                f"The variance must have a value for each prediction, not shape {flat.shape}."
+            )
+        return np.broadcast_to(flat, np.size(mean)).reshape(np.shape(mean))
+
+    def likelihood(self, batch: Batch, predicted: Array) -> Likelihood:
+        residuals, variance = batch.weighted(batch.y - predicted), self.variance(predicted)
+        constant = np.log(variance).sum(axis=1) - batch.noise.log_weight()
+        return Likelihood(norm(residuals) ** 2, constant, norm(residuals / np.sqrt(variance)))
+
+
+@dataclass(frozen=True)
+class Counts(Family):
+    absolute = True
+    function: Callable[[Array], object] = field(default=np.abs, compare=False)
+
+    def deviance(self, batch: Batch, predicted: Array) -> Array:
+        y = batch.y
+        terms = np.where(y > 0, y * np.log(y / predicted), 0.0) - (y - predicted)
+        return 2 * _weighted_sum(np.where(predicted < 0, np.nan, terms), batch)
+
+    def likelihood(self, batch: Batch, predicted: Array) -> Likelihood:
+        values, which = np.unique(batch.y, return_inverse=True)
+        perfect = np.array(
+            [math.lgamma(v + 1) + v - v * math.log(v) if v > 0 else 0.0 for v in values.tolist()]
+        )
+        constant = 2 * _weighted_sum(perfect[which].reshape(batch.y.shape), batch)
+        return Likelihood(self.deviance(batch, predicted), constant)
+
+
+def _weighted_sum(terms: Array, batch: Batch) -> Array:
+    weights = batch.noise.weights()
+    return np.asarray((terms if weights is None else terms * weights).sum(axis=1))
+
+
+def likelihood_of(batch: Batch, predict: Predict, family: Family | None) -> Likelihood | None:
+    """None if the ordinary sums of squares say it all."""
+    if family:
+        return family.likelihood(batch, predict(batch))
+    if batch.noise.xerr is None:
+        return None
+    near = batch.x
+    for _ in range(_MOST_STEPS):
+        moved = toward_curve(batch, predict, near)
+        near, before = moved.x, near
+        if not (np.abs(near - before) > _NEAR * batch.noise.xerr + np.spacing(near)).any():
+            break
+    return Likelihood(norm(moved.weighted(moved.y - predict(moved))) ** 2)
+
+
+def toward_curve(batch: Batch, predict: Predict, near: Array) -> Batch:
+    """Data without errors in x whose fit is a step toward the orthogonal one.
+
+    Each x moves from `near` toward its nearest point on the curve, y slides with it along the
+    tangent, and the error in x becomes one in y by the slope there.
+    """
+    xerr, yerr = batch.noise.xerr, batch.noise.values
+    assert xerr is not None
+    assert yerr is not None
+    step = (near + np.maximum(1e-3 * xerr, 64 * np.spacing(np.abs(near)))) - near
+    source = batch.source._replace(original=None)
+    below, middle, above = (
+        predict(batch._replace(x=near + side * step, source=source, whole=None))
+        for side in (-1, 0, 1)
+    )
+    slope = np.where(xerr > 0, (above - below) / (2 * step), 0.0)
+    bend = np.where(xerr > 0, (above - 2 * middle + below) / step * (xerr / step) * xerr, 0.0)
+    miss, variance = batch.y - middle, yerr**2 + (slope * xerr) ** 2
+    target = batch.x + xerr**2 * slope * (miss - slope * (batch.x - near)) / variance
+    move = (target - near) / np.maximum(1 - bend * miss / variance, 0.5)  # Newton's step
+    move = move.clip(-2 * xerr, 2 * xerr)
+    slope = slope + np.where(xerr > 0, bend * move / xerr**2, 0.0)
+    noise = Sigmas(np.hypot(yerr, slope * xerr))
+    x = near + move
+    return batch._replace(
+        x=x, y=batch.y - slope * (batch.x - x), noise=noise, source=source, whole=None
+    )

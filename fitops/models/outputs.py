@@ -1,0 +1,72 @@
+"""A model with several outputs, or complex ones, as a model with one value a row.
+
+Each cell of y is a row. Its x has one more column, which says which output the cell belongs to.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fitops.arrays import Array
+from fitops.batch import Outputs
+from fitops.calculus.evaluators import as_argument
+from fitops.calculus.tracing import Untraceable
+from fitops.expression import Function
+from fitops.models.base import Allowed, Columns, Model
+
+
+@dataclass(frozen=True, repr=False)
+class ByCell(Model):
+    model: Model
+    outputs: Outputs
+
+    def __repr__(self) -> str:
+        return repr(self.model)
+
+    def names(self, columns: Columns) -> tuple[str, ...]:
+        return self.model.names(_own(columns))
+
+    def starts(self, columns: Columns) -> dict[str, float]:
+        return self.model.starts(_own(columns))
+
+    def bounds(self, columns: Columns) -> dict[str, tuple[float, float]]:
+        return self.model.bounds(_own(columns))
+
+    def canonical(self, params: Array, columns: Columns, allowed: Allowed) -> Array:
+        return self.model.canonical(params, _own(columns), allowed)
+
+    def with_functions(self, change: Callable[[Function], Function]) -> Model:
+        return replace(self, model=self.model.with_functions(change))
+
+    def expression(self, params: Sequence[float], columns: Columns, digits: int) -> str:
+        return self.model.expression(params, _own(columns), digits)
+
+    def formula(self, columns: Columns) -> Function:
+        function, count = self.model.formula(_own(columns)), self.outputs.cells
+
+        def by_cell(x: Any, *params: object) -> Array:
+            if not isinstance(x, np.ndarray) or not all(isinstance(p, float) for p in params):
+                raise Untraceable
+            table = np.asarray(x)
+            which = table[:, -1].astype(int)
+            whole_rows = (
+                np.array_equal(which, np.arange(len(which)) % count) and not len(which) % count
+            )
+            rows = (
+                table[::count]
+                if whole_rows and (table[:, :-1] == table[::count, :-1].repeat(count, 0)).all()
+                else table
+            )
+            own = rows[:, :-1] if _own(columns) else rows[:, 0]
+            cells = self.outputs.cells_of(
+                function(as_argument(own, _own(columns)), *params), len(rows)
+            )
+            return cells.reshape(-1) if rows is not table else cells[np.arange(len(rows)), which]
+
+        return by_cell
+
+
+def _own(columns: Columns) -> Columns:
+    return columns[:-1] if columns and len(columns) > 2 else None

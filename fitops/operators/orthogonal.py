@@ -1,0 +1,82 @@
+"""Errors in x. A call with `xerr=` is wrapped in this operator, which no one need write."""
+
+from typing import Any
+
+import numpy as np
+
+from fitops.arrays import Array
+from fitops.batch import Batch
+from fitops.composing.applied import Applied, Spread
+from fitops.composing.nesting import layers
+from fitops.composing.operator import nested_by
+from fitops.composing.refit import Refit
+from fitops.curves import predictions, treats_rows_alone
+from fitops.errors import FitError
+from fitops.families import toward_curve
+from fitops.inputs.gate import Screened
+from fitops.noise import Sigmas, Weights
+from fitops.operators.fixed_point import Round, Scheme, fixed_point
+from fitops.operators.reweighted import NOISE_RULES
+from fitops.protocol import Fitter
+from fitops.solution import ErrorScale, Solution, domain_of, total_and_weight_norms
+
+
+@nested_by(NOISE_RULES._replace(spelling=repr))
+def orthogonal(fit: Refit, batch: Batch) -> Solution:
+    """Orthogonal distance regression, which for a line is York's fit. `rss` is the whole χ²."""
+    if batch.columns:
+        raise FitError("xerr needs one column of x and one of y, and this fit has several.")
+    return fixed_point(_Nearing(fit, batch), batch)
+
+
+def with_errors_in_x(fitter: Any) -> Any:
+    """The fitter that can take `xerr`: this one, if it is wrapped already or names that itself."""
+    held: object = fitter
+    while isinstance(held, Spread):
+        held = held.inner
+    assert isinstance(held, Fitter)
+    wrapped = any(
+        isinstance(layer, Applied) and layer.operator is orthogonal for layer in layers(held)
+    )
+    return fitter if wrapped or "xerr" in (held.traits.keywords or ()) else orthogonal(fitter)
+
+
+class _Nearing(Scheme):
+    name = "xerr"
+
+    def __init__(self, fit: Refit, batch: Batch) -> None:
+        self.fit = fit
+        self.near = np.array(np.broadcast_to(batch.x, batch.y.shape))  # on the curve, for each row
+        keywords = fit.traits.keywords or ()
+        self.by_weights = "weights" in keywords and "yerr" not in keywords
+
+    def _as_taken(self, batch: Batch) -> Batch:
+        assert batch.noise.values is not None
+        sigmas = Sigmas(batch.noise.values)
+        return batch._replace(noise=Weights(sigmas.weights()) if self.by_weights else sigmas)
+
+    def first(self, batch: Batch) -> Solution:
+        solution = self.fit.quickly(self._as_taken(batch))
+        if np.any(solution.usable) and not treats_rows_alone(solution.curves, batch):
+            raise FitError(
+                "xerr needs a model whose value at one x does not depend on the other x."
+            )
+        return solution._replace(sums=solution.sums._replace(weighting=batch.weighting))
+
+    def scale(self, present: Round) -> Array:
+        return np.ones(present.batch.size)
+
+    def adjusted(self, present: Round) -> Batch:
+        curves = present.solution.curves
+        moved = toward_curve(
+            present.batch, lambda at: predictions(curves, at), self.near[present.members]
+        )
+        self.near[present.members] = moved.x
+        return self._as_taken(moved)._replace(warm=present.solution.params)
+
+    def finished(self, present: Round) -> Solution:
+        batch, solution = present.batch, self.fit.screened(Screened(self.adjusted(present)))
+        total_norm, _ = total_and_weight_norms(batch)
+        sums = solution.sums._replace(weighting=batch.weighting, total_norm=total_norm)
+        scale = ErrorScale(1.0, np.inf) if self.by_weights else solution.scale
+        return solution._replace(sums=sums, scale=scale, domain=domain_of(batch))

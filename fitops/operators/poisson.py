@@ -1,0 +1,87 @@
+"""`poisson`: maximum likelihood for counts."""
+
+import numpy as np
+
+from fitops.arrays import Array, along_rows, any_along
+from fitops.attempts import fit_screened, one_by_one
+from fitops.batch import Batch
+from fitops.composing.operator import nested_by
+from fitops.composing.refit import Refit
+from fitops.families import Counts
+from fitops.inputs.gate import Screened
+from fitops.operators.fixed_point import Round, fixed_point
+from fitops.operators.reweighted import NOISE_RULES, ByVariance
+from fitops.solution import ErrorScale, Solution
+
+_TRACE = 1e-8  # of a count, added to every bin: the likelihood then keeps the mean above zero
+_LEAST, _VANISHED = 1e-12, 1e-5  # means: the least that is given a weight; one that is as good as 0
+_FALL = 0.1  # of a bin's last variance, below which it does not fall in one round
+
+
+@nested_by(NOISE_RULES)
+def poisson(fit: Refit, batch: Batch) -> Solution:
+    """Maximum likelihood for counts; empty bins count too. The fitted mean stays positive.
+
+    Errors are absolute, and `deviance`, `aic`, `aicc` and `bic` use the Poisson likelihood.
+
+    >>> from fitops import constant, least_squares
+    >>> fit = poisson(least_squares(constant))(range(4), [0, 3, 0, 1])
+    >>> round(fit.level, 6), round(fit.stderr.level, 6)
+    (1.0, 0.5)
+    """
+    negative = batch.y < 0
+    if not negative.any():
+        return fixed_point(_Counting(fit, batch), batch)
+    row = batch.row_number(*np.argwhere(negative)[0])
+    complaint = f"y is negative in row {row}, and poisson needs counts. Fit the background too."
+    fit_all = one_by_one(lambda valid: fixed_point(_Counting(fit, valid), valid))
+    return fit_screened(fit_all, Screened(batch, None, negative, complaint))
+
+
+class _Counting(ByVariance):
+    name = "poisson"
+
+    def __init__(self, fit: Refit, batch: Batch) -> None:
+        self.fit, self.family = fit, Counts()
+        self.working = self.first_variance(batch)  # each bin's variance in its latest refit
+
+    def first_variance(self, batch: Batch) -> Array:
+        """From each bin's neighbours too: by its own count alone, low ones would weigh most."""
+        order = np.argsort(np.atleast_3d(batch.x)[:, :, 0], axis=1, kind="stable")
+        around = np.clip(np.add.outer(np.arange(-2, 3), np.arange(batch.n)), 0, batch.n - 1)
+        means = along_rows(batch.y, order)[:, around].mean(axis=1)
+        return along_rows(means + 1, np.argsort(order, axis=1))
+
+    def variance(self, present: Round) -> Array:
+        return np.asarray(
+            np.maximum(present.predicted, _FALL * self.working[present.members]).clip(_LEAST)
+        )
+
+    def residuals(self, present: Round, values: Array) -> Array:
+        return np.asarray(values / np.sqrt(np.abs(present.predicted) + 1))
+
+    def scale(self, present: Round) -> Array:
+        return np.full(present.batch.size, 10.0)
+
+    def may_stop(self, present: Round) -> Array:
+        least = np.where(present.batch.y > 0, _LEAST, 0.0)
+        lagging = self.variance(present) > np.maximum(present.predicted, _VANISHED)
+        return ~any_along((present.predicted < least) | lagging, 1)
+
+    def adjusted(self, present: Round) -> Batch:
+        self.working[present.members] = variance = self.variance(present)
+        batch = self.weighted(present.batch, variance)
+        return batch._replace(y=batch.y + _TRACE, warm=present.solution.params)
+
+    def finished(self, present: Round) -> Solution:
+        """The errors come from a fit to the curve itself, with Poisson weights.
+
+        A bin whose mean has vanished would fix the curve there exactly. In truth the data cannot
+        tell that mean from one that gives a single count in all the bins together.
+        """
+        mean, batch = present.predicted, present.batch
+        exact = self.weighted(batch._replace(y=mean), np.where(mean < _VANISHED, 1 / batch.n, mean))
+        solution = self.fit.screened(Screened(exact._replace(warm=present.solution.params)))
+        root_deviance = np.sqrt(np.abs(Counts().deviance(batch, mean)))
+        solution = solution.unmeasured(ErrorScale(1.0, np.inf))
+        return solution._replace(family=self.family, objective=root_deviance)

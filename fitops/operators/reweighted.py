@@ -1,0 +1,106 @@
+"""`reweighted`: noise whose variance follows the curve, such as errors in proportion to y."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fitops.arrays import Array, norm
+from fitops.batch import Batch
+from fitops.composing.applied import Rules, Settings
+from fitops.composing.nesting import Role
+from fitops.composing.operator import nested_by
+from fitops.composing.refit import Refit
+from fitops.errors import INVALID_DATA, require_callable
+from fitops.expression import show
+from fitops.families import Family
+from fitops.freezing import frozen_function
+from fitops.inputs.gate import Screened
+from fitops.operators.fixed_point import Round, Scheme, fixed_point
+from fitops.protocol import Fitter
+from fitops.solution import Solution
+
+NOISE_RULES = Rules(Role.NOISE, Role.REPORT | Role.CHOOSE)
+
+
+def _prepare(inner: Fitter, variance: object) -> tuple[Fitter, Settings]:
+    require_callable("variance", variance)
+    return inner, {"variance": variance}
+
+
+@nested_by(NOISE_RULES._replace(prepare=_prepare))
+def reweighted(fit: Refit, batch: Batch, variance: Callable[[Array], object]) -> Solution:
+    """Refit with weights `1 / variance(prediction)` until the curve stands still.
+
+    `np.square` gives relative errors. Errors scale with the residuals, and scores are on your own
+    data and weights.
+
+    >>> from fitops import linear_fit
+    >>> reweighted(linear_fit, np.square)([1, 2, 3], [9, 22, 27], intercept=0)
+    Fit(intercept=0, slope=9.66667)
+    """
+    return fixed_point(ByVariance(fit, Family(frozen_function(variance), show(variance))), batch)
+
+
+class ByVariance(Scheme):
+    name = "reweighted"
+
+    def __init__(self, fit: Refit, family: Family) -> None:
+        self.fit, self.family = fit, family
+
+    def first(self, batch: Batch) -> Solution:
+        """A first curve from the data's own variance keeps clear of zero where the data does."""
+        if batch.noise.absolute:
+            raise TypeError(
+                f"{self.name} takes the noise from the curve, so it cannot have "
+                f"{batch.weighting} too."
+            )
+        solution = self.fit.quickly(self.weighted(batch, self.first_variance(batch)))
+        if "y" in solution.curves.transformed or solution.family:
+            raise TypeError(
+                f"{self.name} describes the noise in y, which a transform of y or another such "
+                "operator inside it would change. Use only one of them."
+            )
+        if solution.params and solution.sums.weighting is None:
+            raise TypeError(f"{self.name} needs a fitting function that uses its weights=.")
+        return solution._replace(sums=solution.sums._replace(weighting=batch.weighting))
+
+    def first_variance(self, batch: Batch) -> Array:
+        variance = self.family.variance(batch.y)
+        usable = ((variance > 0) & (variance < np.inf)).all(axis=1, keepdims=True)
+        floor = np.quantile(variance, 0.1, axis=1, keepdims=True)
+        return np.where(usable, np.maximum(variance, floor), 1.0)
+
+    def weighted(self, batch: Batch, variance: Array) -> Batch:
+        return batch._replace(noise=batch.noise.reweighted(1 / variance))
+
+    def variance(self, present: Round) -> Array:
+        variance = self.family.variance(present.predicted)
+        return np.where((variance > 0) & (variance < np.inf), variance, np.nan)
+
+    def residuals(self, present: Round, values: Array) -> Array:
+        variance = np.nan_to_num(self.variance(present), nan=np.inf)
+        return np.asarray(present.batch.weighted(values) / np.sqrt(variance))
+
+    def scale(self, present: Round) -> Array:
+        return np.asarray(norm(present.residuals) / present.batch.n**0.5)
+
+    def adjusted(self, present: Round) -> Batch:
+        variance = self.variance(present)
+        lacking = np.isnan(variance)  # such a row keeps the weight that it began with
+        variance = (
+            np.where(lacking, self.first_variance(present.batch), variance)
+            if lacking.any()
+            else variance
+        )
+        return self.weighted(present.batch, variance)._replace(warm=present.solution.params)
+
+    def finished(self, present: Round) -> Solution:
+        solution = self.fit.screened(Screened(self.adjusted(present))).unmeasured()
+        lacking = np.isnan(self.variance(present))
+
+        def explain(member: int) -> str:
+            row = present.batch.row_number(member, int(lacking[member].argmax()))
+            return f"The variance is not positive and finite at the curve's value in row {row}."
+
+        solution = solution.marked(lacking.any(axis=1), INVALID_DATA, explain)
+        return solution._replace(family=self.family, objective=np.nan)

@@ -1,0 +1,90 @@
+"""Several outputs and complex data, against SciPy on the stacked values."""
+
+import numpy as np
+import pytest
+from scipy.optimize import curve_fit
+
+import fitops as fo
+from tests.support import close
+
+T = np.linspace(0.2, 10, 30)
+OMEGA = np.geomspace(0.1, 1000, 30)
+NOISE = np.random.default_rng(0).normal(size=(30, 2))
+
+
+def species(t, a, k1, k2):
+    first = np.exp(-k1 * t)
+    return a * np.column_stack([first, 10 * k1 / (k2 - k1) * (first - np.exp(-k2 * t))])
+
+
+def impedance(omega, series, parallel, tau):
+    return series + parallel / (1 + 1j * omega * tau)
+
+
+Y = species(T, 2, 0.8, 0.3) + NOISE * [0.02, 0.2]
+Z = impedance(OMEGA, 10, 100, 0.05) + NOISE @ [1, 1j]
+fit_species = fo.with_r2(fo.least_squares(species))
+
+
+def same_as_stacked(fit, stacked, y, start, kept=slice(None), **options):
+    params, covariance = curve_fit(
+        lambda _, *p: stacked(*p).ravel()[kept], None, y.ravel()[kept], start, ftol=1e-14, **options
+    )
+    close(fit.params, params, 2e-6)
+    close(fit.covariance, covariance, 1e-3)
+
+
+def test_outputs_with_an_error_each():
+    fit = fit_species(T, Y, yerr=[0.02, 0.2])
+    noise = {"sigma": np.tile([0.02, 0.2], 30), "absolute_sigma": True}
+    same_as_stacked(fit, lambda *p: species(T, *p), Y, [2, 0.8, 0.3], **noise)
+    close(fit(T[:3]), species(T[:3], *fit.params))
+    assert np.shape(fit.band(T[:3])) == (2, 3, 2)
+
+
+def test_r2_is_about_each_outputs_own_mean():
+    fit = fit_species(T, Y)
+    expected = 1 - np.sum((Y - fit(T)) ** 2) / np.sum((Y - Y.mean(axis=0)) ** 2)
+    close(fit.r2, expected)
+    close(fo.r2(fit)(T, Y), expected)
+
+
+@pytest.mark.parametrize("missing", [[(3, 0), (9, 1)], [(i, 0) for i in range(30)]])
+def test_an_omitted_cell_drops_only_itself(missing):
+    y = Y.copy()
+    y[tuple(zip(*missing))] = np.nan
+    fit = fit_species(T, y, nan_policy="omit", start=[2, 0.8, 0.3])
+    same_as_stacked(fit, lambda *p: species(T, *p), y, [2, 0.8, 0.3], np.isfinite(y.ravel()))
+    assert fit.dof == 57 - len(missing)
+    assert 0.99 < fit.r2 < 1
+
+
+def test_complex_data():
+    def parts(z):
+        return np.c_[z.real, z.imag]
+
+    fit = fo.least_squares(impedance)(OMEGA, Z)
+    same_as_stacked(fit, lambda *p: parts(impedance(OMEGA, *p)), parts(Z), [10, 100, 0.05])
+    np.testing.assert_allclose(fit(OMEGA), impedance(OMEGA, *fit))
+
+
+def test_each_takes_a_stack_of_tables():
+    fits = fo.each(fit_species)(T, np.stack([Y, 2 * Y]), axis=1, yerr=[[[0.02, 0.2]]])
+    close(fits.at(1), fit_species(T, 2 * Y, yerr=[0.02, 0.2]), 1e-6)
+    assert fits(T).shape == (2, 30, 2)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: fo.linear_fit(OMEGA, Z), "complex"),
+        (lambda: fo.least_squares(fo.models.decay)(OMEGA, Z), "complex"),
+        (lambda: fo.least_squares(impedance)(OMEGA, Z.real), "complex"),
+        (lambda: fo.linear_fit(T, Y), "each"),
+        (lambda: fit_species(T, np.c_[Y, Y]), "columns"),
+        (lambda: fit_species(T, Y, yerr=[1, 2, 3]), "yerr has shape"),
+    ],
+)
+def test_mismatches_are_named(call, message):
+    with pytest.raises(fo.FitError, match=message):
+        call()
