@@ -53,10 +53,6 @@ class NoCurve(FitError, TypeError):
     """Predictions were wanted of a fitting function that has no fitted function."""
 
 
-class SeveralOutputs(FitError):
-    """A model gave several values a row, where y has one."""
-
-
 class FitWarning(UserWarning):
     """A fit found no signal, or some members of a batch failed."""
 

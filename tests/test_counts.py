@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 
 import fitops as fo
 from tests import simulations
-from tests.support import close, decay, plain_line, quiet
+from tests.support import close, decay, peak, plain_line, quiet
 
 X = np.linspace(1, 10, 40)
 T = np.arange(64) / 4
@@ -71,6 +71,15 @@ def test_the_mean_stays_positive_where_there_is_no_background(seed):
     assert (fit(T) > 0).all()
     assert 0.05 < fit.stderr.tau < 0.3
     assert -stats.poisson.logpmf(y, fit(T)).sum() <= most_likely(y, [(0, None)] * 3).fun + 1e-5
+
+
+def test_stray_counts_in_a_tail_do_not_keep_the_fit_swinging():
+    """For a bare Gaussian on even bins, the most likely centre and sd are the counts' moments."""
+    x = np.linspace(0, 20, 80)
+    y = np.random.default_rng(7).poisson(peak(x, 4, 9, 0.7), (40, 80))
+    fits = fo.each(fo.poisson(fo.least_squares(fo.models.gaussian)))(x, y)
+    centres = y @ x / y.sum(axis=1)
+    close([fits.center, fits.sd], [centres, (y @ x**2 / y.sum(axis=1) - centres**2) ** 0.5], 1e-5)
 
 
 def test_a_bounded_background_ends_on_its_bound():

@@ -43,6 +43,16 @@ def test_curves_are_odrpacks(model, truth, seed):
     close(list(fit.stderr), np.sqrt(peer.cov_beta.diagonal()), 1e-4)
 
 
+def test_a_users_operator_sees_x_as_it_was_measured():
+    up_to = fo.batch_operator(lambda fit, batch: fit(batch, omit=batch.x > T[20]))
+    errors = {"xerr": 0.3, "yerr": 0.1}
+    close(
+        fo.with_r2(up_to(fit_decay))(T, Y, **errors).params,
+        fit_decay(T[:21], Y[:21], **errors),
+        1e-6,
+    )
+
+
 def test_exact_x_gives_the_ordinary_fit():
     close(fit_decay(T, Y, xerr=0, yerr=0.1), fit_decay(T, Y, yerr=0.1), 1e-6)
 

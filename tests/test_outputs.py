@@ -72,6 +72,7 @@ def test_each_takes_a_stack_of_tables():
     fits = fo.each(fit_species)(T, np.stack([Y, 2 * Y]), axis=1, yerr=[[[0.02, 0.2]]])
     close(fits.at(1), fit_species(T, 2 * Y, yerr=[0.02, 0.2]), 1e-6)
     assert fits(T).shape == (2, 30, 2)
+    assert fo.each(fo.best_of(fit_species))(T, np.stack([Y, Y, Y]), axis=1).ok.shape == (3,)
 
 
 @pytest.mark.parametrize(

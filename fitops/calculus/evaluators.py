@@ -16,7 +16,7 @@ from fitops.calculus.metering import metered
 from fitops.calculus.program import Program, compiled
 from fitops.calculus.pruning import pruned
 from fitops.calculus.tracing import Graph, SymbolTable, Untraceable
-from fitops.errors import FitError, SeveralOutputs, suggestion
+from fitops.errors import FitError, suggestion
 from fitops.hushing import hushed
 
 _Pins: TypeAlias = Mapping[Any, Entry]  # by position among the parameters
@@ -293,8 +293,7 @@ def as_predictions(values: Any, n: int) -> Array:
     if predictions.shape == (n,):
         return predictions
     if predictions.shape not in ((), (n, 1)):
-        several = predictions.ndim == 2 and len(predictions) == n
-        raise (SeveralOutputs if several else FitError)(
+        raise FitError(
             f"The model must return one prediction a row, in shape ({n},), "
             f"but it returned shape {predictions.shape}."
         )

@@ -1,6 +1,7 @@
 """`each`: one fit for each curve (APL's each and rank)."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from fitops.assembly import assemble
 from fitops.attempts import fit_screened, way_to_fit
 from fitops.composing.applied import Settings
 from fitops.composing.operator import spreading
-from fitops.errors import SeveralOutputs
+from fitops.errors import FitError
 from fitops.inputs.alignment import aligned
 from fitops.inputs.containers import is_lazy, materialized
 from fitops.inputs.dask_arrays import as_dask, as_masked
@@ -90,14 +91,17 @@ class _Curves:
         options: Mapping[str, object],
     ) -> tuple[Solution, tuple[int, ...]]:
         screened = read_stacked(x, y, axis, args, options)
-        try:
-            solution = fit_screened(way_to_fit(self.fitter, self.shared), screened)
-            return unless_all_raised(solution), screened.batch.shape
-        except SeveralOutputs:  # only the model can tell that y's last axis holds no curves
-            if len(screened.batch.shape) != 2 or axis % 3 != 1:
-                raise
-        tables, noise = as_tables(y, given_noise(options))
-        return self._fit_ragged(x, tables, args, {**options, **noise}), (len(tables),)
+        fit = partial(fit_screened, way_to_fit(self.fitter, self.shared), screened)
+        if len(screened.batch.shape) != 2 or axis % 3 != 1:
+            return fit(), screened.batch.shape
+        # Only the model can tell whether y's last axis holds more curves, or its outputs.
+        with suppress(FitError):
+            if np.any((solution := fit()).usable):
+                return solution, screened.batch.shape
+        with suppress(FitError):
+            tables, noise = as_tables(y, given_noise(options))
+            return self._fit_ragged(x, tables, args, {**options, **noise}), (len(tables),)
+        return fit(), screened.batch.shape
 
     def _fit_lazy(
         self, x: object, y: Any, axis: int, args: tuple[object, ...], options: dict[str, Any]

@@ -6,8 +6,8 @@ import numpy as np
 
 from fitops.arrays import Array
 from fitops.batch import Batch
-from fitops.composing.applied import Applied, Spread
-from fitops.composing.nesting import layers
+from fitops.composing.applied import Applied, Rules, Spread
+from fitops.composing.nesting import Composite, layers
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.curves import predictions, treats_rows_alone
@@ -38,7 +38,15 @@ def with_errors_in_x(fitter: Any) -> Any:
     wrapped = any(
         isinstance(layer, Applied) and layer.operator is orthogonal for layer in layers(held)
     )
-    return fitter if wrapped or "xerr" in (held.traits.keywords or ()) else orthogonal(fitter)
+    return fitter if wrapped or "xerr" in (held.traits.keywords or ()) else _placed(fitter)
+
+
+def _placed(fitter: Any) -> Any:
+    """Inside users' operators too, which are to see x as it was measured."""
+    if isinstance(fitter, Applied) and fitter.operator.rules == Rules():
+        return fitter.rebuilt(_placed)
+    outer = isinstance(fitter, Composite) and fitter.role & NOISE_RULES.goes_inside
+    return fitter.rebuilt(_placed) if outer or isinstance(fitter, Spread) else orthogonal(fitter)
 
 
 class _Nearing(Scheme):

@@ -15,6 +15,7 @@ from fitops.solution import ErrorScale, Solution
 
 _TRACE = 1e-8  # of a count, added to every bin: the likelihood then keeps the mean above zero
 _LEAST, _VANISHED = 1e-12, 1e-5  # means: the least that is given a weight; one that is as good as 0
+_RARE = 0.5  # a mean under which a count is a stray one
 _FALL = 0.1  # of a bin's last variance, below which it does not fall in one round
 
 
@@ -31,19 +32,15 @@ def poisson(fit: Refit, batch: Batch) -> Solution:
     """
     negative = batch.y < 0
     if not negative.any():
-        return fixed_point(_Counting(fit, batch), batch)
+        return fixed_point(_Counting(fit, batch, Counts()), batch)
     row = batch.row_number(*np.argwhere(negative)[0])
     complaint = f"y is negative in row {row}, and poisson needs counts. Fit the background too."
-    fit_all = one_by_one(lambda valid: fixed_point(_Counting(fit, valid), valid))
+    fit_all = one_by_one(lambda valid: fixed_point(_Counting(fit, valid, Counts()), valid))
     return fit_screened(fit_all, Screened(batch, None, negative, complaint))
 
 
 class _Counting(ByVariance):
     name = "poisson"
-
-    def __init__(self, fit: Refit, batch: Batch) -> None:
-        self.fit, self.family = fit, Counts()
-        self.working = self.first_variance(batch)  # each bin's variance in its latest refit
 
     def first_variance(self, batch: Batch) -> Array:
         """From each bin's neighbours too: by its own count alone, low ones would weigh most."""
@@ -69,9 +66,18 @@ class _Counting(ByVariance):
         return ~any_along((present.predicted < least) | lagging, 1)
 
     def adjusted(self, present: Round) -> Batch:
-        self.working[present.members] = variance = self.variance(present)
-        batch = self.weighted(present.batch, variance)
-        return batch._replace(y=batch.y + _TRACE, warm=present.solution.params)
+        """A stray count would drag the curve all the way up to it, and the next round back down.
+
+        Brought nearer, and weighted up to match, it pulls as hard but not as far: Newton's step.
+        """
+        batch, mean = super().adjusted(present), present.predicted
+        y, far = batch.y + _TRACE, (batch.y > mean) & (mean > 0) & (mean < _RARE)
+        if not far.any():
+            return batch._replace(y=y)
+        share = np.where(far, mean / y, 1)
+        variance = np.where(far, mean * share, self.working[present.members])
+        nearer = present.batch._replace(y=mean + share * (y - mean), warm=batch.warm)
+        return self.weighted(nearer, variance)
 
     def finished(self, present: Round) -> Solution:
         """The errors come from a fit to the curve itself, with Poisson weights.

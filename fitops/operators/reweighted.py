@@ -38,14 +38,17 @@ def reweighted(fit: Refit, batch: Batch, variance: Callable[[Array], object]) ->
     >>> reweighted(linear_fit, np.square)([1, 2, 3], [9, 22, 27], intercept=0)
     Fit(intercept=0, slope=9.66667)
     """
-    return fixed_point(ByVariance(fit, Family(frozen_function(variance), show(variance))), batch)
+    return fixed_point(
+        ByVariance(fit, batch, Family(frozen_function(variance), show(variance))), batch
+    )
 
 
 class ByVariance(Scheme):
     name = "reweighted"
 
-    def __init__(self, fit: Refit, family: Family) -> None:
+    def __init__(self, fit: Refit, batch: Batch, family: Family) -> None:
         self.fit, self.family = fit, family
+        self.working = self.first_variance(batch)  # each row's variance in its latest refit
 
     def first(self, batch: Batch) -> Solution:
         """A first curve from the data's own variance keeps clear of zero where the data does."""
@@ -54,7 +57,7 @@ class ByVariance(Scheme):
                 f"{self.name} takes the noise from the curve, so it cannot have "
                 f"{batch.weighting} too."
             )
-        solution = self.fit.quickly(self.weighted(batch, self.first_variance(batch)))
+        solution = self.fit.quickly(self.weighted(batch, self.working))
         if "y" in solution.curves.transformed or solution.family:
             raise TypeError(
                 f"{self.name} describes the noise in y, which a transform of y or another such "
@@ -67,7 +70,7 @@ class ByVariance(Scheme):
     def first_variance(self, batch: Batch) -> Array:
         variance = self.family.variance(batch.y)
         usable = ((variance > 0) & (variance < np.inf)).all(axis=1, keepdims=True)
-        floor = np.quantile(variance, 0.1, axis=1, keepdims=True)
+        floor = np.sort(variance, axis=1)[:, batch.n // 10 :][:, :1]
         return np.where(usable, np.maximum(variance, floor), 1.0)
 
     def weighted(self, batch: Batch, variance: Array) -> Batch:
@@ -85,13 +88,9 @@ class ByVariance(Scheme):
         return np.asarray(norm(present.residuals) / present.batch.n**0.5)
 
     def adjusted(self, present: Round) -> Batch:
-        variance = self.variance(present)
-        lacking = np.isnan(variance)  # such a row keeps the weight that it began with
-        variance = (
-            np.where(lacking, self.first_variance(present.batch), variance)
-            if lacking.any()
-            else variance
-        )
+        variance, last = self.variance(present), self.working[present.members]
+        variance = np.where(np.isnan(variance), last, variance)
+        self.working[present.members] = variance
         return self.weighted(present.batch, variance)._replace(warm=present.solution.params)
 
     def finished(self, present: Round) -> Solution:
