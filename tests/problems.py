@@ -116,6 +116,21 @@ def _narrow(s):
     return s.height * s.rng.uniform(5, 10), s.at(0.05, 0.95), s.span / len(s.x) * s.log(2, 6)
 
 
+def _triplet(s):
+    """Three peaks that merge into one, on a constant."""
+    level, size, centre, sd = s.level(), s.y(), s.at(0.4, 0.6), s.width(0.03, 0.06)
+    sides = [
+        (s.y(), centre + side * sd * s.rng.uniform(1, 2.2), sd * s.log(0.7, 1.3))
+        for side in (1, -1)
+    ]
+    return level, size, centre, sd, *sides[0], *sides[1]
+
+
+def _faint_ringing(rows):
+    f, layout, truth = FORMULAS["damped wave"]
+    return f, layout, lambda s: (s.height * 25 / len(s.x) ** 0.5, *truth(s)[1:]), rows, None
+
+
 def _chain(t, size, k1, k2):
     return (
         size
@@ -225,11 +240,21 @@ UNTRACED = {
     "two peaks by interp": (lambda x, a, p, v, b, q, w: a * np.interp((x - p) / v, GRID, BELL) + b * np.interp((x - q) / w, GRID, BELL), "anywhere", lambda s: (*s.peak(0.25, 0.42), *s.peak(0.58, 0.75)), (60, 200)),
     "reaction chain": (_chain, "positive", lambda s: (s.y(), 1 / s.width(0.05, 0.15), 1 / s.width(0.3, 0.8)), (12, 30), (0.005, 0.05)),
 }
+# Each of these is made for one heuristic, so the benchmark leaves them out.
+TARGETED = {
+    "close triplet": (sum([m.gaussian] * 3, m.constant), "anywhere", _triplet, (100, 200), (0.001, 0.02)),
+    "narrow absorption": (lambda x, i, a, p, u, b, q, v: i * exp(-a * exp(-(((x - p) / u) ** 2)) - b * exp(-(((x - q) / v) ** 2))), "anywhere", lambda s: (s.y(), *(v for _ in "ab" for v in (s.log(0.3, 1), s.at(0.05, 0.95), s.span / len(s.x) * s.log(1, 2)))), (400, 600), (0.05, 0.3)),
+    "narrow on a curve": (sum([m.gaussian] * 5, m.decay), "from zero", lambda s: (300 * s.y(), s.width(0.1, 0.5), *(v for _ in range(5) for v in _narrow(s))), (1500, 4000), None),
+    "faint ringing": _faint_ringing((1000, 2500)),
+    "long faint ringing": _faint_ringing((6100, 7000)),
+    "SI decay": (lambda x, a, c: a * exp(np.polyval([-c * 1e12, 0], x)), "positive", lambda s: (s.y(), 1e-12 / s.width(0.1, 0.5)), (20, 40)),
+    "noisy pair": (m.gaussian + m.gaussian + m.constant, "anywhere", lambda s: (s.y(), (c := s.at(0.3, 0.5)), (w := s.width(0.05, 0.1)), s.y(), c + w * s.rng.uniform(2, 3), w, s.level()), (40, 100), (0.15, 0.35)),
+}
 # fmt: on
 GRID = np.linspace(-8, 8, 4001)
 BELL = exp(-(GRID**2) / 2)
 ORDINARY = CATALOGUE | SUMS | FORMULAS
-KINDS = ORDINARY | SPECTRA | WAVES | STEPS | UNTRACED
+KINDS = ORDINARY | SPECTRA | WAVES | STEPS | UNTRACED | TARGETED
 # Each of these is an ordinary kind, chosen by the seed, with something wrong with its data.
 HARDSHIPS = ("low signal", "few points", "gaps", "repeated x", "shuffled x", "uneven yerr", "long")
 

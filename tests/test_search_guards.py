@@ -7,6 +7,8 @@ from scipy.integrate import solve_ivp
 import fitops as fo
 from fitops import models as m
 from fitops.calculus.program import Program
+from fitops.search import stages
+from fitops.search.best import Best
 from tests import problems
 from tests.support import close, peak, quiet
 
@@ -22,6 +24,12 @@ NEEDED = {
     "corners": ("three joined lines", 3),
     "sweep of the knots": ("noisy trapezium", 0),
     "edges that are not traced": ("step, by if", 0),
+    "splits": ("close triplet", 20),
+    "draws aimed at bumps": ("narrow absorption", 1),
+    "wild values": ("SI decay", 2),
+    "growth in detail": ("narrow on a curve", 11),
+    "wild funnel": ("faint ringing", 4),
+    "long funnel": ("long faint ringing", 1),
 }
 # The greatest work, in millions of values computed. Each lies between that with and without.
 CHEAPER = {
@@ -65,6 +73,11 @@ def test_it_saves_work(heuristic, work):
     family, seed, limit = CHEAPER[heuristic]
     assert problems.verdict(problems.generate(family, seed)) == "best"
     assert work() < limit
+
+
+def test_a_peak_with_a_dip_cut_into_it_must_be_clearly_better_than_two_peaks():
+    pair = problems.generate("noisy pair", 24)  # the peak and dip have 3% less RSS
+    close(fo.least_squares(pair.model)(pair.x, pair.y).params, pair.truth, 0.2)
 
 
 X = np.linspace(0, 10, 50)
@@ -125,3 +138,16 @@ def test_an_ode_gets_tame_values_first():
     y = chain(X[::2], 0.2, 1.5, 0.6) + NOISE[0, :25] / 50
     close(fo.least_squares(chain)(X[::2], y).params, [0.2, 1.5, 0.6], 0.1)
     assert len(steps) < 300_000
+
+
+@pytest.mark.parametrize("centre", [10.3, 30], ids=["an optimum outside x", "an idle peak"])
+def test_a_failed_search_is_neither_ok_nor_undetermined(centre, monkeypatch):
+    def astray(best, members):  # it misses the peak at 6
+        best.offer(members, np.array([[3, 2.5, 0.6, 2, centre, 0.8]]))
+
+    only = stages.Stage(lambda _: True, astray, Best.is_convincing)
+    monkeypatch.setattr(stages, "STAGES", {"astray": only})
+    y = peak(X, 3, 2.5, 0.6) + peak(X, 2, 6, 0.5) + peak(X, 2, 10.3, 0.8) + NOISE[0]
+    with pytest.raises(fo.FitError) as caught:
+        fo.least_squares(m.gaussian + m.gaussian)(X, y)
+    assert caught.value.status == "not_converged"
