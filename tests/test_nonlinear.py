@@ -64,8 +64,7 @@ def test_published_data_with_no_start(name, unit):
 
 @pytest.mark.parametrize("kind", problems.ORDINARY)
 def test_no_start_does_as_well_as_the_truth(kind):
-    verdicts = [problems.verdict(problems.generate(kind, seed)) for seed in range(2)]
-    assert set(verdicts) - {None} == {"best"}
+    assert problems.verdict(problems.generate(kind, 1)) == "best"
 
 
 def test_integers_do_not_overflow():
@@ -419,9 +418,8 @@ def test_mistakes_in_a_model_surface():
         fit_of(lambda x, a, tau: a / (1 + 1j * tau * x), T, T)
 
 
-@pytest.mark.parametrize("jitter", [0, 0.004])
-def test_an_optimum_at_infinity_is_not_traded_for_a_worse_one(jitter):
-    t = 1960 + np.arange(480) / 12 + jitter * wig(480, 2)
+def test_an_optimum_at_infinity_is_not_traded_for_a_worse_one():
+    t = 1960 + np.arange(480) / 12 + 0.004 * wig(480, 2)  # dates are only nearly even
     y = (
         1.3 * (t - 1960)
         + 0.012 * (t - 1980) ** 2

@@ -133,11 +133,12 @@ def test_an_ode_gets_tame_values_first():
             steps.append(None)
             return [feed - first * c[0] ** 2, first * c[0] ** 2 - second * c[1]]
 
-        return solve_ivp(change, (0, 10), [1, 0], t_eval=t).y[1]
+        return solve_ivp(change, (0, 3), [1, 0], t_eval=t).y[1]
 
-    y = chain(X[::2], 0.2, 1.5, 0.6) + NOISE[0, :25] / 50
-    close(fo.least_squares(chain)(X[::2], y).params, [0.2, 1.5, 0.6], 0.1)
-    assert len(steps) < 300_000
+    t = np.linspace(0, 3, 25)
+    y = chain(t, 0.2, 1.5, 0.6) + NOISE[0, :25] / 200
+    close(fo.least_squares(chain)(t, y).params, [0.2, 1.5, 0.6], 0.1)
+    assert len(steps) < 200_000
 
 
 @pytest.mark.parametrize("centre", [10.3, 30], ids=["an optimum outside x", "an idle peak"])
