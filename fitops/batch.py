@@ -130,6 +130,7 @@ class Batch(NamedTuple):
     shape: tuple[int, ...] = ()  # of the user's batch, if options may differ by member
     members: Array | None = None  # flat positions in that shape
     warm: dict[str, Entry] | None = None  # the parameters of a fit to nearly the same data
+    slack: float = 0.0  # a solver may stop after a step of fewer standard errors
     drawn_from: int = 0  # the length of the table that `rows` counts in
     whole: Whole | None = None  # None if no row was omitted
     screened: bool = True  # False after `replace`, whose values may be anything

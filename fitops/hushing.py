@@ -1,31 +1,28 @@
 """Silence warnings in one thread, and leave the others theirs."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from threading import get_ident
+from typing import cast
 
 
-class _OwnThread:
-    """Stands where a filter has its pattern, and matches any text in the thread that made it."""
+class hushed:
+    """`catch_warnings` would swap the filters of the whole process, under other threads' feet.
 
-    def __init__(self) -> None:
-        self.thread: int | None = get_ident()
+    This stands where a filter has its pattern, and matches any text in the thread that entered it.
+    """
+
+    def __init__(self, category: type[Warning] = Warning) -> None:
+        self.category = category
 
     def match(self, text: str) -> bool:
         return get_ident() == self.thread
 
+    def __enter__(self) -> None:
+        self.thread: int | None = get_ident()
+        self.filters = cast("list[object]", warnings.filters)
+        self.filters.insert(0, ("ignore", self, self.category, None, 0))
 
-@contextmanager
-def hushed(category: type[Warning] = Warning) -> Iterator[None]:
-    """`catch_warnings` would swap the filters of the whole process, under other threads' feet."""
-    pattern, filters = _OwnThread(), warnings.filters
-    assert isinstance(filters, list)
-    entry = ("ignore", pattern, category, None, 0)
-    filters.insert(0, entry)
-    try:
-        yield
-    finally:
-        pattern.thread = None  # another thread may have copied the filters meanwhile
-        with suppress(ValueError):
-            filters.remove(entry)
+    def __exit__(self, *error: object) -> None:
+        self.thread = None  # another thread may have copied the filters meanwhile
+        if (entry := ("ignore", self, self.category, None, 0)) in self.filters:
+            self.filters.remove(entry)

@@ -126,7 +126,8 @@ class Solution(NamedTuple):
             return self.scale
         if is_absolute(self.sums.weighting):
             return ErrorScale(1.0, np.inf)
-        dof, length = np.where(self.dof > 0, self.dof, np.nan)[()], self.sums.residual_norm
+        dof, length = self.dof * 1.0, self.sums.residual_norm
+        dof = dof if every(dof > 0) else np.where(dof > 0, dof, np.nan)[()]
         return ErrorScale((np.nan if length is None else length) / dof**0.5, dof)
 
     # Members
@@ -207,9 +208,8 @@ class Solution(NamedTuple):
 
     def unmeasured(self, scale: ErrorScale | None = None) -> "Solution":
         """Its errors stay, or get this `scale`; its sums are to be taken on the caller's data."""
-        return self.self_contained()._replace(
-            sums=Sums(*self.sums[:3]), scale=scale or self.error_scale()
-        )
+        scale = scale or self.error_scale()
+        return self._replace(sums=Sums(*self.sums[:3]), scale=scale, objective=self.objective_norm)
 
     def self_contained(self) -> "Solution":
         """With what its sums would give on demand, so that it can join unlike ones."""

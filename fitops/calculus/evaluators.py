@@ -20,7 +20,7 @@ from fitops.errors import FitError, suggestion
 from fitops.hushing import hushed
 
 _Pins: TypeAlias = Mapping[Any, Entry]  # by position among the parameters
-_CHECKED: WeakKeyDictionary[object, Program] = WeakKeyDictionary()  # each function's last trace
+_CHECKED: WeakKeyDictionary[object, tuple[Program, ...]] = WeakKeyDictionary()  # the latest traces
 
 
 class Signature(NamedTuple):
@@ -29,6 +29,7 @@ class Signature(NamedTuple):
     function: Callable[..., Any]
     n_params: int
     columns: tuple[str, ...] | None = None
+    origin: object = None  # what the function is made from, if that outlasts it
 
     def call(self, x: Any, free: Any, pins: _Pins) -> Any:
         rest = iter(free)
@@ -181,8 +182,9 @@ def trace_pointwise(
 
 def _is_checked(traced: Traced, signature: Signature, x: Array, pins: _Pins) -> bool:
     """Check a pointwise trace once, on a few of x's rows and a few of order one."""
+    key = signature.origin or signature.function
     with suppress(TypeError):  # not every callable can be a weak key
-        if _CHECKED.get(signature.function) is traced.program:
+        if traced.program in _CHECKED.get(key, ()):
             return True
     own = x[:1, :: max(1, x.shape[1] // 4)].reshape(-1, *x.shape[2:])
     rows = np.concatenate([own, _ordinary((4, *x.shape[2:]))])[None]
@@ -191,7 +193,7 @@ def _is_checked(traced: Traced, signature: Signature, x: Array, pins: _Pins) -> 
     if not _agrees(probe, Called(signature, rows, dict(pins))):
         return False
     with suppress(TypeError):
-        _CHECKED[signature.function] = traced.program
+        _CHECKED[key] = (traced.program, *_CHECKED.get(key, ())[:15])
     return True
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -126,7 +126,9 @@ class Applied(Application, Composite):
     def _fit(self) -> Callable[[Batch], Solution]:
         rules = self.operator.rules
         if rules.role in (Role.NONE, Role.SCORE):  # these need no more than the inner's own method
-            return lambda batch: self._passed(self.inner.fit, batch)
+            if rules.binds_options:
+                return partial(self._passed, self.inner.fit)
+            return partial(self.operator.definition, self.inner.fit, **self.settings)
         return seeing_through(self) or (self._sunk.fit if self._sunk else self._run)
 
     @cached_property

@@ -76,7 +76,7 @@ def trace_without_data(model: Model) -> Traced | None:
     for width in (0, *range(2, _UNPACKED_COLUMNS)):
         with suppress(FitError, NeedsStart):
             columns = tuple(f"slope_{j}" for j in range(width)) or None
-            function, count, _ = model.signature(columns)
+            function, count, *_ = model.signature(columns)
 
             def lenient(
                 x: Symbol | SymbolTable, *params: Symbol, function: Callable[..., object] = function

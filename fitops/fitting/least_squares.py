@@ -128,14 +128,16 @@ class LeastSquares(Fitter):
     def _fit(self, batch: Batch) -> Solution:
         usual = batch.x.ndim == 2 and not (batch.options or batch.args or batch.source.refusal)
         setup, evaluator = (usual and self._usual_setup) or self._set_up(batch)
-        parameters = setup.parameters
-        if batch.n < (parameters.n_free or 1):
+        parameters, n = setup.parameters, batch.n
+        if n <= len(parameters.names) and n < (parameters.n_free or 1):
             return self._too_few(batch, parameters.names, parameters.n_free)
         if isinstance(setup, LinearFit):
             return setup.fit(batch)
-        from fitops.fitting.correlated import fit_correlated
+        fit = setup.fit
+        if not batch.noise.independent:
+            from fitops.fitting.correlated import fit_correlated
 
-        fit = setup.fit if batch.noise.independent else partial(fit_correlated, setup)
+            fit = partial(fit_correlated, setup)
         solution = fit(batch, *self._starts(batch, setup), evaluator)
         return solution._replace(
             bounds=dict(zip(parameters.free_names, zip(*parameters.free_limits)))

@@ -52,6 +52,7 @@ class NonlinearFit(NamedTuple):
             upper,
             couplings,
             batch.noise.absolute,
+            batch.slack if isinstance(evaluator, Traced) and evaluator.program.smooth else 0.0,
         )
 
     def fit(self, batch: Batch, start: Array, warm: bool, evaluator: Evaluator | None) -> Solution:

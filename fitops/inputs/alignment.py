@@ -7,7 +7,15 @@ import numpy as np
 from toolz import valmap
 
 from fitops.errors import FitError, listed
-from fitops.inputs.containers import Axis, arranged_as, as_labels, axes_of, is_frame, is_lazy
+from fitops.inputs.containers import (
+    Axis,
+    arranged_as,
+    as_labels,
+    axes_of,
+    is_frame,
+    is_from,
+    is_lazy,
+)
 from fitops.inputs.dask_arrays import have_same_index
 from fitops.inputs.numbers import as_floats
 from fitops.noise import BY_ROW, given_noise
@@ -62,6 +70,8 @@ def _are_same(ours: Any, theirs: Any) -> bool:
 
 def along_y(x: Any, y: object) -> Any:
     """An xarray x with y's dimension first, wherever it had it."""
+    if not is_from("xarray", x):
+        return x
     ours, theirs = ([a.name for a in axes_of(v) if a.is_dimension] for v in (y, x))
     return x.transpose(*ours, ...) if len(ours) == 1 and ours[0] in theirs[1:] else x
 

@@ -12,7 +12,7 @@ from fitops.covariance import Covariance
 from fitops.errors import FitError, Status, require_choice
 from fitops.inputs.alignment import along_y, row_labels
 from fitops.inputs.containers import column_names, computed, is_frame, materialized
-from fitops.inputs.numbers import FLOAT, NotNumbers, as_floats
+from fitops.inputs.numbers import NotNumbers, as_floats, bare_column
 from fitops.inputs.outputs import read_parts, with_outputs
 from fitops.inputs.predictors import Packed, flattened
 from fitops.noise import NOISE_OPTIONS, UNWEIGHTED, Fault, given_noise, noise_from
@@ -33,8 +33,13 @@ class Screened(NamedTuple):
 def read(x: Any, y: Any, args: tuple[Any, ...] = (), options: Mapping[str, Any] = NOTHING) -> Batch:
     """One data set as a batch of one, without its omitted rows."""
     ungated = not options or options.keys().isdisjoint(GATE_OPTIONS)
-    if ungated and _is_clean(x) and _is_clean(y) and len(x) == len(y) > 0:
-        return Batch(x[None], y[None], UNWEIGHTED, _PLAIN, args, options)
+    if (
+        ungated
+        and (ys := _as_clean(y)) is not None
+        and (xs := _as_clean(x)) is not None
+        and len(xs) == len(ys) > 0
+    ):
+        return Batch(xs[None], ys[None], UNWEIGHTED, _PLAIN, args, options)
     batch = usable_rows(read_rows(x, y, args, options))
     if batch.y.size == 0:
         raise FitError(
@@ -43,10 +48,10 @@ def read(x: Any, y: Any, args: tuple[Any, ...] = (), options: Mapping[str, Any] 
     return batch
 
 
-def _is_clean(values: Any) -> bool:
-    """Whether this is already what the gate would make of it: the common case, in a microsecond."""
-    plain = type(values) is np.ndarray and values.dtype is FLOAT and values.ndim == 1
-    return plain and values.flags.c_contiguous and math.isfinite(values.dot(values))
+def _as_clean(values: object) -> Array | None:
+    """A bare column of finite numbers, which needs no more thought: the common case."""
+    column = bare_column(values)
+    return column if column is not None and math.isfinite(column.dot(column)) else None
 
 
 def usable_rows(screened: Screened) -> Batch:
@@ -61,10 +66,15 @@ def read_rows(
 ) -> Screened:
     """One table of rows. A chunk of a longer table gives its `first_row`, and may be empty."""
     labels = None
-    if options or type(x) is not np.ndarray or type(y) is not np.ndarray or x.ndim > 2:
+    noise = given_noise(options) if options else {}
+    if (
+        any(type(own) is not np.ndarray or own.ndim > 1 for own in (x, y, *noise.values()))
+        or "ycov" in options
+    ):
         x, y, options = flattened(materialized(x, "x"), materialized(y, "y"), dict(options))
         x = along_y(x, y)
-        labels = row_labels(x=x, y=y, ycov=options.get("ycov"), **given_noise(options))
+        noise = given_noise(options) if options else {}
+        labels = row_labels(x=x, y=y, ycov=options.get("ycov"), **noise)
     xs, x_mask, source = read_x(x)
     source = source._replace(row_labels=labels) if labels else source
     ys, y_mask, outputs = _read_y(y)
@@ -78,13 +88,13 @@ def read_rows(
             [] if x_mask is None else [x_mask[None]],
         )
         return screen(
-            *with_outputs(rows, masks, ys, y_mask, outputs, given_noise(options)),
+            *with_outputs(rows, masks, ys, y_mask, outputs, noise),
             options,
             first_row or 0,
         )
     masks = [mask[None] for mask in (x_mask, y_mask) if mask is not None]
     weighting = {}
-    for name, values in given_noise(options).items():
+    for name, values in noise.items():
         weighting[name], mask = read_weighting(values, name, len(ys))
         masks += [] if mask is None else [mask]
     batch = Batch(xs[None], ys[None], noise_from(weighting), source, args)
@@ -152,9 +162,8 @@ def read_weighting(values: Any, name: str, n: int) -> tuple[Array, Array | None]
             f"{name} must be one number or have the length of y, {n}, but its "
             f"shape is {array.shape}."
         )
-    return np.broadcast_to(array.reshape(1, -1), (1, n)), None if mask is None else mask.reshape(
-        1, -1
-    )
+    rows = array.reshape(1, n) if array.ndim else np.broadcast_to(array, (1, n))
+    return rows, None if mask is None else mask.reshape(1, -1)
 
 
 def screen(

@@ -1,6 +1,7 @@
 """The one reader: whatever holds the numbers becomes float64, or is refused with the cure."""
 
 import datetime
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,23 @@ class NotNumbers(FitError):
     """Text, dates or other objects: only a user's own function can make sense of them."""
 
 
+def bare_column(values: Any) -> Array | None:
+    """A 1-D array or a list of plain numbers, as float64; None for anything else."""
+    if type(values) is np.ndarray:
+        if values.ndim == 1 and (values.dtype is FLOAT or values.dtype.kind in "iuf"):
+            return np.ascontiguousarray(values, FLOAT)
+    elif type(values) in (list, tuple) and set(map(type, values)) <= {float, int}:
+        with suppress(OverflowError):
+            return np.fromiter(values, float, len(values))
+    return None
+
+
 def as_floats(values: Any, name: str) -> tuple[Array, Array | None]:
     """The values as float64, without a copy where possible, and their mask if any is masked."""
     if type(values) is np.ndarray:
         return values if values.dtype is FLOAT else _converted(values, values, name), None
-    if type(values) in (list, tuple) and set(map(type, values)) == {float}:
-        return np.fromiter(values, float, len(values)), None
+    if (column := bare_column(containers.series_values(values))) is not None:
+        return column, None
     values = containers.computed(materialized(values, name))
     if containers.is_frame(values):
         return _of_frame(values, name)

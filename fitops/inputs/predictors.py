@@ -54,8 +54,7 @@ def flattened(
     x: object, y: Any, options: dict[str, object], kept_axes: int = 0
 ) -> tuple[object, object, dict[str, object]]:
     """With a tuple of predictors packed, and an image and its noise as one row after another."""
-    whole = shape_of(y)
-    shape = whole[kept_axes:]
+    shape = shape_of(y)[kept_axes:] if isinstance(x, list | tuple | np.ndarray) else ()
     if not holds_predictors(x, shape):
         return x, y, options
     if not kept_axes:

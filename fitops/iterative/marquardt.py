@@ -38,6 +38,8 @@ class Objective(Protocol):
     def solved(self) -> tuple[int, ...]: ...
     @property
     def smooth(self) -> bool: ...
+    @property
+    def slack(self) -> float: ...
     def residual_norms(self, params: Array) -> Array: ...
     def take(self, members: Index) -> Self: ...
     def rounding(self) -> Array: ...
@@ -124,7 +126,7 @@ class _Stepper:
         self.greatest_scale = np.array([1e6 * (j not in undamped) for j in range(len(unbounded))])
         self.least_damping = 1e-28 if exact else 1e-14
         self.dof = max(1, problem.n - len(unbounded))
-        self.rounding = problem.rounding()
+        self.rounding, self.slack = problem.rounding(), problem.slack
         self.smooth = False  # whether the last step gained, for every member, what it promised
 
     def noise(self, state: _State) -> Array:
@@ -201,7 +203,7 @@ class _Stepper:
 
     def finished(self, state: _State, trial: Array, gain: Array) -> tuple[Entry, Array]:
         """Who has converged; and the parameters, after one last step for those who have."""
-        far = gain > _LAST_STEP**2 / self.dof
+        far = gain > max(_LAST_STEP, self.slack) ** 2 / self.dof
         if self.smooth and every(far):
             return False, state.params
         floor = 0.25 * self.noise(state) ** 2
@@ -223,6 +225,8 @@ class _Stepper:
     ) -> Array:
         gain = np.abs(gain)
         errors, allowed = np.sqrt(gain * self.dof), _RELATIVE_STEP / left  # in standard errors
+        if self.slack:
+            return np.asarray((errors <= self.slack) | (gain <= floor) | (floor == np.inf))
         settled = (np.abs(trial - state.params) <= allowed[:, None] * np.abs(trial)).all(axis=1)
         return np.asarray(
             (errors <= np.where(settled, _LAST_STEP, allowed)) | (gain <= floor) | (floor == np.inf)

@@ -26,7 +26,8 @@ class Block(NamedTuple):
 class SharedProblem:
     """A batch of one for the solver, whose parameters are the shared ones."""
 
-    solved, smooth = (), True  # each trial is a fit of its own, too dear to repeat as a check
+    solved, slack = (), 0.0
+    smooth = True  # each trial is a fit of its own, too dear to repeat as a check
 
     def __init__(self, blocks: Sequence[Block], shared: list[int]) -> None:
         first = blocks[0].problem

@@ -69,6 +69,7 @@ class Problem(NamedTuple):
     upper: tuple[float, ...]
     couplings: Couplings  # of the parameters in which the model is linear
     absolute: bool = False  # whether the weights give the size of the noise too
+    slack: float = 0.0  # a step of fewer standard errors is taken as the last
 
     @property
     def linear(self) -> tuple[int, ...]:

@@ -96,8 +96,9 @@ class Plain(Fitter):
                 raise Unveiled(self, batch, result._solution.makers)
             # An estimator's fit returns the estimator, which the next fit would overwrite.
             results[member] = result if isinstance(result, Fit) else frozen(result)
-        attempts = [getattr(error, "_attempt", None) for error in errors.values()]
-        if len(errors) == batch.size and attempts.count(None) == len(attempts):
+        if len(errors) == batch.size and all(
+            getattr(e, "_attempt", None) is None for e in errors.values()
+        ):
             raise PlainFailure(
                 _reason(self.fitting_fn, errors[0]), _status_of(errors[0])
             ) from errors[0]

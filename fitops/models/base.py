@@ -35,7 +35,7 @@ class Model(Expression):
         raise NotImplementedError
 
     def signature(self, columns: Columns) -> Signature:
-        return Signature(self.formula(columns), len(self.names(columns)), columns)
+        return Signature(self.formula(columns), len(self.names(columns)), columns, self)
 
     def starts(self, columns: Columns) -> dict[str, float]:
         return {}

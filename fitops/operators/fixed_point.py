@@ -13,6 +13,8 @@ from fitops.errors import NO_SIGNAL, NOT_CONVERGED
 from fitops.solution import Solution
 
 MAX_REFITS = 500
+# The next round will move the optimum anyway, so at first one step toward it is enough.
+_HASTY_REFITS, _SLACK = 20, 0.5
 _SETTLED = 1e-9  # the greatest change in a residual, relative to their scale
 
 
@@ -103,7 +105,8 @@ def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]
             return
         present = present.take(~still)
         members, batch, before = present.members, present.batch, present.predicted
-        solution = scheme.fit.quickly(scheme.adjusted(present))
+        slack = _SLACK if refit < _HASTY_REFITS and not scheme.fit.jointly else 0.0
+        solution = scheme.fit.quickly(scheme.adjusted(present)._replace(slack=slack))
 
 
 def _with_residuals(scheme: Scheme, present: Round) -> Round:

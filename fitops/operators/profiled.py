@@ -15,8 +15,9 @@ from fitops.protocol import Fitter
 from fitops.solution import Solution
 from fitops.uncertainty import Limits, Uncertainty, quantile, require_level, required
 
+_SLACK = 2e-3  # in standard errors, of a pinned fit: its square is the error in χ²
 MAX_STEPS = 60  # refits for one limit; a side that is still open after them is infinite
-_CLOSE, _FARTHEST = 1e-6, 1e7  # in standard errors: of a limit; and where a side counts as open
+_CLOSE, _FARTHEST = 1e-5, 1e7  # in standard errors: of a limit; and where a side counts as open
 
 
 def _prepare(inner: Fitter, level: float) -> tuple[Fitter, Settings]:
@@ -95,8 +96,12 @@ class _Profile:
             secant = at + (goal - rise) * (at - last) / (rise - before)
             fallback = np.where(outside < np.inf, (inside + outside) / 2, 4 * at)
             sound = (secant >= inside) & (secant <= np.minimum(outside, 4 * at))
+            stride = np.abs(at - last)
             last, at = at, np.where(going, np.minimum(np.where(sound, secant, fallback), room), at)
-            going &= np.abs(at - last) > _CLOSE * np.maximum(at, 1)
+            step = np.abs(at - last)  # a secant's next one will be smaller by their ratio, at least
+            going &= step * np.where(sound, np.minimum(step / stride, 1), 1) > _CLOSE * np.maximum(
+                at, 1
+            )
         unbounded = (outside == np.inf) & (going | (inside >= _FARTHEST))
         return np.where(unbounded | (inside >= room), self.ends, self.value + at * self.stride)
 
@@ -108,7 +113,9 @@ class _Profile:
             members
         ]
         options = {**batch.options, self.name: pins.view(ByMember)}
-        batch = batch._replace(options=options, warm={k: v[members] for k, v in self.warm.items()})
+        batch = batch._replace(
+            options=options, warm={k: v[members] for k, v in self.warm.items()}, slack=_SLACK
+        )
         pinned = self.fit.quickly(batch).measured(batch)
         if np.any(pinned.usable & (pinned.sums.n != filled(best.sums.n, best.size)[members])):
             raise TypeError(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fitops.arrays import Array, any_along, of_member
+from fitops.arrays import Array, any_along, every, of_member
 from fitops.batch import Batch
 from fitops.curves import Curves, predictions
 from fitops.errors import FitError
@@ -32,10 +32,11 @@ class Units(NamedTuple):
             if function and not isinstance(function, np.ufunc):
                 _require_pointwise(function, values)
         moved = self.with_y(self.with_x(batch))
-        fine = np.isfinite(moved.y) & np.isfinite(np.atleast_3d(moved.x)).all(axis=2)
+        finite = np.isfinite(moved.x)
+        fine = np.isfinite(moved.y) & (finite if finite.ndim == 2 else finite.all(axis=2))
         if self.y and batch.n:
             fine &= self._returns(batch, moved, fine)
-        if fine.all():
+        if every(fine):
             return Screened(moved)
         return Screened(moved, None, ~fine, self._complaint(batch, ~fine))
 

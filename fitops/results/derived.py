@@ -18,7 +18,8 @@ def derived(
     def as_model(_: Any, *params: Any) -> Any:
         return fn(Record(dict(zip(names, params))))
 
-    evaluator = bind(Signature(as_model, len(names)), np.zeros((1, 1)))
+    signature = Signature(as_model, len(names), origin=getattr(fn, "__code__", fn))
+    evaluator = bind(signature, np.zeros((1, 1)))
     known = ~np.isnan(values)
     if isinstance(evaluator, Called):
         first = values[known.sum(axis=1).argmax()]
