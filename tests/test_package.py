@@ -1,6 +1,7 @@
 """What holds across the whole library: imports, help, threads, and odd input."""
 
 import inspect
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -68,12 +69,15 @@ REFINE = [
     fo.robust,
     lambda f: fo.transformed(f, x=np.arcsinh, y=(np.log, np.exp)),
     lambda f: fo.best_of(f, quadratic),
+    fo.poisson,
+    lambda f: fo.reweighted(f, np.square),
 ]
 REPORT = [
     lambda f: f,
     lambda f: fo.bootstrap(f, draws=8),
     lambda f: fo.bootstrap(f, 8, resample="residuals"),
     lambda f: fo.cross_validated(f, 2),
+    fo.profiled,
 ]
 SPREAD = [
     lambda f, x, y, **options: f(x, y, **options),
@@ -92,11 +96,8 @@ def odd_columns(draw):
     scaled = st.builds(lambda a, k: a * 10.0**k, ordinary, st.integers(-200, 200))
     column = st.one_of(ordinary, scaled, arrays.arrays(dtypes, n))
     x = draw(st.one_of(column, column, st.builds(lambda a, b: np.c_[a, b], column, column)))
-    return (
-        x,
-        draw(column),
-        draw(st.dictionaries(st.sampled_from(["weights", "yerr"]), column, max_size=1)),
-    )
+    noise = draw(st.sampled_from([(), (), ("weights",), ("yerr",), ("yerr", "xerr")]))
+    return x, draw(column), {name: draw(column) for name in noise}
 
 
 @settings(max_examples=settings.default.max_examples * 4)
@@ -110,6 +111,9 @@ def test_any_nesting_gives_numbers_or_a_clear_error(base, refine, report, spread
         fit = quiet(spread, fo.with_r2(report(refine(base))), x, y, nan_policy=policy, **options)
     except ValueError as error:
         assert isinstance(error, fo.FitError) or str(error) == "no two x differ"  # noqa: PT017
+        return
+    except TypeError as error:
+        assert re.search("poisson|reweighted|takes no keyword .weights", str(error))  # noqa: PT017
         return
     finally:
         close(x, before[0], 0)
@@ -126,10 +130,11 @@ def test_any_nesting_gives_numbers_or_a_clear_error(base, refine, report, spread
     [
         (lambda x: fo.linear_fit(np.ones((2, 600)), [1, 2]), "500 parameters"),
         (
-            lambda x: fo.least_squares(sum([fo.models.sine] * 15, fo.models.sine))(x, x),
+            lambda x: fo.least_squares(sum([fo.models.sine] * 16))(x, x),
             "30 nonlinear",
         ),
         (lambda x: fo.each(fo.bootstrap(fo.linear_fit, 10**6))(x, [x] * 60), "50,000,000"),
+        (lambda x: fo.linear_fit(x.repeat(200), x.repeat(200), ycov=[[1]]), "10,000 rows"),
     ],
 )
 def test_limits_are_refused_before_the_work(call, limit):

@@ -52,7 +52,7 @@ def shape_of(values: Any) -> tuple[int, ...]:
 
 
 def series_values(values: Any) -> Any:
-    """A numeric pandas Series' own array, which NumPy is slow to ask for; anything else as it is."""
+    """A numeric pandas Series' array, which NumPy is slow to ask for; anything else as it is."""
     is_series = is_from("pandas", values) and type(values).__name__ == "Series"
     numeric = is_series and isinstance(kind := values.dtype, np.dtype) and kind.kind in "iuf"
     return values.values if numeric else values
