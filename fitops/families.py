@@ -13,6 +13,7 @@ from fitops.errors import FitError
 from fitops.noise import Sigmas
 
 Predict: TypeAlias = Callable[[Batch], Array]
+_RIVAL_STEPS = 6
 _MOST_STEPS, _NEAR = 100, 1e-9  # toward the nearest point of a curve; and how near, in xerr
 
 
@@ -77,12 +78,40 @@ def likelihood_of(batch: Batch, predict: Predict, family: Family | None) -> Like
     if batch.noise.xerr is None:
         return None
     near = batch.x
-    for _ in range(_MOST_STEPS):
-        moved = toward_curve(batch, predict, near)
+    for step in range(_MOST_STEPS):
+        moved = toward_curve(batch, predict, nearest(batch, predict, near) if step == 1 else near)
         near, before = moved.x, near
-        if not (np.abs(near - before) > _NEAR * batch.noise.xerr + np.spacing(near)).any():
+        if not (np.abs(near - before) > _NEAR * batch.noise.xerr + np.spacing(near)).any() and step:
             break
     return Likelihood(norm(moved.weighted(moved.y - predict(moved))) ** 2)
+
+
+def nearest(batch: Batch, predict: Predict, near: Array) -> Array:
+    """Where a curve bends within a row's errors, its other flank may be nearer than `near` is."""
+    xerr, yerr = batch.noise.xerr, batch.noise.values
+    assert xerr is not None
+    assert yerr is not None
+    below, middle, above = (_values(batch, predict, near + side * xerr) for side in (-1, 0, 1))
+    if not (np.abs(above - 2 * middle + below) > 0.1 * np.hypot(yerr, (above - below) / 2)).any():
+        return near
+
+    def distance(at: Array) -> Array:
+        along_x = np.where(at == batch.x, 0.0, (at - batch.x) / xerr)
+        return np.asarray(np.hypot(along_x, (batch.y - _values(batch, predict, at)) / yerr))
+
+    reach = np.minimum(distance(near), 3) * xerr
+    found = []
+    for rival in (near, batch.x - reach, batch.x + reach):
+        for _ in range(_RIVAL_STEPS):
+            rival = toward_curve(batch, predict, rival).x
+        found.append(rival)
+    return np.asarray(
+        np.choose(np.nan_to_num([*map(distance, found)], nan=np.inf).argmin(axis=0), found)
+    )
+
+
+def _values(batch: Batch, predict: Predict, x: Array) -> Array:
+    return predict(batch._replace(x=x, source=batch.source._replace(original=None), whole=None))
 
 
 def toward_curve(batch: Batch, predict: Predict, near: Array) -> Batch:
@@ -96,10 +125,7 @@ def toward_curve(batch: Batch, predict: Predict, near: Array) -> Batch:
     assert yerr is not None
     step = (near + np.maximum(1e-3 * xerr, 64 * np.spacing(np.abs(near)))) - near
     source = batch.source._replace(original=None)
-    below, middle, above = (
-        predict(batch._replace(x=near + side * step, source=source, whole=None))
-        for side in (-1, 0, 1)
-    )
+    below, middle, above = (_values(batch, predict, near + side * step) for side in (-1, 0, 1))
     slope = np.where(xerr > 0, (above - below) / (2 * step), 0.0)
     bend = np.where(xerr > 0, (above - 2 * middle + below) / step * (xerr / step) * xerr, 0.0)
     miss, variance = batch.y - middle, yerr**2 + (slope * xerr) ** 2

@@ -100,6 +100,20 @@ def test_a_plain_fitter_that_takes_weights():
         fo.with_r2(fo.poisson(plain_line), fo.line)(X, y)
 
 
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+def test_relative_errors_have_no_unit(unit):
+    y = (5 + X**2) * np.random.default_rng(2).gamma(5, 1 / 5, 40)
+    fitter = fo.reweighted(fo.linear_fit, np.square)
+    close(np.divide(fitter(X, y * unit), unit), fitter(X, y), 1e-7)
+
+
+def test_rows_that_a_users_operator_omits_leave_the_likelihood():
+    after = fo.batch_operator(lambda fit, batch: fit(batch, omit=batch.x < 1))
+    y, fitter = counts(0), fo.poisson(after(fo.least_squares(decay)))
+    found, expected = fo.profiled(fitter)(T, y), fo.profiled(lifetime)(T[4:], y[4:])
+    close(found.interval().tau, expected.interval().tau, 1e-5)
+
+
 def test_members_are_as_their_own_fits():
     y = counts(5, size=(6, 64))
     y[2, 7] = -1

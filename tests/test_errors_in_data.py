@@ -53,6 +53,17 @@ def test_a_users_operator_sees_x_as_it_was_measured():
     )
 
 
+def test_a_row_near_a_peak_goes_to_the_nearer_flank():
+    rng, t = np.random.default_rng(2), np.linspace(0, 10, 30)
+    x, y = rng.normal(t, 0.3), rng.normal(peak(t, 5, 5, 1), 0.05)
+    fit, at = (
+        fo.least_squares(peak)(x, y, xerr=0.3, yerr=0.05),
+        np.linspace(-2, 12, 100_000)[:, None],
+    )
+    squares = ((at - x) / 0.3) ** 2 + ((peak(at, *fit) - y) / 0.05) ** 2
+    close(fit.rss, squares.min(axis=0).sum(), 1e-4)
+
+
 def test_exact_x_gives_the_ordinary_fit():
     close(fit_decay(T, Y, xerr=0, yerr=0.1), fit_decay(T, Y, yerr=0.1), 1e-6)
 

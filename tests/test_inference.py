@@ -70,6 +70,25 @@ def test_a_side_that_never_closes_is_infinite():
     assert 0 < low < fit.km < high == np.inf
 
 
+def test_a_refit_that_misses_its_optimum_closes_no_side():
+    t = np.linspace(0, 6, 10)
+    y = decay(t, 5, 4, 1) + 0.3 * np.random.default_rng(0).normal(size=10)
+    fit = fo.profiled(fit_decay)(t, y)
+    # An infinite amplitude makes the curve a line, which fits well enough.
+    assert np.polyfit(t, y, 1, full=True)[1][0] < fit.rss * (1 + stats.f.ppf(0.95, 1, 7) / 7)
+    assert fit.interval().amplitude[1] == np.inf
+
+
+@pytest.mark.parametrize("seed", [2, 3])
+def test_a_trial_outside_the_models_domain_is_no_limit(seed):
+    x, hill = np.geomspace(1, 1000, 10), fo.models.hill
+    y = hill((0, 10, 300, 1), x) + 0.5 * np.random.default_rng(seed).normal(size=10)
+    fit = fo.profiled(fo.least_squares(hill))(x, y)
+    ec50 = fit.interval().ec50[0]
+    pinned = least_squares(lambda p: y - hill(np.insert(p, 2, ec50), x), [0, 10, 1], ftol=1e-14)
+    close(2 * pinned.cost, fit.rss * (1 + stats.f.ppf(0.95, 1, 6) / 6), 1e-4)
+
+
 def test_a_limit_stops_at_a_bound():
     fit = fo.profiled(fo.least_squares(decay, bounds={"offset": (0.8, None)}))(T, Y)
     assert fit.interval().offset[0] == 0.8

@@ -1,6 +1,7 @@
 """Several outputs and complex data, against SciPy on the stacked values."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import curve_fit
 
@@ -22,6 +23,7 @@ def impedance(omega, series, parallel, tau):
 
 
 Y = species(T, 2, 0.8, 0.3) + NOISE * [0.02, 0.2]
+TABLE = pd.DataFrame(Y, columns=["A", "B"])
 Z = impedance(OMEGA, 10, 100, 0.05) + NOISE @ [1, 1j]
 fit_species = fo.with_r2(fo.least_squares(species))
 
@@ -75,6 +77,18 @@ def test_each_takes_a_stack_of_tables():
     assert fo.each(fo.best_of(fit_species))(T, np.stack([Y, Y, Y]), axis=1).ok.shape == (3,)
 
 
+@pytest.mark.parametrize("yerr", [[0.02, 0.2], np.tile([0.02, 0.2], (30, 1))])
+def test_each_takes_errors_by_output_or_by_cell(yerr):
+    fits = fo.each(fit_species)(T, np.stack([Y] * 3), axis=1, yerr=yerr, start=[2, 0.8, 0.3])
+    close(fits.at(2), fit_species(T, Y, yerr=yerr), 1e-6)
+
+
+def test_groups_predict_their_own_rows():
+    fits = fo.grouped(fit_species)(np.r_[T, T], np.r_[Y, 2 * Y], by=["a"] * 30 + ["b"] * 30)
+    expected = [species(t, *fits.at(label).params)[0] for t, label in zip([1, 2, 3], "bab")]
+    close(fits([1, 2, 3], by=list("bab")), expected)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -84,8 +98,11 @@ def test_each_takes_a_stack_of_tables():
         (lambda: fo.linear_fit(T, Y), "each"),
         (lambda: fit_species(T, np.c_[Y, Y]), "columns"),
         (lambda: fit_species(T, Y, yerr=[1, 2, 3]), "yerr has shape"),
+        (lambda: fit_species(T, TABLE, yerr=pd.Series({"B": 0.2, "A": 0.02})), "indexes"),
+        (lambda: fit_species(T, TABLE, yerr=TABLE[["B", "A"]].abs()), "indexes"),
+        (lambda: fo.reweighted(fo.least_squares(impedance), np.square)(OMEGA, Z), "modulus"),
     ],
 )
 def test_mismatches_are_named(call, message):
-    with pytest.raises(fo.FitError, match=message):
+    with pytest.raises((fo.FitError, TypeError), match=message):
         call()

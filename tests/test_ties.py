@@ -78,6 +78,13 @@ def test_bad_ties_are_named(ties, message):
         fo.least_squares(gaussian)(X, peak(X, 1, 9, 2) + NOISE, **ties)
 
 
+def test_a_tie_may_not_leave_the_bounds_of_its_stem():
+    y = peak(X, 2, 5, 0.5) + peak(X, 2, 14, 1) + NOISE
+    fitter = fo.least_squares(gaussian + gaussian, bounds={"sd": (0.1, 0.7)})
+    with pytest.raises(fo.FitError, match="tie puts sd_2 out of bounds"):
+        fitter(X, y, sd_2=lambda p: 2 * p.sd_1)
+
+
 def test_a_product_with_no_start():
     def ringing(x, amplitude, tau, period, phase):
         return amplitude * np.exp(-x / tau) * np.sin(2 * np.pi * x / period + phase)

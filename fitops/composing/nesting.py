@@ -11,13 +11,14 @@ class Role(Flag):
 
     NONE = 0  # it only passes things on
     REFINE = auto()  # it fits other data than it is given
+    RESIST = auto()  # it refines by drawing outliers in
     TRANSFORM = auto()  # it refines by fitting once, in other units
     NOISE = auto()  # it refines by what it knows of the noise
     CHOOSE = auto()
     SCORE = auto()
     RESAMPLE = auto()
     VALIDATE = auto()
-    ALTER = REFINE | TRANSFORM | NOISE
+    ALTER = REFINE | RESIST | TRANSFORM | NOISE
     REPORT = SCORE | RESAMPLE | VALIDATE
 
 
@@ -52,7 +53,7 @@ def exposed_roles(fitter: Fitter) -> Role:
     if not isinstance(fitter, Composite):
         return Role.NONE
     roles = fitter.role
-    for part in () if roles in (Role.REFINE, Role.NOISE) else fitter.parts:
+    for part in () if roles in (Role.REFINE, Role.RESIST, Role.NOISE) else fitter.parts:
         roles |= exposed_roles(part)
     return roles
 

@@ -111,7 +111,25 @@ class NonlinearFit(NamedTuple):
             sums,
             domain=domain_of(batch),
         )
-        return self._with_statuses(solution, problem, answer, null)
+        solution = self._with_statuses(solution, problem, answer, null)
+        return self._with_ties_checked(solution) if self.parameters.ties else solution
+
+    def _with_ties_checked(self, solution: Solution) -> Solution:
+        """The solver keeps only the free parameters within their bounds."""
+        names, table, (lower, upper) = (
+            self.parameters.names,
+            solution.table(),
+            self.parameters.limits,
+        )
+        outside = (table < lower) | (table > upper)
+        return solution.overruled(
+            outside.any(axis=1) & (solution.status <= AT_BOUND),
+            NOT_CONVERGED,
+            lambda i: (
+                f"A tie puts {listed(compress(names, outside[i]))} out of bounds. Bound what it is "
+                "tied to."
+            ),
+        )
 
     def _can_lack_signal(self, problem: Problem) -> bool:
         found_linear = not self.parameters.pins and not problem.nonlinear

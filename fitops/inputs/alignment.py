@@ -44,6 +44,14 @@ def row_labels(**arguments: object) -> tuple[str, Axis] | None:
     return first
 
 
+def require_same_outputs(y: object, noise: Mapping[str, object]) -> None:
+    """Labelled noise for each output, or each cell, must have y's columns in their order."""
+    for name, value in noise.items():
+        ours, theirs = axes_of(y), axes_of(value)
+        if len(ours) == 2 and theirs:
+            require_same_labels("y", ours[1], name, theirs[-1])
+
+
 def require_same_labels(first: str, reference: Axis, name: str, axis: Axis) -> None:
     ours, theirs = reference.labels, axis.labels
     if ours is None or theirs is None or _are_same(ours, theirs):

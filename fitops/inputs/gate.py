@@ -10,7 +10,7 @@ from fitops.arrays import Array, any_along
 from fitops.batch import NOTHING, Batch, Outputs, Source
 from fitops.covariance import Covariance
 from fitops.errors import FitError, Status, require_choice
-from fitops.inputs.alignment import along_y, row_labels
+from fitops.inputs.alignment import along_y, require_same_outputs, row_labels
 from fitops.inputs.containers import column_names, computed, is_frame, materialized
 from fitops.inputs.numbers import NotNumbers, as_floats, bare_column
 from fitops.inputs.outputs import read_parts, with_outputs
@@ -83,6 +83,7 @@ def read_rows(
     if not len(ys) and first_row is None:
         raise FitError("x and y are empty: there is nothing to fit.", Status.TOO_FEW_POINTS)
     if outputs:
+        require_same_outputs(y, noise)
         rows, masks = (
             Batch(xs[None], np.zeros((1, len(ys))), UNWEIGHTED, source, args),
             [] if x_mask is None else [x_mask[None]],

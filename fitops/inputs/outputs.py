@@ -8,6 +8,7 @@ from fitops.arrays import Array
 from fitops.batch import Batch, Outputs
 from fitops.errors import FitError
 from fitops.inputs.containers import is_frame
+from fitops.inputs.labels import Labels, read_groups
 from fitops.inputs.numbers import IsComplex, as_floats, unwrapped
 from fitops.noise import noise_from
 
@@ -30,6 +31,14 @@ def require_one_output(batch: Batch, user: str) -> None:
             f"y is complex or has several columns, and {user} can take only one real value a row. "
             "To fit many curves, use each(fitter)."
         )
+
+
+def groups_of(table: Batch, by: object) -> tuple[Labels, Array, Array, Array]:
+    """As `read_groups`, where one label may stand for several cells."""
+    cells = table.source.outputs.cells if table.source.outputs else 1
+    labels, order, starts, stops = read_groups(by, table.n // cells)
+    order = order if cells == 1 else (order[:, None] * cells + np.arange(cells)).ravel()
+    return labels, order, starts * cells, stops * cells
 
 
 def as_cells(points: Batch, outputs: Outputs) -> Batch:

@@ -59,8 +59,8 @@ def as_tables(y: object, noise: Mapping[str, object]) -> tuple[list[Array], dict
     whole = as_masked(y, "y")
 
     def tables(values: Array) -> list[Array]:
-        cells = values[:, None] if values.ndim in (1, 2) else values  # by row; by curve and output
-        return list(cells * np.ones(whole.shape))
+        by_row = values.shape == whole.shape[1:2]
+        return list((values[:, None] if by_row else values) * np.ones(whole.shape))
 
     return list(whole), {name: tables(as_masked(own, name)) for name, own in noise.items()}
 

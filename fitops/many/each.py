@@ -16,7 +16,7 @@ from fitops.composing.applied import Settings
 from fitops.composing.operator import spreading
 from fitops.errors import FitError
 from fitops.inputs.alignment import aligned
-from fitops.inputs.containers import is_lazy, materialized
+from fitops.inputs.containers import is_lazy, materialized, shape_of
 from fitops.inputs.dask_arrays import as_dask, as_masked
 from fitops.inputs.layout import Layout
 from fitops.inputs.predictors import flattened_curves
@@ -90,18 +90,21 @@ class _Curves:
         args: tuple[object, ...],
         options: Mapping[str, object],
     ) -> tuple[Solution, tuple[int, ...]]:
-        screened = read_stacked(x, y, axis, args, options)
-        fit = partial(fit_screened, way_to_fit(self.fitter, self.shared), screened)
-        if len(screened.batch.shape) != 2 or axis % 3 != 1:
-            return fit(), screened.batch.shape
+        def as_curves() -> tuple[Solution, tuple[int, ...]]:
+            screened = read_stacked(x, y, axis, args, options)
+            fit_all = way_to_fit(self.fitter, self.shared)
+            return fit_screened(fit_all, screened), screened.batch.shape
+
+        if len(shape_of(y)) != 3 or axis not in (1, -2):
+            return as_curves()
         # Only the model can tell whether y's last axis holds more curves, or its outputs.
         with suppress(FitError):
-            if np.any((solution := fit()).usable):
-                return solution, screened.batch.shape
-        with suppress(FitError):
+            if np.any((found := as_curves())[0].usable):
+                return found
+        with suppress(ValueError):
             tables, noise = as_tables(y, given_noise(options))
             return self._fit_ragged(x, tables, args, {**options, **noise}), (len(tables),)
-        return fit(), screened.batch.shape
+        return as_curves()
 
     def _fit_lazy(
         self, x: object, y: Any, axis: int, args: tuple[object, ...], options: dict[str, Any]

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-import numpy as np
-
 from fitops.composing.applied import Settings
 from fitops.composing.operator import spreading
 from fitops.inputs.alignment import along_y, row_labels
 from fitops.inputs.containers import is_lazy
 from fitops.inputs.gate import Screened, read_rows
-from fitops.inputs.labels import by_name, read_groups
+from fitops.inputs.labels import by_name
 from fitops.inputs.layout import Layout
+from fitops.inputs.outputs import groups_of
 from fitops.many.segmented import Segments, read_shared, require_fitter
 from fitops.noise import given_noise
 from fitops.protocol import Fitter
@@ -43,12 +42,7 @@ def grouped(fitter: Fitter, shared: str | Iterable[str] = ()) -> Callable[..., B
                 raise TypeError("grouped needs the rows' labels: call it as (x, y, by=labels).")
             by, args = args[0], args[1:]
         screened = read_table(x, y, args, options, by=by)
-        labels, order, starts, stops = read_groups(
-            by, screened.batch.drawn_from or screened.batch.n
-        )
-        if outputs := screened.batch.source.outputs:  # a row is then several cells
-            order = (order[:, None] * outputs.cells + np.arange(outputs.cells)).ravel()
-            starts, stops = starts * outputs.cells, stops * outputs.cells
+        labels, order, starts, stops = groups_of(screened.batch, by)
         solution = Segments.of(screened, starts, stops, order).fit(fitter, tuple(shared))
         report_failures(solution, options)
         return BatchFit(solution, Layout((len(starts),), labels))

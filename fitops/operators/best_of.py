@@ -192,7 +192,9 @@ def _robust_criteria(
     if not batch.n:
         return [np.full(1, np.nan)] * len(solutions)
     residuals = [batch.weighted(batch.y - solution.predict(batch)) for solution in solutions]
-    scale = np.maximum(np.fmin.reduce([*map(scale_of, residuals)]), rounding_of(batch))[:, None]
+    scale = np.maximum(
+        np.fmin.reduce([*map(scale_of, residuals)]), rounding_of(batch.weighted(batch.y))
+    )[:, None]
     rho = read_loss(loss).rho
     return [
         2 * rho(own / scale).sum(axis=1) + penalty(solution.sums.free + 1, batch.n)

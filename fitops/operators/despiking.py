@@ -37,7 +37,9 @@ def untrapped_fit(fit: Refit, batch: Batch) -> Solution:
 
 def _is_better(rival: Solution, held: Solution, batch: Batch) -> Array:
     residuals = [batch.weighted(batch.y - fit.predict(batch)) for fit in (rival, held)]
-    scale = np.fmax(np.fmin(*map(scale_of, residuals)), rounding_of(batch))[:, None]
+    scale = np.fmax(np.fmin(*map(scale_of, residuals)), rounding_of(batch.weighted(batch.y)))[
+        :, None
+    ]
     new, old = (LOSSES["bisquare"].rho(own / scale).sum(axis=1) for own in residuals)
     return np.asarray(new < np.nan_to_num(old, nan=np.inf) - _CLEARLY_LESS)
 

@@ -111,7 +111,8 @@ def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]
 
 def _with_residuals(scheme: Scheme, present: Round) -> Round:
     residuals = scheme.residuals(present, present.batch.y - present.predicted)
-    present = present._replace(residuals=residuals, rounding=rounding_of(present.batch))
+    rounding = rounding_of(scheme.residuals(present, present.batch.y))
+    present = present._replace(residuals=residuals, rounding=rounding)
     return present._replace(scale=np.maximum(scheme.scale(present), present.rounding))
 
 
@@ -131,8 +132,9 @@ def _tolerance(fit: Refit, refit: int) -> float:
     return _SETTLED * noisy * 10.0 ** (refit // 100)
 
 
-def rounding_of(batch: Batch) -> Array:
-    some_rows = np.abs(batch.weighted(batch.y)[:, :: 1 + batch.n // 64])
+def rounding_of(y: Array) -> Array:
+    """Of y in the units of the residuals."""
+    some_rows = np.abs(y[:, :: 1 + y.shape[1] // 64])
     large: Array = np.sort(some_rows, axis=1)[:, 3 * some_rows.shape[1] // 4]
     return 16 * EPSILON * large + 1e-300
 

@@ -1,24 +1,28 @@
 """Errors in x. A call with `xerr=` is wrapped in this operator, which no one need write."""
 
+from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from fitops.arrays import Array
 from fitops.batch import Batch
-from fitops.composing.applied import Applied, Rules, Spread
-from fitops.composing.nesting import Composite, layers
+from fitops.composing.applied import Applied, Spread
+from fitops.composing.nesting import layers
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.curves import predictions, treats_rows_alone
 from fitops.errors import FitError
-from fitops.families import toward_curve
+from fitops.families import nearest, toward_curve
 from fitops.inputs.gate import Screened
 from fitops.noise import Sigmas, Weights
 from fitops.operators.fixed_point import Round, Scheme, fixed_point
 from fitops.operators.reweighted import NOISE_RULES
 from fitops.protocol import Fitter
 from fitops.solution import ErrorScale, Solution, domain_of, total_and_weight_norms
+
+_SECOND_LOOKS = (2, 6, 12)  # the rounds in which a row may go over to another flank of the curve
 
 
 @nested_by(NOISE_RULES._replace(spelling=repr))
@@ -38,22 +42,14 @@ def with_errors_in_x(fitter: Any) -> Any:
     wrapped = any(
         isinstance(layer, Applied) and layer.operator is orthogonal for layer in layers(held)
     )
-    return fitter if wrapped or "xerr" in (held.traits.keywords or ()) else _placed(fitter)
-
-
-def _placed(fitter: Any) -> Any:
-    """Inside users' operators too, which are to see x as it was measured."""
-    if isinstance(fitter, Applied) and fitter.operator.rules == Rules():
-        return fitter.rebuilt(_placed)
-    outer = isinstance(fitter, Composite) and fitter.role & NOISE_RULES.goes_inside
-    return fitter.rebuilt(_placed) if outer or isinstance(fitter, Spread) else orthogonal(fitter)
+    return fitter if wrapped or "xerr" in (held.traits.keywords or ()) else orthogonal(fitter)
 
 
 class _Nearing(Scheme):
     name = "xerr"
 
     def __init__(self, fit: Refit, batch: Batch) -> None:
-        self.fit = fit
+        self.fit, self.rounds = fit, count()
         self.near = np.array(np.broadcast_to(batch.x, batch.y.shape))  # on the curve, for each row
         keywords = fit.traits.keywords or ()
         self.by_weights = "weights" in keywords and "yerr" not in keywords
@@ -75,10 +71,10 @@ class _Nearing(Scheme):
         return np.ones(present.batch.size)
 
     def adjusted(self, present: Round) -> Batch:
-        curves = present.solution.curves
-        moved = toward_curve(
-            present.batch, lambda at: predictions(curves, at), self.near[present.members]
-        )
+        predict, near = partial(predictions, present.solution.curves), self.near[present.members]
+        if next(self.rounds) in _SECOND_LOOKS:
+            near = nearest(present.batch, predict, near)
+        moved = toward_curve(present.batch, predict, near)
         self.near[present.members] = moved.x
         return self._as_taken(moved)._replace(warm=present.solution.params)
 

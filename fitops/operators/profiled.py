@@ -16,7 +16,7 @@ from fitops.solution import Solution
 from fitops.uncertainty import Limits, Uncertainty, quantile, require_level, required
 
 _SLACK = 2e-3  # in standard errors, of a pinned fit: its square is the error in χ²
-MAX_STEPS = 60  # refits for one limit; a side that is still open after them is infinite
+MAX_STEPS = 100  # refits for one limit; a side that is still open after them is infinite
 _CLOSE, _FARTHEST = 1e-5, 1e7  # in standard errors: of a limit; and where a side counts as open
 
 
@@ -73,49 +73,30 @@ class _Profile:
         self.value = filled(best.params[name], best.size)
         self.stride = error * np.resize([-1, 1], best.size)
         self.ends = np.resize((best.bounds or {}).get(name, (-np.inf, np.inf)), best.size)
-        self.warm = {key: np.array(filled(entry, best.size)) for key, entry in best.params.items()}
+        # The valley so far: its last point, that point's distance, and the way that it was going.
+        self.params = np.array(best.table())
+        self.reached, self.heading = np.zeros(best.size), np.zeros(self.params.shape)
 
     def limits(self, level: float) -> Array:
-        """By secants, within a bracket once there is one."""
-        size = self.best.size
-        goal = filled(quantile(level, self.best.error_scale().dof), size)
+        goal = filled(quantile(level, self.best.error_scale().dof), self.best.size)
         room = np.minimum((self.ends - self.value) / self.stride, _FARTHEST)
-        inside, outside, last, rise = (
-            np.zeros(size),
-            np.full(size, np.inf),
-            np.zeros(size),
-            np.zeros(size),
-        )
-        at, going = np.minimum(goal, room), room > 0
+        hunt = _Hunt(goal, room)
         for _ in range(MAX_STEPS):
-            if not going.any():
-                break
-            before, rise = rise, self._rise(at, going, goal)
-            inside = np.where(going & (rise < goal), at, inside)
-            outside = np.where(going & ~(rise < goal), at, outside)
-            secant = at + (goal - rise) * (at - last) / (rise - before)
-            fallback = np.where(outside < np.inf, (inside + outside) / 2, 4 * at)
-            sound = (secant >= inside) & (secant <= np.minimum(outside, 4 * at))
-            stride = np.abs(at - last)
-            last, at = at, np.where(going, np.minimum(np.where(sound, secant, fallback), room), at)
-            step = np.abs(at - last)  # a secant's next one will be smaller by their ratio, at least
-            going &= step * np.where(sound, np.minimum(step / stride, 1), 1) > _CLOSE * np.maximum(
-                at, 1
-            )
-        unbounded = (outside == np.inf) & (going | (inside >= _FARTHEST))
-        return np.where(unbounded | (inside >= room), self.ends, self.value + at * self.stride)
+            if hunt.going.any():
+                hunt.learn(self._rise(hunt.at, hunt.going, goal))
+        unbounded = (hunt.inside >= room) | (hunt.going & (hunt.outside == np.inf))
+        found = np.where(hunt.going, np.nan, self.value + hunt.at * self.stride)
+        return np.where(unbounded, self.ends, found)
 
     def _rise(self, at: Array, going: Array, goal: Array) -> Array:
         """The root of how much worse the pinned fits are, in units of the noise; NaN if unknown."""
         members = np.flatnonzero(going)
         batch, best = self.batch.take(members), self.best
-        pins = np.clip(self.value + at * self.stride, *np.sort([self.ends, self.value], axis=0))[
-            members
-        ]
-        options = {**batch.options, self.name: pins.view(ByMember)}
-        batch = batch._replace(
-            options=options, warm={k: v[members] for k, v in self.warm.items()}, slack=_SLACK
-        )
+        pins = np.clip(self.value + at * self.stride, *np.sort([self.ends, self.value], axis=0))
+        options = {**batch.options, self.name: pins[members].view(ByMember)}
+        ahead = (at - self.reached)[members, None]
+        warm = dict(zip(best.params, (self.params[members] + ahead * self.heading[members]).T))
+        batch = batch._replace(options=options, warm=warm, slack=_SLACK)
         pinned = self.fit.quickly(batch).measured(batch)
         if np.any(pinned.usable & (pinned.sums.n != filled(best.sums.n, best.size)[members])):
             raise TypeError(
@@ -125,10 +106,47 @@ class _Profile:
         rise[members] = np.nan if pinned.objective_norm is None else pinned.objective_norm
         rise = np.sqrt(np.maximum(rise - best.objective_norm, 0) * (rise + best.objective_norm))
         rise /= best.error_scale().sigma
-        kept = (rise < 2 * goal)[members]  # a fit far outside may have left the valley
-        for key, entry in pinned.params.items():
-            self.warm[key][members[kept]] = filled(entry, len(members))[kept]
+        kept = (rise < 1.2 * goal)[members]  # a fit far outside may have left the valley
+        if kept.any():
+            found, own = pinned.table()[kept], members[kept]
+            self.heading[own] = np.nan_to_num(
+                (found - self.params[own]) / ahead[kept], posinf=0, neginf=0
+            )
+            self.params[own], self.reached[own] = found, at[own]
         return np.asarray(rise)
+
+
+class _Hunt:
+    """For the distance at which each rise meets its goal: by secants, within a bracket."""
+
+    def __init__(self, goal: Array, room: Array) -> None:
+        self.goal, self.room, self.at, self.going = goal, room, np.minimum(goal, room), room > 0
+        self.inside, self.last, self.rise, self.warmed_at = np.zeros((4, len(goal)))
+        self.outside = np.full(len(goal), np.inf)
+
+    def learn(self, rise: Array) -> None:
+        at, beyond = self.at, self.going & ~(rise < self.goal)
+        self.inside = np.where(self.going & ~beyond, at, self.inside)
+        self.outside = np.where(
+            beyond, at, np.where(self.inside < self.outside, self.outside, np.inf)
+        )
+        self.warmed_at = np.where(beyond, self.inside, self.warmed_at)
+        secant = at + (self.goal - rise) * (at - self.last) / (rise - self.rise)
+        sound = (secant >= self.inside) & (secant <= np.minimum(self.outside, 4 * at))
+        sound &= np.maximum(rise, self.rise) < 4 * self.goal
+        ahead = np.where(sound, secant, self._fallback())
+        ahead = np.where(self.going, np.minimum(ahead, self.room), at)
+        step = np.abs(ahead - at)  # a secant's next one will be smaller by their ratio, at least
+        nearly = sound & (np.abs(rise - self.goal) < 0.01 * self.goal)
+        step = np.where(nearly, step * np.minimum(step / np.abs(at - self.last), 1), step)
+        self.going &= step > _CLOSE * np.where(nearly, np.maximum(at, 1), 0.1 * at)
+        self.last, self.at, self.rise = at, ahead, rise
+
+    def _fallback(self) -> Array:
+        """A refit that started far off may have missed its optimum, so it is tried from nearer."""
+        doubted = self.inside > (self.warmed_at + 2 * self.outside) / 3
+        within = np.where(doubted, self.outside, (self.inside + self.outside) / 2)
+        return np.where(self.outside < np.inf, within, 4 * self.at)
 
 
 @dataclass(eq=False, repr=False)

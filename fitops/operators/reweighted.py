@@ -19,7 +19,8 @@ from fitops.operators.fixed_point import Round, Scheme, fixed_point
 from fitops.protocol import Fitter
 from fitops.solution import Solution
 
-NOISE_RULES = Rules(Role.NOISE, Role.REPORT | Role.CHOOSE)
+# Inside users' operators too, which are to see the data as it was measured, and may omit rows.
+NOISE_RULES = Rules(Role.NOISE, Role.REPORT | Role.CHOOSE | Role.REFINE)
 
 
 def _prepare(inner: Fitter, variance: object) -> tuple[Fitter, Settings]:
@@ -56,6 +57,11 @@ class ByVariance(Scheme):
             raise TypeError(
                 f"{self.name} takes the noise from the curve, so it cannot have "
                 f"{batch.weighting} too."
+            )
+        if batch.source.outputs and batch.source.outputs.is_complex:
+            raise TypeError(
+                f"{self.name} needs real y. For errors in proportion to the modulus, give "
+                "weights=np.abs(y) ** -2."
             )
         solution = self.fit.quickly(self.weighted(batch, self.working))
         if "y" in solution.curves.transformed or solution.family:

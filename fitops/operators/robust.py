@@ -27,6 +27,7 @@ def _prepare(inner: Fitter, loss: object) -> tuple[Fitter, Settings]:
 
 @nested_by(
     Rules(
+        Role.RESIST,
         goes_inside=Role.REPORT | Role.CHOOSE | Role.NOISE,
         at_core=True,
         prepare=_prepare,

@@ -9,8 +9,9 @@ from fitops.arrays import Array, Entry, every, filled, take
 from fitops.errors import STATUSES, FitError
 from fitops.extras import require
 from fitops.inputs.alignment import row_labels
-from fitops.inputs.labels import Directory, by_name, read_groups
+from fitops.inputs.labels import Directory, by_name
 from fitops.inputs.layout import Layout
+from fitops.inputs.outputs import groups_of
 from fitops.inputs.points import read_points
 from fitops.results import report
 from fitops.results.fit import Fit
@@ -73,16 +74,17 @@ class BatchFit(Fit):
             return super().__call__(x)
         row_labels(x=x, **by_name(by))
         points, outline = read_points(x, self._domain, ())
-        labels, order, starts, stops = read_groups(by, points.n)
+        labels, order, starts, stops = groups_of(points, by)
         try:
             owners = np.array([self._position_of(label) for label in labels.as_array()])
         except LookupError as error:
             raise FitError(*error.args) from None
-        table, predicted = points.take_rows(order[None]), np.empty(points.n)
+        table, predicted = points._replace(rows=None).take_rows(order[None]), np.empty(points.n)
         for groups, batch in segment_batches(table, starts, stops, np.arange(len(starts))):
             assert batch.rows is not None
             predicted[batch.rows] = self._solution.take(owners[groups]).predict(batch)
-        return predicted.reshape(outline)
+        predicted, outputs = predicted.reshape(outline), self._domain.outputs
+        return outputs.from_cells(predicted) if outputs else predicted
 
     def to_dict(self) -> dict[str, Any]:
         """Flat columns for `pd.DataFrame` or `pl.DataFrame`, the labels first."""
