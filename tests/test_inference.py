@@ -89,6 +89,26 @@ def test_a_trial_outside_the_models_domain_is_no_limit(seed):
     close(2 * pinned.cost, fit.rss * (1 + stats.f.ppf(0.95, 1, 6) / 6), 1e-4)
 
 
+def test_overflow_closes_no_side():
+    x, logistic = np.linspace(0, 7, 9), fo.models.logistic
+    y = np.random.default_rng(2).normal(logistic((5, 6, 1), x), 0.2)
+    fit = fo.profiled(fo.least_squares(logistic))(x, y)
+    # With its centre at infinity the curve is an exponential, which fits well enough.
+    limit = least_squares(lambda p: y - p[0] * np.exp(p[1] * x), [0.1, 0.5])
+    assert 2 * limit.cost < fit.rss * (1 + stats.f.ppf(0.95, 1, 6) / 6)
+    assert fit.interval().center[1] == np.inf
+
+
+def test_a_deeper_valley_moves_the_limit_on():
+    x, hill = np.geomspace(1, 1000, 10), fo.models.hill
+    y = np.random.default_rng(4).normal(hill((0, 10, 300, 1), x), 0.4)
+    fit = fo.profiled(fo.least_squares(hill))(x, y)
+    # With its EC50 at infinity the curve is a power law, which allows a slope as low as this.
+    rss = np.linalg.lstsq(np.c_[np.ones(10), x**0.36], y)[1][0]
+    assert rss < fit.rss * (1 + stats.f.ppf(0.95, 1, 6) / 6)
+    assert fit.interval().slope[0] < 0.36
+
+
 def test_a_limit_stops_at_a_bound():
     fit = fo.profiled(fo.least_squares(decay, bounds={"offset": (0.8, None)}))(T, Y)
     assert fit.interval().offset[0] == 0.8

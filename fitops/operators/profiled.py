@@ -11,13 +11,14 @@ from fitops.composing.nesting import Role
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.inputs.gate import Screened
+from fitops.operators.hunting import DEEPER, Hunt
 from fitops.protocol import Fitter
 from fitops.solution import Solution
 from fitops.uncertainty import Limits, Uncertainty, quantile, require_level, required
 
 _SLACK = 2e-3  # in standard errors, of a pinned fit: its square is the error in χ²
 MAX_STEPS = 100  # refits for one limit; a side that is still open after them is infinite
-_CLOSE, _FARTHEST = 1e-5, 1e7  # in standard errors: of a limit; and where a side counts as open
+_FARTHEST = 1e7  # standard errors, at which a side counts as open
 
 
 def _prepare(inner: Fitter, level: float) -> tuple[Fitter, Settings]:
@@ -80,15 +81,21 @@ class _Profile:
     def limits(self, level: float) -> Array:
         goal = filled(quantile(level, self.best.error_scale().dof), self.best.size)
         room = np.minimum((self.ends - self.value) / self.stride, _FARTHEST)
-        hunt = _Hunt(goal, room)
+        hunt = Hunt(goal, room)
+        searched = np.zeros(len(goal), bool)
         for _ in range(MAX_STEPS):
             if hunt.going.any():
                 hunt.learn(self._rise(hunt.at, hunt.going, goal))
-        unbounded = (hunt.inside >= room) | (hunt.going & (hunt.outside == np.inf))
+            elif (doubtful := hunt.is_skewed() & ~searched).any():
+                searched |= doubtful  # a deeper valley may have opened beside the one followed
+                hunt.reopen(doubtful, self._rise(hunt.at, doubtful, goal, afresh=True))
+        unbounded = (
+            (hunt.inside >= room) | (hunt.going & (hunt.outside == np.inf)) | hunt.hit_a_wall()
+        )
         found = np.where(hunt.going, np.nan, self.value + hunt.at * self.stride)
         return np.where(unbounded, self.ends, found)
 
-    def _rise(self, at: Array, going: Array, goal: Array) -> Array:
+    def _rise(self, at: Array, going: Array, goal: Array, afresh: bool = False) -> Array:
         """The root of how much worse the pinned fits are, in units of the noise; NaN if unknown."""
         members = np.flatnonzero(going)
         batch, best = self.batch.take(members), self.best
@@ -96,7 +103,7 @@ class _Profile:
         options = {**batch.options, self.name: pins[members].view(ByMember)}
         ahead = (at - self.reached)[members, None]
         warm = dict(zip(best.params, (self.params[members] + ahead * self.heading[members]).T))
-        batch = batch._replace(options=options, warm=warm, slack=_SLACK)
+        batch = batch._replace(options=options, warm=None if afresh else warm, slack=_SLACK)
         pinned = self.fit.quickly(batch).measured(batch)
         if np.any(pinned.usable & (pinned.sums.n != filled(best.sums.n, best.size)[members])):
             raise TypeError(
@@ -106,47 +113,16 @@ class _Profile:
         rise[members] = np.nan if pinned.objective_norm is None else pinned.objective_norm
         rise = np.sqrt(np.maximum(rise - best.objective_norm, 0) * (rise + best.objective_norm))
         rise /= best.error_scale().sigma
-        kept = (rise < 1.2 * goal)[members]  # a fit far outside may have left the valley
+        kept = (rise < (DEEPER if afresh else 1.2) * goal)[
+            members
+        ]  # a fit far outside may have left the valley
         if kept.any():
             found, own = pinned.table()[kept], members[kept]
             self.heading[own] = np.nan_to_num(
-                (found - self.params[own]) / ahead[kept], posinf=0, neginf=0
+                (found - self.params[own]) / ahead[kept] * (not afresh), posinf=0, neginf=0
             )
             self.params[own], self.reached[own] = found, at[own]
         return np.asarray(rise)
-
-
-class _Hunt:
-    """For the distance at which each rise meets its goal: by secants, within a bracket."""
-
-    def __init__(self, goal: Array, room: Array) -> None:
-        self.goal, self.room, self.at, self.going = goal, room, np.minimum(goal, room), room > 0
-        self.inside, self.last, self.rise, self.warmed_at = np.zeros((4, len(goal)))
-        self.outside = np.full(len(goal), np.inf)
-
-    def learn(self, rise: Array) -> None:
-        at, beyond = self.at, self.going & ~(rise < self.goal)
-        self.inside = np.where(self.going & ~beyond, at, self.inside)
-        self.outside = np.where(
-            beyond, at, np.where(self.inside < self.outside, self.outside, np.inf)
-        )
-        self.warmed_at = np.where(beyond, self.inside, self.warmed_at)
-        secant = at + (self.goal - rise) * (at - self.last) / (rise - self.rise)
-        sound = (secant >= self.inside) & (secant <= np.minimum(self.outside, 4 * at))
-        sound &= np.maximum(rise, self.rise) < 4 * self.goal
-        ahead = np.where(sound, secant, self._fallback())
-        ahead = np.where(self.going, np.minimum(ahead, self.room), at)
-        step = np.abs(ahead - at)  # a secant's next one will be smaller by their ratio, at least
-        nearly = sound & (np.abs(rise - self.goal) < 0.01 * self.goal)
-        step = np.where(nearly, step * np.minimum(step / np.abs(at - self.last), 1), step)
-        self.going &= step > _CLOSE * np.where(nearly, np.maximum(at, 1), 0.1 * at)
-        self.last, self.at, self.rise = at, ahead, rise
-
-    def _fallback(self) -> Array:
-        """A refit that started far off may have missed its optimum, so it is tried from nearer."""
-        doubted = self.inside > (self.warmed_at + 2 * self.outside) / 3
-        within = np.where(doubted, self.outside, (self.inside + self.outside) / 2)
-        return np.where(self.outside < np.inf, within, 4 * self.at)
 
 
 @dataclass(eq=False, repr=False)
