@@ -51,9 +51,9 @@ def speed(rng):
         centres = np.arange(1, 9) + rng.uniform(-0.2, 0.2, 8)
         truth = np.c_[rng.uniform(0.4, 1.5, 8), centres, rng.uniform(0.2, 0.4, 8)]
         y = rng.normal(peaks([0.2, *truth.ravel()], x), 0.02)
-        began = time.process_time()
+        began = time.perf_counter()
         fo.each(fo.least_squares(peaks))(x, [y])
-        times.append(time.process_time() - began)
+        times.append(time.perf_counter() - began)
     print(
         f"8 overlapping Gaussians, 400 points: {spelled(np.mean(times))} on average, "
         f"{spelled(np.median(times))} the median of 10"

@@ -79,8 +79,8 @@ def with_scores(
     judged = on_given_data(solution, batch)
     if judged is not solution:
         solution = solution._replace(status=judged.status, reasons=judged.reasons)
-    values = dict(solution.scores)
-    joined = partial(_as_one_fit, fit, judged) if isinstance(fit, Refit) else None
+    values = {**solution.scores}
+    joined = partial(_as_one_fit, fit, judged) if type(fit) is Refit else None
     for name, score in scores.items():
         values[name] = score_of(score, batch, judged, joined)
     return solution._replace(scores=values)

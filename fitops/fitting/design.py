@@ -33,7 +33,7 @@ class Design(NamedTuple):
 
     def frozen(self, frame: Frame, model: Model, columns: Columns) -> Frame:
         """A solved frame whose columns no longer change with what the model reads."""
-        if not isinstance(self.basis, bases.Computed):
+        if type(self.basis) is not bases.Computed:
             return frame
         compute = partial(_features, model.frozen(), columns)
         return frame._replace(basis=replace(self.basis, compute=compute))

@@ -118,27 +118,28 @@ class LinearFit(NamedTuple):
         return answer
 
     def _solution(self, summary: Summary, answer: Answer, batch: Batch, size: int) -> Solution:
-        if size == 1 and not every(answer.determined):
+        determined = every(answer.determined)
+        if size == 1 and not determined:
             answer = self._with_fewer_columns(summary, answer)
-        columns, places = batch.columns, self.design.places
-        params, free = answer.params[places], len(self.parameters.names) - len(self.parameters.pins)
+        model, (names, pins, _, _), design = self
+        columns, params, free = batch.columns, answer.params[design.places], len(names) - len(pins)
         total_norm, weight_norm = total_norm_of(summary), summary.triangle[0][0]
         solution = Solution(
             size,
-            dict(zip(self.parameters.names, params)),
+            dict(zip(names, params)),
             LinearCurves(
-                self.model, columns, self.design.frozen(answer.frame, self.model, columns), places
+                model, columns, design.frozen(answer.frame, model, columns), design.places
             ),
             Sums(summary.n, free, batch.weighting, answer.residual_norm, total_norm, weight_norm),
             OK,
             Domain.of(batch, summary.span),
         )
         finite = abs(sum(params, answer.residual_norm)) < np.inf
-        if every(answer.determined & finite & (summary.n >= free)):
+        if determined and every(finite) and every(summary.n >= free):
             return solution
-        return Diagnosis(
-            self.model, self.parameters.names, self.design, self.parameters.pins, summary, batch
-        ).marked(solution, answer.determined)
+        return Diagnosis(model, names, design, pins, summary, batch).marked(
+            solution, answer.determined
+        )
 
 
 def _worst(rounding_errors: Entry, doubtful: Entry, lengths: Array) -> Array:
