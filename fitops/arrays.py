@@ -28,11 +28,15 @@ np.empty(1 << 20)
 
 
 def some(flags: Entry) -> bool:
-    return bool(np.count_nonzero(flags) if type(flags) is np.ndarray else flags)
+    if type(flags) is np.ndarray and flags.size != 1:
+        return bool(np.count_nonzero(flags))
+    return bool(flags)
 
 
 def every(flags: Entry) -> bool:
-    return bool(np.count_nonzero(flags) == flags.size if type(flags) is np.ndarray else flags)
+    if type(flags) is np.ndarray and flags.size != 1:
+        return bool(np.count_nonzero(flags) == flags.size)
+    return bool(flags)
 
 
 def any_along(flags: Array, axis: int) -> Array:

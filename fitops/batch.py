@@ -94,8 +94,7 @@ class Domain(NamedTuple):
 
     @classmethod
     def of(cls, batch: "Batch", span: list[Entry]) -> "Domain":
-        source = batch.source
-        columns = batch.columns
+        source, columns = batch.source, batch.columns
         if columns and source.outputs:
             columns = columns[:-1] if len(columns) > 2 else None
         return cls(columns, source.names, source.one_column, source.packed, source.outputs, *span)

@@ -83,7 +83,7 @@ def with_scores(
     joined = partial(_as_one_fit, fit, judged) if type(fit) is Refit else None
     for name, score in scores.items():
         values[name] = score_of(score, batch, judged, joined)
-    return solution._replace(scores=values)
+    return solution.scored(values)
 
 
 def _as_one_fit(

@@ -211,9 +211,18 @@ class Solution(NamedTuple):
         scale = scale or self.error_scale()
         return self._replace(sums=Sums(*self.sums[:3]), scale=scale, objective=self.objective_norm)
 
+    def scored(self, scores: Mapping[str, Entry]) -> "Solution":
+        """As `_replace`, which would take a twentieth of a small fit's time."""
+        fields: list[object] = list(self)
+        fields[_SCORES] = scores
+        return self._make(fields)
+
     def self_contained(self) -> "Solution":
         """With what its sums would give on demand, so that it can join unlike ones."""
         return self._replace(scale=self.error_scale(), objective=self.objective_norm)
+
+
+_SCORES = Solution._fields.index("scores")
 
 
 def domain_of(batch: Batch) -> Domain:

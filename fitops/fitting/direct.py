@@ -35,10 +35,9 @@ class LinearFit(NamedTuple):
 
     def fit(self, batch: Batch) -> Solution:
         summary = summarize(self.design.basis, batch)
-        answer = solve(summary, self.design.pins(self.parameters.pins))
-        if (
-            batch.y.size * len(self.parameters.names) <= _SMALL_JOB
-        ):  # exact data should give exact parameters, too
+        names, pins, _, _ = self.parameters
+        answer = solve(summary, self.design.pins(pins))
+        if batch.y.size * len(names) <= _SMALL_JOB:  # exact data should give exact parameters, too
             exact = answer.residual_norm < 1e-14 * abs(summary.triangle[-1][-2])
             doubtful = ((answer.rounding_error > _SMALL_ERROR) | exact) & answer.determined
         else:
@@ -47,7 +46,7 @@ class LinearFit(NamedTuple):
             answer = self._refined(
                 answer, batch, _worst(answer.rounding_error, doubtful, np.full(batch.size, batch.n))
             )
-        return self._solution(summary, answer, batch, batch.size)
+        return self._solution(summary, answer, batch, len(batch.y))
 
     def finish(self, summary: Summary, batch: Batch) -> Solution:
         return self._solution(
@@ -135,7 +134,7 @@ class LinearFit(NamedTuple):
             Domain.of(batch, summary.span),
         )
         finite = abs(sum(params, answer.residual_norm)) < np.inf
-        if determined and every(finite) and every(summary.n >= free):
+        if determined and every(finite & (summary.n >= free)):
             return solution
         return Diagnosis(model, names, design, pins, summary, batch).marked(
             solution, answer.determined

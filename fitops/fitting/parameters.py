@@ -1,7 +1,7 @@
 """One map from the parameters that a solver moves to all of the model's: pins, ties and bounds."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from fitops.fitting.ties import Ties, with_ties
 from fitops.models.base import Model
 
 Limits = tuple[tuple[float, ...], tuple[float, ...]]  # the lower ones, and the upper
+T = TypeVar("T")
 
 
 def bind_rows(signature: Signature, batch: Batch, pins: Mapping[int, Entry] = NOTHING) -> Evaluator:
@@ -37,12 +38,14 @@ class ParameterMap(NamedTuple):
 
     @property
     def free_names(self) -> tuple[str, ...]:
-        return tuple(self.names[j] for j in self.free)
+        return self._of_free(self.names)
 
     @property
     def free_limits(self) -> Limits:
-        lower, upper = (tuple(side[j] for j in self.free) for side in self.limits)
-        return lower, upper
+        return self._of_free(self.limits[0]), self._of_free(self.limits[1])
+
+    def _of_free(self, values: tuple[T, ...]) -> tuple[T, ...]:
+        return tuple(values[j] for j in self.free) if self.pins or self.ties else values
 
     def pinned(self, more: Mapping[int, Entry]) -> "ParameterMap":
         """With more pins, by position among the free parameters."""
