@@ -215,7 +215,7 @@ class Solution(NamedTuple):
         """As `_replace`, which would take a twentieth of a small fit's time."""
         fields: list[object] = list(self)
         fields[_SCORES] = scores
-        return self._make(fields)
+        return tuple.__new__(Solution, fields)
 
     def self_contained(self) -> "Solution":
         """With what its sums would give on demand, so that it can join unlike ones."""
