@@ -71,9 +71,9 @@ def computed(values: Any) -> Any:
 
 
 def is_frame(value: object) -> bool:
-    return hasattr(type(value), "columns") or (
-        is_from("astropy", value) and hasattr(value, "colnames")
-    )
+    if hasattr(type(value), "columns"):
+        return type(value).__name__ != "Series"  # Dask's had columns once
+    return is_from("astropy", value) and hasattr(value, "colnames")
 
 
 def _narwhals(native: object) -> Any:

@@ -49,8 +49,11 @@ def add_legend(ax: Any) -> None:
         return
     handles = [*others, *ours]
     columns = 1 + (len(handles) - 1) // _ENTRIES_A_COLUMN
-    labels = [handle.get_label() for handle in handles]
-    legend = ax.legend(handles, labels, fontsize="small", ncols=columns, loc="upper left")
+    # Labels are set afterwards, since older Matplotlib drops those that start with an underscore.
+    blanks = [" "] * len(handles)
+    legend = ax.legend(handles, blanks, fontsize="small", ncols=columns, loc="upper left")
+    for text, handle in zip(legend.get_texts(), handles):
+        text.set_text(handle.get_label())
     for text in legend.get_texts()[len(others) :]:
         text.set_parse_math(False)
     _place(ax, legend)
