@@ -149,8 +149,8 @@ def categories_of(column: Any) -> tuple[Array, Array] | None:
         return None
     present = set(wrapped.unique().to_list())
     labels = [label for label in wrapped.dtype.categories if label in present]
-    codes = wrapped.replace_strict(labels, range(len(labels)), default=-1).fill_null(-1).to_numpy()
-    return codes, np.array(labels, object)
+    codes = wrapped.replace_strict(labels, list(range(len(labels))), default=-1)
+    return codes.fill_null(-1).to_numpy(), np.array(labels, object)
 
 
 def levels_of(labels: Any) -> list[Any] | None:
