@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, of_member, side_by_side, some
+from fitops.arrays import Array, Entry, of_member, side_by_side, some
 from fitops.batch import Batch
 from fitops.calculus.evaluators import Evaluator, Traced
 from fitops.calculus.probing import examined
@@ -56,11 +56,11 @@ class NonlinearFit(NamedTuple):
         )
 
     def fit(self, batch: Batch, start: Array, warm: bool, evaluator: Evaluator | None) -> Solution:
-        total_norm, weight_norm = total_and_weight_norms(batch)
+        norms = total_and_weight_norms(batch)
         with quiet_trials(evaluator):
             problem = self.problem(batch, start, evaluator)
             guess = self._guess if self.model.guess else None
-            null = null_of(problem, np.atleast_1d(total_norm))
+            null = null_of(problem, np.atleast_1d(norms[0]))
             answer = solve(problem, start, null, guess, warm)
             outcome = answer.outcome
             if type(self.model) is not Formula:  # which has no form of its own to report
@@ -70,15 +70,7 @@ class NonlinearFit(NamedTuple):
                     self.parameters.canonical(self.model, batch, outcome.params),
                     null,
                 )
-        sums = Sums(
-            batch.n,
-            len(self.parameters.free),
-            batch.weighting,
-            outcome.residual_norm,
-            total_norm,
-            weight_norm,
-        )
-        return self.solution(batch, problem, answer, null, sums)
+        return self.solution(batch, problem, answer, null, norms)
 
     def _guess(self, problem: Problem) -> Array:
         assert self.model.guess
@@ -93,9 +85,11 @@ class NonlinearFit(NamedTuple):
         return small.projected(np.clip(table, problem.lower, problem.upper))
 
     def solution(
-        self, batch: Batch, problem: Problem, answer: Answer, null: Null, sums: Sums
+        self, batch: Batch, problem: Problem, answer: Answer, null: Null, norms: tuple[Entry, Entry]
     ) -> Solution:
+        """`norms` are the batch's `total_and_weight_norms`."""
         outcome = answer.outcome
+        sums = Sums(batch.n, self.parameters.n_free, batch.weighting, outcome.residual_norm, *norms)
         params = self.parameters.expanded(outcome.params)
         cov_factor = self.parameters.expanded_factor(
             outcome.params,

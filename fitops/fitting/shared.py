@@ -14,7 +14,7 @@ from fitops.iterative.nested import Block, SharedProblem
 from fitops.iterative.polish import Outcome
 from fitops.search.evidence import chance_of, null_of
 from fitops.search.solving import Answer, refit, solve
-from fitops.solution import ErrorScale, Solution, Sums, total_and_weight_norms
+from fitops.solution import ErrorScale, Solution, total_and_weight_norms
 
 _OUTER_STEPS = 200
 _JUDGES = 6  # curves on which rival starts are compared
@@ -116,18 +116,12 @@ def _solutions(
             outcome.status,
             suspects,
         )
-        sums = Sums(
-            batch.n,
-            len(setup.parameters.free),
-            batch.weighting,
-            outcome.residual_norm,
-            *total_and_weight_norms(batch),
-        )
-        null = null_of(block.problem, filled(sums.total_norm, batch.size))
+        norms = total_and_weight_norms(batch)
+        null = null_of(block.problem, filled(norms[0], batch.size))
         null = null._replace(extra=max(null.extra - len(values), 1), dof=null.dof + len(values))
         answer = Answer(whole, chance_of(null, whole.residual_norm, batch.noise.absolute))
         solutions.append(
-            setup.solution(batch, block.problem, answer, null, sums)._replace(
+            setup.solution(batch, block.problem, answer, null, norms)._replace(
                 scale=scale, joint_dof=dof
             )
         )

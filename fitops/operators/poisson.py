@@ -30,13 +30,16 @@ def poisson(fit: Refit, batch: Batch) -> Solution:
     >>> round(fit.level, 6), round(fit.stderr.level, 6)
     (1.0, 0.5)
     """
+
+    def most_likely(counts: Batch) -> Solution:
+        return fixed_point(_Counting(fit, counts, Counts()), counts)
+
     negative = batch.y < 0
     if not negative.any():
-        return fixed_point(_Counting(fit, batch, Counts()), batch)
+        return most_likely(batch)
     row = batch.row_number(*np.argwhere(negative)[0])
     complaint = f"y is negative in row {row}, and poisson needs counts. Fit the background too."
-    fit_all = one_by_one(lambda valid: fixed_point(_Counting(fit, valid, Counts()), valid))
-    return fit_screened(fit_all, Screened(batch, None, negative, complaint))
+    return fit_screened(one_by_one(most_likely), Screened(batch, None, negative, complaint))
 
 
 class _Counting(ByVariance):

@@ -89,6 +89,8 @@ class _Profile:
             elif (doubtful := hunt.is_skewed() & ~searched).any():
                 searched |= doubtful  # a deeper valley may have opened beside the one followed
                 hunt.reopen(doubtful, self._rise(hunt.at, doubtful, goal, afresh=True))
+            else:
+                break
         unbounded = (
             (hunt.inside >= room) | (hunt.going & (hunt.outside == np.inf)) | hunt.hit_a_wall()
         )

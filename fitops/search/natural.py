@@ -16,7 +16,7 @@ from fitops.iterative.marquardt import minimize
 from fitops.iterative.polish import Outcome
 from fitops.iterative.problem import Problem
 from fitops.search.cycles import grid_step
-from fitops.search.terms import has_waves, terms_of
+from fitops.search.terms import has_waves, swapped, terms_of
 
 _STRETCH = 1.0137  # takes x off its grid, on which a frequency repeats just as a phase does
 _MOST_MIRRORED = 6  # nonlinear parameters among which to look for mirror images
@@ -127,7 +127,7 @@ class _Mover:
                 values, hints = self.params[members, places], start[members, places]
                 kept, traded = (np.nansum((v - hints) ** 2, axis=0) for v in (values, values[::-1]))
                 wanted = np.where(kept == traded, values[0] > values[1], traded < kept)
-                self.attempt(wanted, _traded(self.params, first, second))
+                self.attempt(wanted, swapped(self.params, first, second))
 
     def choose_mirrors(self, wanted: Array) -> None:
         """Within one term: the fewest negative parameters, and then the first the smaller.
@@ -144,7 +144,7 @@ class _Mover:
             for i, j in pairs:
                 self.attempt(
                     wanted & (self.params[:, i] > self.params[:, j]),
-                    _traded(self.params, (i,), (j,)),
+                    swapped(self.params, (i,), (j,)),
                 )
         elif len(nonlinear) <= _MOST_MIRRORED and not (
             isinstance(model, Traced) and has_waves(self.problem)
@@ -164,7 +164,7 @@ class _Mover:
         for i, j in combinations(rates, 2):
             if params[0, i] > params[0, j] > 0:
                 trial, free = (
-                    _traded(params, (i,), (j,)),
+                    swapped(params, (i,), (j,)),
                     [k for k in range(params.shape[1]) if k not in (i, j)],
                 )
                 held = one.holding({i: trial[0, i], j: trial[0, j]})
@@ -240,12 +240,6 @@ class _Mover:
                 for i, k in enumerate(partners):
                     trials[1 + 3 * i : 4 + 3 * i, k] += np.pi / 4 * np.arange(1, 4)
                 yield np.clip(trials, self.problem.lower, self.problem.upper)
-
-
-def _traded(params: Array, first: tuple[int, ...], second: tuple[int, ...]) -> Array:
-    traded = params.copy()
-    traded[:, first + second] = params[:, second + first]
-    return traded
 
 
 def _with(limits: tuple[float, ...], j: int, value: float) -> tuple[float, ...]:

@@ -124,7 +124,10 @@ def is_same_size(a: Term, b: Term) -> bool:
 
 
 def traded(points: Array, a: Term, b: Term) -> Array:
-    first, second = [*a.linear, *a.own], [*b.linear, *b.own]
+    return swapped(points, (*a.linear, *a.own), (*b.linear, *b.own))
+
+
+def swapped(points: Array, first: tuple[int, ...], second: tuple[int, ...]) -> Array:
     result = points.copy()
     result[:, first + second] = points[:, second + first]
     return result
