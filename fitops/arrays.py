@@ -13,6 +13,8 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from fitops.unrolling import StandIn
+
 Array: TypeAlias = NDArray[Any]
 Entry: TypeAlias = Any
 Index: TypeAlias = Array | slice
@@ -21,6 +23,7 @@ Index: TypeAlias = Array | slice
 EPSILON = float(np.finfo(float).eps)
 # Lengths between these can be squared and summed without overflow or underflow.
 TINY, HUGE = 1e-140, 1e140
+LONGEST_DOT = 8192  # on many more values BLAS starts threads, which stall when a core is busy
 
 # glibc gives freed memory back to the system until it has once seen a block this large freed.
 # Until then every tile's temporaries would be paged in afresh, which doubles the time of a fit.
@@ -79,8 +82,9 @@ def entries_of(table: Array) -> list[Entry]:
 
 def norm(values: Array) -> Entry:
     """Euclidean length along the last axis, right even where the squares would not fit."""
-    # BLAS starts threads on long vectors, and they stall when the other cores are busy.
-    long = values.shape[-1] > 10_000
+    if values.dtype == object:
+        return hypot(*values)
+    long = values.shape[-1] > LONGEST_DOT
     squares = np.einsum("...i,...i->...", values, values) if long else dot(values, values)
     length = squares**0.5
     unsafe = (length < TINY) | (length > HUGE)
@@ -107,7 +111,11 @@ def extremes(values: Array) -> list[Entry]:
 
 def hypot(*entries: Entry) -> Entry:
     """Euclidean length of a few entries, member by member."""
-    if np.ndarray not in map(type, entries):
+    kinds = set(map(type, entries))
+    if StandIn in kinds:
+        given = [entry for entry in entries if type(entry) is StandIn or entry]
+        return given[0].given_to(hypot, *given) if len(given) > 1 else abs(given[0])
+    if np.ndarray not in kinds:
         return np.float64(math.hypot(*entries))
     length = entries[0] * entries[0]
     for entry in entries[1:]:
@@ -130,6 +138,16 @@ def as_slice(indexes: Array) -> Index:
     """Sorted indexes as a slice if they have no gaps, since a slice copies nothing."""
     first, last = int(indexes[0]), int(indexes[-1])
     return slice(first, last + 1) if last - first + 1 == len(indexes) else indexes
+
+
+def sorted_by(codes: Array) -> Array:
+    """A stable argsort of small whole numbers. Packed with their rows, they sort far faster."""
+    shift = len(codes).bit_length()
+    order = np.left_shift(codes, shift, dtype=np.int64)
+    order |= np.arange(len(codes))
+    order.sort()
+    order &= (1 << shift) - 1
+    return np.asarray(order)
 
 
 def along_rows(array: Array, rows: Array) -> Array:
@@ -177,7 +195,19 @@ class PerMember:
 
 
 def put(target: Any, members: Index, source: Any) -> None:
-    """Overwrite some members of a named tuple of arrays, in place."""
-    for whole, part in zip(target, source):
-        if whole is not None:
-            whole[members] = part
+    """Overwrite, in place, some members of each array in nested lists and named tuples."""
+    if type(target) is np.ndarray:
+        target[members] = source
+    elif isinstance(target, list | tuple):
+        for whole, part in zip(target, source):
+            put(whole, members, part)
+
+
+def room_for(size: int, example: Any) -> Any:
+    """Nested lists and named tuples like the example, with an empty array for each entry."""
+    if isinstance(example, list):
+        return [room_for(size, item) for item in example]
+    if hasattr(example, "_make"):
+        return example._make(room_for(size, item) for item in example)
+    is_entry = isinstance(example, np.ndarray | np.generic | float | bool)
+    return np.empty(size, np.result_type(example)) if is_entry else example

@@ -26,7 +26,7 @@ def assemble(parts: Iterable[Part], size: int, names: Sequence[str] = ()) -> Sol
         return head[0][1]
     whole = _Assembly(size, names)
     for members, part in chain(head, remaining):
-        whole.add(members, part)
+        whole.add(members, part.completed())
     return whole.solution()
 
 

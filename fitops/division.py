@@ -4,13 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from fitops.arrays import every
+from fitops.batch import Batch
 from fitops.errors import FitError, Status
-from fitops.fitting.least_squares import linear_fit
 from fitops.inputs.alignment import row_labels
-from fitops.inputs.gate import read
+from fitops.inputs.gate import is_finite
 from fitops.inputs.numbers import as_floats
+from fitops.linear.bases import Columns
+from fitops.linear.fitting import solved
 
 
+@np.errstate(all="ignore")
 def domino(b: Any, a: Any = None) -> Any:
     """`b⌹a`: the x that best solves `a @ x = b`. With one argument, `⌹b`: its (left) inverse.
 
@@ -32,16 +36,16 @@ def domino(b: Any, a: Any = None) -> Any:
             "b and a must have the same number of rows, but their shapes are "
             f"{dividend.shape} and {divisor.shape}."
         )
-    batch = read(matrix, targets[:, 0], options={"intercept": 0})._replace(y=targets.T)
-    with np.errstate(all="ignore"):
-        solution = linear_fit.fit(batch)
-    if not np.all(solution.usable):
+    # A line through the origin for each column of b, with a's columns as the predictors.
+    answer = solved(Columns(matrix.shape[1]), Batch(matrix[None], targets.T), {0: 0.0})[1]
+    quotient = np.array(answer.params[1:])
+    if len(matrix) < matrix.shape[1] or not (
+        every(answer.determined) and np.isfinite(quotient).all()
+    ):
         raise FitError(
             "a is singular: its columns are zero or depend on each other, or it has too few rows.",
             Status.UNDETERMINED,
         )
-    _, *slopes = solution.params.values()
-    quotient = np.array(np.broadcast_arrays(*slopes, np.empty(batch.size))[:-1])
     shape = divisor.shape[1:] + dividend.shape[1:]
     return quotient.reshape(shape) if shape else quotient.item()
 
@@ -52,7 +56,7 @@ def _finite(values: Any, name: str) -> Any:
         raise FitError(
             f"{name} must be a number, a vector or a matrix, but it has shape {array.shape}."
         )
-    if not np.isfinite(array).all():
+    if not (is_finite(array) or np.isfinite(array).all()):
         row = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0][0]
         raise FitError(f"{name} is missing or infinite in row {row}. Remove that row.")
     return array

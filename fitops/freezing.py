@@ -15,9 +15,9 @@ import numpy as np
 from toolz import curry, valfilter
 
 from fitops.errors import FitError
+from fitops.purity import NUMPYS_OWN
 
 _UNCHANGING = {int, float, complex, bool, str, bytes, type(None), np.float64, np.ufunc}
-_NUMPYS_OWN = (np.ufunc, type(np.polyval))
 _HOLDERS = (SimpleNamespace, Namespace, np.vectorize)  # libraries' classes that hold users' values
 _Watch = tuple[str, Callable[[], object], object]  # a name, how to read it, and what it was
 
@@ -33,7 +33,7 @@ def frozen(value: Any) -> Any:
 
 def frozen_function(function: Callable[..., Any]) -> Callable[..., Any]:
     """As `frozen`, for what will only be called: an object then goes with its `__call__`."""
-    if type(function) in _NUMPYS_OWN:
+    if type(function) in (*NUMPYS_OWN, FrozenFunction):
         return function
     is_object = _is_users(type(function).__module__)
     own: Callable[..., Any] = frozen(

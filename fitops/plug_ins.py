@@ -15,7 +15,7 @@ from fitops.freezing import frozen
 from fitops.noise import Noise
 from fitops.solution import Solution
 
-HOOKS = ("fit", "summarize", "finish", "fit_windows", "fit_shared")
+HOOKS = ("fit", "summarize", "finish", "fit_windows", "fit_groups", "fit_shared")
 
 
 def guarded(hook: Callable[..., Any]) -> Callable[..., Any]:

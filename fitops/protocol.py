@@ -8,9 +8,10 @@ import numpy as np
 from fitops import lazy
 from fitops.arrays import Array
 from fitops.batch import NOTHING, Batch
+from fitops.errors import OK
 from fitops.expression import Named
 from fitops.inputs.containers import is_lazy
-from fitops.inputs.gate import read
+from fitops.inputs.gate import read, read_bare
 from fitops.plug_ins import HOOKS, guarded
 from fitops.results.fit import Fit
 from fitops.results.outcome import single
@@ -57,6 +58,7 @@ class Fitter(Named):
 
     traits = Traits()
     defaults: Mapping[str, Any] = NOTHING  # for the input gate, bound with `partial`
+    notices_nan = False  # it fails on any value that is not finite, so no pass need look first
 
     def __init_subclass__(cls) -> None:
         if not cls.__module__.startswith("fitops."):
@@ -78,6 +80,11 @@ class Fitter(Named):
             options = {**self.defaults, **options}
         if options and (able := able_to_take(options, self)) is not self:
             return able(x, y, *args, **options)
+        if not options and self.notices_nan and (batch := read_bare(x, y, args, options)):
+            solution = self.fit(batch)
+            if solution.status is not OK:
+                read(x, y)  # which names the row, if one is to blame
+            return single(solution, options, self)
         if not type(x) is type(y) is np.ndarray and (is_lazy(x) or is_lazy(y)):
             return single(self.finish(*lazy.reduce(self, x, y, args, options)), options, self)
         batch = read(x, y, args, options)
@@ -100,6 +107,10 @@ class Fitter(Named):
 
     def fit_windows(self, table: Batch, starts: Array, stops: Array) -> Solution | None:
         """Fit runs of a table's rows, whose ends never move back; None if it has no quick way."""
+        return None
+
+    def fit_groups(self, table: Batch, codes: Array, count: int) -> Solution | None:
+        """Fit the rows that have each code, from 0 up to `count`; None if it has no quick way."""
         return None
 
     # Optional: parameters common to all members

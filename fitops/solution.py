@@ -24,6 +24,7 @@ from fitops.errors import NO_SIGNAL, NOT_CONVERGED, OK, FitError
 from fitops.families import Family
 from fitops.linear.triangles import orthogonalize
 from fitops.noise import is_absolute
+from fitops.postponed import Postponed
 from fitops.uncertainty import LINEARISED, Uncertainty
 
 _EXPLAINED_FAILURES = 3  # in a batch; the rest have only their status
@@ -157,9 +158,18 @@ class Solution(NamedTuple):
     def take(self, members: Index) -> "Solution":
         """Some of the members; an index array may repeat them."""
         size = len(range(self.size)[members] if isinstance(members, slice) else members)
+        if size == 1 and type(self.curves) is Postponed:  # one need not keep all the rows alive
+            return self.completed().take(members)
         return self.with_entries(take(self.entries(), members), size)._replace(
             curves=self.curves.take(members), uncertainty=self.uncertainty.take(members)
         )
+
+    def completed(self) -> "Solution":
+        """With its curves and its range of x, if those were postponed."""
+        if type(self.curves) is not Postponed:
+            return self
+        whole = self.curves.solution
+        return self._replace(curves=whole.curves, domain=whole.domain)
 
     # Statuses
 
@@ -172,11 +182,14 @@ class Solution(NamedTuple):
         if not some(members):
             return self
         flags = filled(members, self.size)
-        reasons = np.array(filled(self.reasons, self.size), dtype=object)
-        reasons[flags] = None
+        reasons = np.empty(self.size, object)
+        if self.reasons is not None:
+            np.copyto(reasons, self.reasons, where=~flags)
         for member in np.flatnonzero(flags)[:_EXPLAINED_FAILURES]:
             reasons[member] = explain(member)
-        return self._replace(status=np.where(flags, status, self.status), reasons=reasons)
+        statuses = np.array(filled(self.status, self.size), np.int8)
+        np.copyto(statuses, status, "unsafe", flags)
+        return self._replace(status=statuses, reasons=reasons)
 
     def reason(self, member: int) -> str | None:
         reason: str | None = filled(self.reasons, self.size)[member]

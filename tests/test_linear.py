@@ -10,6 +10,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import fitops as fo
+from fitops import threads
 from tests import nist
 from tests.support import close, exact_fit, published, wig
 
@@ -210,7 +211,8 @@ def test_long_data_matches_lstsq(noise):
         (fo.least_squares(fo.basis(np.sin, np.cos)), ()),
     ],
 )
-def test_large_input_needs_little_memory(fitter, columns):
+def test_large_input_needs_little_memory(fitter, columns, monkeypatch):
+    monkeypatch.setattr(threads, "HELPERS", 0)  # each thread has its own blocks
     rng = np.random.default_rng(0)
     x, y = rng.random((3_000_000, *columns)), rng.random(3_000_000)
     y[100_000:] = x.reshape(len(y), -1)[100_000:, 0]  # exact rows take the slower, careful way

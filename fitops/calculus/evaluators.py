@@ -1,9 +1,9 @@
 """A formula bound to a batch's x: traced where that can be proved right, else called."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -30,6 +30,7 @@ class Signature(NamedTuple):
     n_params: int
     columns: tuple[str, ...] | None = None
     origin: object = None  # what the function is made from, if that outlasts it
+    state: Hashable | None = None  # with the origin, all that decides its trace; if that is known
 
     def call(self, x: Any, free: Any, pins: _Pins) -> Any:
         rest = iter(free)
@@ -167,17 +168,32 @@ def trace_pointwise(
     signature: Signature, x: Array, pins: _Pins = NOTHING, check: bool = True
 ) -> Traced | None:
     """With symbols for x too. To `check` the trace, it also calls the function on numbers."""
+    columns = columns_in(x)
+    inputs = columns + [np.reshape(pin, (-1, 1)) for pin in pins.values()]
+    known = [] if signature.state is None else _known(*signature[1:], x.ndim, *pins)
+    if known:
+        return Traced(known[0], inputs, pointwise=True)
     graph = Graph()
-    if x.ndim == 2:
-        symbol: Any = graph.add_input("rows", x)
-    else:
-        columns = [graph.add_input("rows", column) for column in np.moveaxis(x, 2, 0)]
-        symbol = SymbolTable(columns, signature.columns)
-    program = _record(graph, signature, symbol, pins)
-    if program is None:
+    symbols = [graph.add_input("rows", column) for column in columns]
+    table = symbols[0] if x.ndim == 2 else SymbolTable(symbols, signature.columns)
+    if (program := _record(graph, signature, table, pins)) is None:
         return None
-    traced = Traced(program, graph.inputs, pointwise=True)
-    return traced if not check or _is_checked(traced, signature, x, pins) else None
+    traced = Traced(program, inputs, pointwise=True)
+    if check and not _is_checked(traced, signature, x, pins):
+        return None
+    known += [program] * check
+    return traced
+
+
+def columns_in(x: Array) -> list[Array]:
+    """A pointwise trace's first inputs."""
+    return [x] if x.ndim == 2 else list(x.transpose(2, 0, 1))
+
+
+@lru_cache(maxsize=256)
+def _known(*key: Hashable) -> list[Program]:
+    """A place for the trace that this key decides."""
+    return []
 
 
 def _is_checked(traced: Traced, signature: Signature, x: Array, pins: _Pins) -> bool:
@@ -188,7 +204,7 @@ def _is_checked(traced: Traced, signature: Signature, x: Array, pins: _Pins) -> 
             return True
     own = x[:1, :: max(1, x.shape[1] // 4)].reshape(-1, *x.shape[2:])
     rows = np.concatenate([own, _ordinary((4, *x.shape[2:]))])[None]
-    columns = [rows] if x.ndim == 2 else list(np.moveaxis(rows, 2, 0))
+    columns = columns_in(rows)
     probe = traced._replace(inputs=columns + [pin[:1] for pin in traced.inputs[len(columns) :]])
     if not _agrees(probe, Called(signature, rows, dict(pins))):
         return False

@@ -55,6 +55,9 @@ class Program:
         self.knots, self.edges = self._under(KINKS - {"where"}), self._under(JUMPS)
         self._plans: dict[tuple[tuple[int, ...], bool], _Plan] = {}
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Program, (tuple(self.nodes[: self.output + 1]), self.output, len(self.slopes))
+
     def run(
         self, wanted: tuple[int, ...], params: Any, inputs: Sequence[Array], careful: bool = False
     ) -> list[Array]:

@@ -119,6 +119,10 @@ class Applied(Application, Composite):
         own = self.settings if self.operator.rules.binds_options else {}
         return {**self.inner.defaults, **keyfilter(GATE_OPTIONS.__contains__, own)}
 
+    @cached_property
+    def notices_nan(self) -> bool:  # type: ignore[override]
+        return self.role is Role.SCORE and self.inner.notices_nan
+
     def fit(self, batch: Batch) -> Solution:
         return self._fit(batch)
 
@@ -189,11 +193,16 @@ class Applied(Application, Composite):
         return self._passed(lambda own: self.inner.finish(summary, own), batch)
 
     def fit_windows(self, table: Batch, starts: Array, stops: Array) -> Solution | None:
+        return self._from_sums(lambda own: self.inner.fit_windows(own, starts, stops), table)
+
+    def fit_groups(self, table: Batch, codes: Array, count: int) -> Solution | None:
+        return self._from_sums(lambda own: self.inner.fit_groups(own, codes, count), table)
+
+    def _from_sums(self, fit: Callable[[Batch], Solution | None], table: Batch) -> Solution | None:
         rules = self.operator.rules
         if rules.unstreamable is None or rules.unstreamable(**self.settings):
             return None
-        own = self._with_options(table) if rules.binds_options else table
-        solution = self.inner.fit_windows(own, starts, stops)
+        solution = fit(self._with_options(table) if rules.binds_options else table)
         return solution and self._passed(lambda _: solution, table)
 
     def fit_shared(self, batches: list[Batch], shared: tuple[str, ...]) -> list[Solution]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -10,10 +9,11 @@ import numpy as np
 
 from fitops.arrays import Array, Entry
 from fitops.calculus.evaluators import Evaluator, Signature, Traced, bind, trace_pointwise
+from fitops.calculus.program import Program
+from fitops.calculus.pruning import pruned
 from fitops.calculus.tracing import Symbol, SymbolTable
 from fitops.errors import FitError
 from fitops.linear import bases
-from fitops.linear.solving import Frame
 from fitops.models.base import Columns, Model
 from fitops.models.formula import NeedsStart
 from fitops.models.polynomials import Polynomial
@@ -31,13 +31,6 @@ class Design(NamedTuple):
             return by_parameter
         return {**self.fixed, **{j + self.places.start: pin for j, pin in by_parameter.items()}}
 
-    def frozen(self, frame: Frame, model: Model, columns: Columns) -> Frame:
-        """A solved frame whose columns no longer change with what the model reads."""
-        if type(self.basis) is not bases.Computed:
-            return frame
-        compute = partial(_features, model.frozen(), columns)
-        return frame._replace(basis=replace(self.basis, compute=compute))
-
 
 def declared_design(model: Model, columns: Columns) -> Design | None:
     if not isinstance(model, Polynomial):
@@ -52,8 +45,8 @@ def _polynomial_design(degree: int, n_columns: int | None) -> Design:
     return Design(basis, slice(0, None), {})
 
 
-def is_linear(evaluator: Evaluator, count: int) -> bool:
-    return isinstance(evaluator, Traced) and len(evaluator.program.linear) == count
+def is_linear(traced: Traced) -> bool:
+    return len(traced.program.linear) == len(traced.program.slopes)
 
 
 class _AnyColumns(SymbolTable):
@@ -92,18 +85,33 @@ def trace_without_data(model: Model) -> Traced | None:
 
 
 def traced_design(model: Model, columns: Columns, evaluator: Evaluator) -> Design | None:
-    linear = is_linear(evaluator, len(model.names(columns)))
-    return computed_design(model, columns, evaluator.pointwise) if linear else None
+    if not (isinstance(evaluator, Traced) and is_linear(evaluator)):
+        return None
+    if not evaluator.pointwise:
+        return computed_design(model, columns, pointwise=False)
+    program = evaluator.program
+    return _design(len(program.slopes), partial(_traced_features, program, columns), True)
 
 
 def computed_design(model: Model, columns: Columns, pointwise: bool) -> Design:
+    compute = partial(_features, model.frozen(), columns)
+    return _design(len(model.names(columns)), compute, pointwise)
+
+
+def _design(count: int, compute: Callable[[Array], list[Array]], pointwise: bool) -> Design:
     """Its columns are its derivatives, and what it is with all parameters at zero.
 
     That last column's coefficient is pinned at 1, and the column of ones' at 0.
     """
-    count = len(model.names(columns))
-    basis = bases.Computed(count + 1, partial(_features, model, columns), pointwise)
+    basis = bases.Computed(count + 1, compute, pointwise)
     return Design(basis, slice(1, count + 1), {0: 0.0, count + 1: 1.0})
+
+
+def _traced_features(program: Program, columns: Columns, x: Array) -> list[Array]:
+    inputs = [x] if columns is None else [x[..., j] for j in range(len(columns))]
+    offset = pruned(program, (), program.linear, len(inputs))
+    terms = program.run(program.slopes, (), inputs) + offset.run((offset.output,), (), inputs)
+    return [_as_column(term, inputs[0].shape) for term in terms]
 
 
 def _features(model: Model, columns: Columns, x: Array) -> list[Array]:
@@ -112,5 +120,8 @@ def _features(model: Model, columns: Columns, x: Array) -> list[Array]:
     members = x if len(shape) == 2 else x[None]
     zeros, linear = np.zeros((len(members), signature.n_params)), range(signature.n_params)
     offset, *slopes = bind(signature, members).linear_terms(zeros, linear)
-    full = members.shape[:2]
-    return [np.broadcast_to(np.asarray(c, float), full).reshape(shape) for c in (*slopes, offset)]
+    return [_as_column(term, members.shape[:2]).reshape(shape) for term in (*slopes, offset)]
+
+
+def _as_column(term: Array, shape: tuple[int, ...]) -> Array:
+    return np.asarray(term, float) if term.shape == shape else np.full(shape, term, float)

@@ -1,6 +1,6 @@
 """Say why a linear fit failed."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from fitops.arrays import Entry, filled, map_arrays, of_member
 from fitops.batch import Batch
 from fitops.errors import INVALID_DATA, TOO_FEW_POINTS, UNDETERMINED, counted, listed
 from fitops.fitting.design import Design
+from fitops.linear.reduction import summarize
 from fitops.linear.solving import entangled
 from fitops.linear.summary import Summary
 from fitops.models.base import Model
@@ -27,30 +28,32 @@ class Diagnosis(NamedTuple):
     names: tuple[str, ...]
     design: Design
     pinned: Container[int]
-    summary: Summary
+    source: Summary | Callable[[int], Batch]  # of the batch; or each member's rows of it
     batch: Batch
 
-    def marked(self, solution: Solution, determined: Entry) -> Solution:
-        n, free = filled(self.summary.n, solution.size), solution.sums.free
+    def marked(self, solution: Solution, determined: Entry, finite: Entry) -> Solution:
+        n, free = filled(solution.sums.n, solution.size), solution.sums.free
         return (
-            solution.marked(n < free, TOO_FEW_POINTS, lambda i: too_few(n[i], free))
-            .marked(~np.isfinite(self.summary.triangle[-1][-1]), INVALID_DATA, self._not_finite)
+            solution.marked(n < (free or 1), TOO_FEW_POINTS, lambda i: too_few(n[i], free))
+            .marked(~np.isfinite(solution.sums.total_norm), INVALID_DATA, self._not_finite)
             .marked(np.logical_not(determined), UNDETERMINED, self._undetermined)
-            .marked(~np.isfinite(sum(solution.params.values())), INVALID_DATA, self._not_finite)
+            .marked(np.logical_not(finite), INVALID_DATA, self._not_finite)
         )
 
     def _not_finite(self, member: int) -> str:
-        features = self.design.basis.features(of_member(self.batch.x, member))
+        batch, member = (self.source(member), 0) if callable(self.source) else (self.batch, member)
+        features = self.design.basis.features(of_member(batch.x, member))
         if np.any(bad := ~np.isfinite(features).all(axis=0)):
-            row = self.batch.row_number(member, int(bad.argmax()))
+            row = batch.row_number(member, int(bad.argmax()))
             return f"{self.model} is not finite at the x of row {row}. Remove or mask that row."
         return f"{self.model} overflows on this data, or a pin is not finite. Try other units."
 
     def _undetermined(self, member: int) -> str:
-        one, first = (
-            map_arrays(lambda entry: of_member(entry, member), self.summary),
-            self.design.places.start,
-        )
+        if callable(self.source):
+            one = summarize(self.design.basis, self.source(member))
+        else:
+            one = map_arrays(lambda entry: of_member(entry, member), self.source)
+        first = self.design.places.start
         guilty = entangled(one, [first + j for j in range(len(self.names)) if j not in self.pinned])
         names = listed(self.names[j - first] for j in guilty)
         if one.span and one.span[1] - one.span[0] <= 1e-14 * abs(one.span[0]):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,9 @@ from fitops.fitting.options import (
     sized_by,
 )
 from fitops.fitting.parameters import ParameterMap, bind_rows
-from fitops.linear.summary import Summary, summarize
+from fitops.linear.groups import MOST_COLUMNS
+from fitops.linear.reduction import summarize
+from fitops.linear.summary import Summary
 from fitops.models import Model, line
 from fitops.models import model as as_model
 from fitops.models.formula import Formula, is_open_ended
@@ -81,6 +83,11 @@ class LeastSquares(Fitter):
     start: Any = None
     bounds: Mapping[str, Any] | None = None
     adapted: bool = False  # to one call
+    # Without options, a linear model that has not changed is set up as it last was.
+    _last: ClassVar[tuple[object, "LinearFit | NonlinearFit | None"]] = None, None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return LeastSquares, (self.model, self.start, self.bounds, self.adapted)
 
     def __repr__(self) -> str:
         shown = self.model.function if type(self.model) is Formula else self.model
@@ -98,10 +105,15 @@ class LeastSquares(Fitter):
         traced = None if declared else trace_without_data(self.model)
         return Traits(
             takes_weights=True,
-            iterative=not (declared or (traced and is_linear(traced, len(traced.program.slopes)))),
+            iterative=not (declared or (traced and is_linear(traced))),
             reads_all_x=not (declared or traced),
             fitted_fns=(self.model, getattr(self.model, "function", self.model)),
         )
+
+    @cached_property
+    def notices_nan(self) -> bool:  # type: ignore[override]
+        design = declared_design(self.model, None)
+        return bool(design and design.basis.count and not self.bounds)
 
     def _for_call(self, batch: Batch) -> "LeastSquares":
         """With the model as this call's start and forms of x and y have it."""
@@ -126,8 +138,13 @@ class LeastSquares(Fitter):
         return self._fit(batch._replace(whole=None))
 
     def _fit(self, batch: Batch) -> Solution:
-        usual = batch.x.ndim == 2 and not (batch.options or batch.args or batch.source.refusal)
-        setup, evaluator = (usual and self._usual_setup) or self._set_up(batch)
+        usual = not (batch.options or batch.args or batch.source.refusal or batch.whole)
+        state = self.model.state() if usual else None
+        key, (last_key, setup), evaluator = (state, batch.columns), self._last, None
+        if key != last_key or setup is None:
+            setup, evaluator = self._set_up(batch)
+            if state is not None and type(setup) is LinearFit and setup.design.basis.pointwise:
+                vars(self)["_last"] = key, setup
         parameters, n = setup.parameters, batch.n
         if n <= len(parameters.names) and n < (parameters.n_free or 1):
             return self._too_few(batch, parameters.names, parameters.n_free)
@@ -142,19 +159,6 @@ class LeastSquares(Fitter):
         return solution._replace(
             bounds=dict(zip(parameters.free_names, zip(*parameters.free_limits)))
         )
-
-    @cached_property
-    def _usual_setup(self) -> tuple[LinearFit, None] | None:
-        """A declared linear model, on one column and without options, is always set up alike."""
-        design = (
-            None if self.bounds or self.start is not None else declared_design(self.model, None)
-        )
-        if design is None:
-            return None
-        names = self.model.names(None)
-        return LinearFit(
-            self.model, ParameterMap(names, {}, read_limits(None, names), {}), design
-        ), None
 
     def _set_up(
         self, batch: Batch, direct: bool = True
@@ -179,7 +183,7 @@ class LeastSquares(Fitter):
             if batch.options or self.start is not None:
                 for start in (self.start, batch.options.get("start")):
                     by_name(start if hasattr(start, "keys") else None, names, "start")
-            return LinearFit(self.model, parameters, design), None
+            return LinearFit(self.model, parameters, design, design.pins(pins)), None
         from fitops.fitting.nonlinear import NonlinearFit
 
         require_within(pins, names, parameters.limits, "pin")
@@ -215,8 +219,7 @@ class LeastSquares(Fitter):
         return None
 
     def summarize(self, batch: Batch) -> _Stream:
-        setup = self._for_call(batch)._set_up(batch._replace(whole=None))[0]
-        if not (isinstance(setup, LinearFit) and setup.design.basis.pointwise):
+        if not (setup := self._linear_way(batch)):
             raise FitError(
                 f"{self.model} cannot stream: it has ties, or no linear terms on x of this shape."
             )
@@ -229,23 +232,28 @@ class LeastSquares(Fitter):
         return solution._replace(sums=solution.sums._replace(log_weight=summary.log_weight))
 
     def fit_windows(self, table: Batch, starts: Array, stops: Array) -> Solution | None:
+        if not (setup := self._linear_way(table)):
+            return None
+
+        def totals(logs: Array) -> Array:
+            running = np.r_[0, logs.cumsum()]
+            return np.asarray(running[stops] - running[starts])
+
+        return _with_log_weights(setup.fit_windows(table, starts, stops), table, totals)
+
+    def fit_groups(self, table: Batch, codes: Array, count: int) -> Solution | None:
+        if not (setup := self._linear_way(table)) or setup.design.basis.count > MOST_COLUMNS:
+            return None
+        totals = partial(np.bincount, codes, minlength=count)
+        return _with_log_weights(setup.fit_groups(table, codes, count), table, totals)
+
+    def _linear_way(self, table: Batch) -> LinearFit | None:
+        """If the fit to any of these rows follows from sums over them."""
         own = self._for_call(table)
-        if own.unstreamable or not table.noise.independent or not (stops > starts).any():
+        if own.unstreamable or not (table.noise.independent and table.n):
             return None
-        setup = own._set_up(table)[0]
-        if not (isinstance(setup, LinearFit) and setup.design.basis.pointwise):
-            return None
-        solution = setup.fit_windows(table, starts, stops)
-        logs = (
-            np.zeros(table.n + 1)
-            if table.weights is None
-            else np.r_[0, np.log(table.weights[0]).cumsum()]
-        )
-        return solution._replace(
-            sums=solution.sums._replace(
-                log_weight=0.0 if table.weights is None else logs[stops] - logs[starts]
-            )
-        )
+        setup = own._set_up(table._replace(whole=None))[0]
+        return setup if isinstance(setup, LinearFit) and setup.design.basis.pointwise else None
 
     # Shared parameters
 
@@ -284,6 +292,13 @@ class LeastSquares(Fitter):
             for i, solution in zip(usable, fitted):
                 solutions[i] = on_all_of_x(solution)
         return solutions
+
+
+def _with_log_weights(
+    solution: Solution, table: Batch, totals: Callable[[Array], Array]
+) -> Solution:
+    log_weight = 0.0 if table.weights is None else totals(np.log(table.weights[0]))
+    return solution._replace(sums=solution.sums._replace(log_weight=log_weight))
 
 
 @ready_made

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, any_along
+from fitops.arrays import LONGEST_DOT, Array, any_along
 from fitops.batch import NOTHING, Batch, Outputs, Source
 from fitops.covariance import Covariance
 from fitops.errors import FitError, Status, require_choice
 from fitops.inputs.alignment import along_y, require_same_outputs, row_labels
 from fitops.inputs.containers import column_names, computed, is_frame, materialized
-from fitops.inputs.numbers import NotNumbers, as_floats, bare_column
+from fitops.inputs.numbers import FLOAT, NotNumbers, as_floats, bare_column
 from fitops.inputs.outputs import read_parts, with_outputs
 from fitops.inputs.predictors import Packed, flattened
 from fitops.noise import NOISE_OPTIONS, UNWEIGHTED, Fault, given_noise, noise_from
@@ -33,13 +33,9 @@ class Screened(NamedTuple):
 def read(x: Any, y: Any, args: tuple[Any, ...] = (), options: Mapping[str, Any] = NOTHING) -> Batch:
     """One data set as a batch of one, without its omitted rows."""
     ungated = not options or options.keys().isdisjoint(GATE_OPTIONS)
-    if (
-        ungated
-        and (ys := _as_clean(y)) is not None
-        and (xs := _as_clean(x)) is not None
-        and len(xs) == len(ys) > 0
-    ):
-        return Batch(xs[None], ys[None], UNWEIGHTED, _PLAIN, args, options)
+    batch = read_bare(x, y, args, options) if ungated else None
+    if batch and is_finite(batch.x) and is_finite(batch.y):
+        return batch
     batch = usable_rows(read_rows(x, y, args, options))
     if batch.y.size == 0:
         raise FitError(
@@ -48,10 +44,13 @@ def read(x: Any, y: Any, args: tuple[Any, ...] = (), options: Mapping[str, Any] 
     return batch
 
 
-def _as_clean(values: object) -> Array | None:
-    """A bare column of finite numbers, which needs no more thought: the common case."""
-    column = bare_column(values)
-    return column if column is not None and math.isfinite(column.dot(column)) else None
+def read_bare(x: Any, y: object, args: tuple[Any, ...], options: Mapping[str, Any]) -> Batch | None:
+    """The common case, plain columns of numbers. Their values are not looked at."""
+    is_table = type(x) is np.ndarray and x.ndim == 2 and x.shape[1] > 1 and x.dtype is FLOAT
+    xs, ys = x if is_table else bare_column(x), bare_column(y)
+    if xs is None or ys is None or not len(xs) == len(ys) > 0:
+        return None
+    return Batch(xs[None], ys[None], UNWEIGHTED, _PLAIN, args, options)
 
 
 def usable_rows(screened: Screened) -> Batch:
@@ -182,18 +181,17 @@ def screen(
                 noise=Covariance.checked(as_floats(options["ycov"], "ycov")[0], batch.n)
             )
     scales = batch.noise.arrays().values()
-    positive = all(_is_finite(scale) and scale.min(initial=1) > 0 for scale in scales)
-    if not masks and positive and _is_finite(batch.x) and _is_finite(batch.y):
+    positive = all(is_finite(scale) and scale.min(initial=1) > 0 for scale in scales)
+    if not masks and positive and is_finite(batch.x) and is_finite(batch.y):
         return Screened(batch)
     return _judge_rows(batch, masks, policy == "omit", first_row)
 
 
-def _is_finite(values: Array) -> bool:
+def is_finite(values: Array) -> bool:
     """True proves it in one pass with no temporary; False may be a mere overflow."""
-    if not values.flags.c_contiguous:
-        return math.isfinite(values.sum())
-    flat = values.ravel()
-    return math.isfinite(flat.dot(flat))
+    if values.size <= LONGEST_DOT:
+        return math.isfinite(np.vdot(values, values))
+    return math.isfinite(np.einsum(values, range(values.ndim), []))
 
 
 def _judge_rows(batch: Batch, masks: list[Array], omit: bool, first_row: int) -> Screened:
@@ -224,7 +222,7 @@ _INFINITE = Fault("infinite", "Remove or mask the row; infinity is never omitted
 def _faults(batch: Batch) -> list[tuple[str, Fault, Array]]:
     faults = []
     for name, values in (("x", batch.x), ("y", batch.y), *batch.noise.arrays().items()):
-        if not _is_finite(values):
+        if not is_finite(values):
             for fault, flags in ((_MISSING, np.isnan(values)), (_INFINITE, np.isinf(values))):
                 faults.append((name, fault, any_along(flags, 2) if flags.ndim == 3 else flags))
     return faults + batch.noise.faults()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array
+from fitops.arrays import Array, sorted_by
 from fitops.batch import Batch
 from fitops.errors import FitError
 from fitops.inputs.alignment import require_same_labels, row_labels
@@ -100,12 +100,14 @@ def _exportable(column: Array) -> Array:
 
 
 class Groups(NamedTuple):
-    """Group g is the rows `order[starts[g]:stops[g]]`, which keep their own order."""
-
     labels: Labels
-    order: Array
-    starts: Array
-    stops: Array
+    codes: Array  # each row's group
+    size: int
+
+    def runs(self) -> tuple[Array, Array, Array]:
+        """`order, starts, stops`: group g is the rows `order[starts[g]:stops[g]]`."""
+        sizes = np.bincount(self.codes, minlength=self.size)
+        return sorted_by(self.codes), sizes.cumsum() - sizes, sizes.cumsum()
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,17 +163,12 @@ def read_groups(by: Any, n: int) -> Groups:
     columns = _columns_of(computed(materialized(by, "by")), n)
     coded = [_factorize(column, n) for column in columns]
     codes, count = _joint_codes(coded)
-    # Sorting each code packed with its row is several times faster than a stable argsort.
-    shift = n.bit_length()
-    order = np.left_shift(codes, shift, dtype=np.int64)
-    order |= np.arange(n)
-    order.sort()
-    order &= (1 << shift) - 1
-    sizes = np.bincount(codes, minlength=count)
-    stops = np.cumsum(sizes)
-    firsts = order[stops - sizes]
-    labels = Labels.named(names_of(by, columns), [values[own[firsts]] for own, values in coded])
-    return Groups(labels, order, stops - sizes, stops)
+    distinct = [coded[0][1]]
+    if len(coded) > 1:
+        rows = np.empty(count, int)
+        rows[codes] = np.arange(n)
+        distinct = [values[own[rows]] for own, values in coded]
+    return Groups(Labels.named(names_of(by, columns), distinct), codes, count)
 
 
 def _columns_of(by: Any, n: int) -> list[Any]:

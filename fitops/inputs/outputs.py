@@ -8,7 +8,7 @@ from fitops.arrays import Array
 from fitops.batch import Batch, Outputs
 from fitops.errors import FitError
 from fitops.inputs.containers import is_frame
-from fitops.inputs.labels import Labels, read_groups
+from fitops.inputs.labels import Groups, read_groups
 from fitops.inputs.numbers import IsComplex, as_floats, unwrapped
 from fitops.noise import noise_from
 
@@ -33,12 +33,11 @@ def require_one_output(batch: Batch, user: str) -> None:
         )
 
 
-def groups_of(table: Batch, by: object) -> tuple[Labels, Array, Array, Array]:
+def groups_of(table: Batch, by: object) -> Groups:
     """As `read_groups`, where one label may stand for several cells."""
     cells = table.source.outputs.cells if table.source.outputs else 1
-    labels, order, starts, stops = read_groups(by, table.n // cells)
-    order = order if cells == 1 else (order[:, None] * cells + np.arange(cells)).ravel()
-    return labels, order, starts * cells, stops * cells
+    groups = read_groups(by, table.n // cells)
+    return groups if cells == 1 else groups._replace(codes=groups.codes.repeat(cells))
 
 
 def as_cells(points: Batch, outputs: Outputs) -> Batch:

@@ -8,6 +8,7 @@ import numpy as np
 from fitops.arrays import (
     EPSILON,
     HUGE,
+    LONGEST_DOT,
     TINY,
     Array,
     Entry,
@@ -22,7 +23,6 @@ from fitops.calculus.program import Couplings
 from fitops.linear.triangles import Triangle, back_substitute, cholesky, inner, orthogonalize
 
 TILE = 12_000  # values in one step, so that a formula's temporaries stay in the cache
-_LONGEST_DOT = 8192  # on many more rows, BLAS starts threads that can stall
 _DEPENDENT = 1e-12
 
 
@@ -166,7 +166,7 @@ class Problem(NamedTuple):
             careful = self._replace(model=carefully(self.model))
             factors = careful._reduce(params, _factor_of_columns)
             return Linearization.of_rows(factors.reshape(self.size, -1, factors.shape[-1]))
-        if self.y.size <= _LONGEST_DOT:
+        if self.y.size <= LONGEST_DOT:
             gram = _dot_products(self.columns(params))
         else:
             gram = self._reduce(params, _dot_products).sum(axis=1)
@@ -188,7 +188,7 @@ class Problem(NamedTuple):
         """(members, tiles of rows, p + 1, p + 1): `reduce` of each tile's columns."""
         width = params.shape[1] + 1
         # A model that is not traced works out all its rows on every call.
-        runs = list(blocks(self.n, 1, _LONGEST_DOT if isinstance(self.model, Traced) else self.n))
+        runs = list(blocks(self.n, 1, LONGEST_DOT if isinstance(self.model, Traced) else self.n))
         reduced = np.empty((self.size, len(runs), width, width))
         for members, tile in self._member_tiles():
             for i, rows in enumerate(runs):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fitops.arrays import Array, Entry, every
+from fitops.arrays import Array, Entry
 
 
 class Basis:
@@ -18,6 +18,11 @@ class Basis:
     pointwise = True
     single_column = False  # whether its one feature is x itself
 
+    @property
+    def algebra(self) -> "Basis":
+        """One whose coefficients behave alike, and that holds nothing else."""
+        return self
+
     def features(self, x: Array) -> list[Array]:
         """What origins are subtracted from."""
         raise NotImplementedError
@@ -25,10 +30,6 @@ class Basis:
     def expand(self, offsets: list[Any]) -> list[Any]:
         """The columns after the first, from the features less their origins."""
         return offsets
-
-    def constant_columns(self, gram: list[list[Entry]], origins: list[Entry]) -> Sequence[int]:
-        """Columns that are expected to be, and are, exactly zero about their origins."""
-        return ()
 
     def shift_columns(self, columns: Sequence[Any], by: Sequence[Any]) -> list[Any]:
         """The columns as they would be if each feature were greater by `by`."""
@@ -66,14 +67,9 @@ class Computed(Basis):
     def features(self, x: Array) -> list[Array]:
         return self.compute(x)
 
-    def constant_columns(self, gram: list[list[Entry]], origins: list[Entry]) -> Sequence[int]:
-        # About a tiny origin a zero may be an underflow. In the last column, the model's fixed
-        # part, that would be too small to matter.
-        return [
-            j
-            for j, origin in enumerate(origins[:-1], 1)
-            if every((gram[j][j] == 0) & ((abs(origin) > 1e-50) | (j == self.count)))
-        ]
+    @property
+    def algebra(self) -> Basis:
+        return Columns(self.count)
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,19 @@
 """One Newton step in twice the precision, for linear fits whose rounding would show."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, across, norm
+from fitops.arrays import Array, Entry, across, dot, norm, of_member, side_by_side
 from fitops.batch import Batch
-from fitops.linear.solving import Answer
+from fitops.linear.bases import Basis
+from fitops.linear.factoring import ONES
+from fitops.linear.solving import Answer, Frame
 from fitops.linear.triangles import inner
+from fitops.unrolling import unrolled
 
 _SPLITTER = 2.0**27 + 1
+_Form = tuple[Basis, tuple[int, ...] | None]  # and a frame's `free`
 
 
 class Double:
@@ -22,11 +25,16 @@ class Double:
     def __init__(self, high: Any, low: Any = 0.0) -> None:
         self.high, self.low = high, low
 
+    @classmethod
+    def difference(cls, first: Any, second: Any) -> "Double":
+        total = first - second
+        taken = first - total
+        return cls(total, (first - (total + taken)) + (taken - second))
+
     def __add__(self, other: Any) -> "Double":
         high, low = (other.high, other.low) if isinstance(other, Double) else (other, 0.0)
-        total = self.high + high
-        taken = total - self.high
-        return Double(total, (self.high - (total - taken)) + (high - taken) + (self.low + low))
+        total = Double.difference(self.high, -high)
+        return Double(total.high, total.low + (self.low + low))
 
     def __mul__(self, other: Any) -> "Double":
         high, low = (other.high, other.low) if isinstance(other, Double) else (other, 0.0)
@@ -35,15 +43,10 @@ class Double:
         error = ((a * c - product) + a * d + b * c) + b * d
         return Double(product, error + (self.high * low + self.low * high))
 
+    __rmul__ = __mul__
+
     def rounded(self) -> Any:
         return self.high + self.low
-
-    def total(self) -> Any:
-        """The sum along the last axis: leading bits add exactly, and the rest are small."""
-        ceiling = np.abs(self.high).max(axis=-1, keepdims=True) * (2 * self.high.shape[-1])
-        grid = np.ldexp(1.0, np.frexp(ceiling)[1])
-        leading = (self.high + grid) - grid
-        return leading.sum(axis=-1) + ((self.high - leading) + self.low).sum(axis=-1)
 
 
 def _halves(value: Any) -> tuple[Any, Any]:
@@ -52,50 +55,122 @@ def _halves(value: Any) -> tuple[Any, Any]:
     return upper, value - upper
 
 
-def refined(answer: Answer, batch: Batch, pins: Mapping[int, Entry]) -> Answer:
+def refined(answer: Answer, batch: Batch) -> Answer:
     """The answer to the data as stored. Where squares overflow, the result is not finite."""
     frame = answer.frame
-    basis, origins = frame.basis, [across(origin) for origin in frame.origins]
-    x, y = batch.x[0] if len(batch.x) == 1 else batch.x, batch.y[0] if batch.size == 1 else batch.y
-    weights = batch.noise.weights()
-    if weights is not None and len(weights) == 1:
-        weights = weights[0]
-
-    unknowns = [Double(across(value)) for value in (answer.params if pins else frame.coefs)]
-    coefs = _moved(basis, unknowns, origins, 1) if pins else unknowns
-    offsets = [Double(feature) + -origin for feature, origin in zip(basis.features(x), origins)]
-    columns = basis.expand(offsets)
-    excess = basis.evaluate(coefs, offsets) + (Double(-y) + origins[-1])
-    excess = Double(excess.high) + excess.low
-    pull = excess if weights is None else excess * weights
-    gradient = [across(term.total()) for term in (pull, *(pull * column for column in columns))]
-
-    local_factor = frame.cov_factor(local=True)
-    step = -inner(local_factor, gradient)
-    local_moves = [across(np.vecdot(row, step)) for row in local_factor]
-    moves = (
-        [across(np.vecdot(row, step)) for row in frame.cov_factor(local=False)]
-        if pins
-        else local_moves
-    )
-    unknowns = [value + move for value, move in zip(unknowns, moves)]
-    params = unknowns if pins else _moved(basis, unknowns, origins, -1)
-    coefs = [coef + move for coef, move in zip(coefs, local_moves)]
-    residuals = excess.rounded() + basis.evaluate(local_moves, [offset.high for offset in offsets])
-    residual_norm = norm(residuals if weights is None else residuals * np.sqrt(weights))
-    return answer._replace(
-        params=_entries(params),
-        frame=frame._replace(coefs=_entries(coefs)),
-        residual_norm=residual_norm,
+    basis, origins, form = frame.basis, frame.origins, (frame.basis.algebra, frame.free)
+    coefs = frame.coefs if frame.free is None else answer.params
+    rows = _Rows(basis, batch, origins)
+    residuals = rows.residuals(*_local_coefs(form, coefs, origins))
+    params, coefs, moves = _stepped(form, coefs, origins, frame.inverse, *rows.gradient(residuals))
+    left = residuals.rounded() - _mixed(rows.high, rows.by_column([*moves, 0.0], batch.size))
+    residual_norm = norm(left if rows.weights is None else left * np.sqrt(rows.weights))
+    return Answer(
+        params, Frame(basis, origins, coefs, *frame[3:]), answer.span, residual_norm, *answer[4:]
     )
 
 
-def _moved(basis: Any, coefs: list[Double], origins: list[Entry], sign: int) -> list[Double]:
+class _Rows:
+    """The columns and y, cut so that products of their leading bits add up exactly (Ozaki, 2012).
+
+    What the other bits add is some 20 bits smaller, and so is its rounding.
+    """
+
+    def __init__(self, basis: Basis, batch: Batch, origins: list[Entry]) -> None:
+        members = slice(None) if type(origins[-1]) is np.ndarray else 0
+        x, y, weights = of_member(batch.x, members), batch.y[members], batch.noise.weights()
+        self.weights = None if weights is None else of_member(weights, members)
+        values = np.empty((*y.shape[:-1], len(origins) + 1, batch.n))
+        for j, column in enumerate([ONES[:1], *basis.features(x), y]):
+            values[..., j, :] = column
+        self.single = values.ndim == 2
+        table = Double.difference(values, self.by_column([0.0, *origins], len(values))[..., None])
+        if basis.count >= len(origins):
+            first, offset, last = (
+                Double(table.high[..., j, :], table.low[..., j, :]) for j in range(3)
+            )
+            columns = [first, *basis.expand([offset]), last]
+            table = Double(
+                *(np.stack(part, -2) for part in zip(*((c.high, c.low) for c in columns)))
+            )
+        self.high, self.lengths = table.high, np.sqrt(np.vecdot(table.high, table.high) + 1e-300)
+        self.leading, self.rest = _cut(table, self.lengths[..., None])
+
+    def by_column(self, entries: list[Entry], size: int) -> Array:
+        return np.array(entries) if self.single else side_by_side(entries, size)
+
+    def residuals(self, high: list[Entry], low: list[Entry]) -> Double:
+        """From the two parts of each column's coefficient."""
+        coefs = Double(self.by_column(high, len(self.high)), self.by_column(low, len(self.high)))
+        leading, rest = _cut(coefs, across(dot(abs(coefs.high), self.lengths)) / self.lengths)
+        small = _mixed(self.leading, rest) + _mixed(self.rest, coefs.high)
+        return Double(_mixed(self.leading, leading), small)
+
+    def gradient(self, residuals: Double) -> tuple[list[Entry], list[Entry]]:
+        """The two parts of the weighted residuals' dot product with each column."""
+        pull = residuals if self.weights is None else residuals * self.weights
+        leading, rest = _cut(pull, across(dot(pull.high, pull.high) ** 0.5))
+        small = _mixed(self.leading.mT, rest) + _mixed(self.rest.mT, pull.rounded())
+        return _entries(_mixed(self.leading.mT, leading)), _entries(small)
+
+
+def _cut(values: Double, length: Entry) -> tuple[Array, Array]:
+    """The bits down to 24 below the length, and the rest."""
+    grid = length * 2.0**29
+    leading = (values.high + grid) - grid
+    return leading, (values.high - leading) + values.low
+
+
+def _mixed(columns: Array, shares: Array) -> Array:
+    return np.asarray(
+        shares.dot(columns) if shares.ndim == 1 else (shares[:, None] @ columns)[:, 0]
+    )
+
+
+def _entries(table: Array) -> list[Entry]:
+    return list(table.tolist() if table.ndim == 1 else table.T)
+
+
+@unrolled
+def _local_coefs(form: _Form, unknowns: list[Entry], origins: list[Entry]) -> list[list[Entry]]:
+    """The two parts of what each column, and then y, is multiplied by in the residuals."""
+    coefs = list(map(Double, unknowns))
+    coefs = coefs if form[1] is None else _moved(form[0], coefs, origins, 1)
+    return [[*(-coef.high for coef in coefs), 1.0], [*(-coef.low for coef in coefs), 0.0]]
+
+
+@unrolled
+def _stepped(
+    form: _Form,
+    unknowns: list[Entry],
+    origins: list[Entry],
+    inverse: list[list[Entry]],
+    high: list[Entry],
+    low: list[Entry],
+) -> list[list[Entry]]:
+    """The raw and the local coefficients after the step, and how far the local ones moved."""
+    basis, free = form
+    gradient = list(map(Double, high[:-1], low))
+    gradient = gradient if free is None else basis.shift_columns(gradient, origins)
+    solved = range(len(unknowns)) if free is None else free
+    pulls = [gradient[j].rounded() for j in solved]
+    step = [
+        inner([row[k - i] for i, row in enumerate(inverse[: k + 1])], pulls)
+        for k in range(len(pulls))
+    ]
+    moved = {j: inner(row, step[i:]) for i, (j, row) in enumerate(zip(solved, inverse))}
+    moves = [moved.get(j, 0.0) for j in range(len(unknowns))]
+    own = [Double(value) + move for value, move in zip(unknowns, moves)]
+    other = _moved(basis, own, origins, -1 if free is None else 1)
+    params, coefs = ([value.rounded() for value in values] for values in (own, other))
+    return (
+        [coefs, params, moves]
+        if free is None
+        else [params, coefs, basis.shift_coefs(moves, origins)]
+    )
+
+
+def _moved(basis: Basis, coefs: list[Double], origins: list[Entry], sign: int) -> list[Double]:
     """From raw coefficients to local ones (sign 1), or back (-1)."""
     level, *rest = basis.shift_coefs(coefs, [sign * origin for origin in origins[:-1]])
     return [level + -sign * origins[-1], *rest]
-
-
-def _entries(values: list[Double]) -> list[Entry]:
-    rounded: list[Array] = [value.rounded() for value in values]
-    return [value[:, 0] if np.ndim(value) else value for value in rounded]

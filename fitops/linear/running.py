@@ -1,24 +1,53 @@
-"""Dot products and triangular factors of every prefix of the rows, which are the last axis.
+"""Dot products and triangular factors of every prefix of some rows.
 
 No row is ever subtracted, so a prefix knows nothing of the rows after it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
-from toolz import partition_all
 
-from fitops.arrays import TINY, Array, hypot
+from fitops.arrays import TINY, Array, Entry, hypot
+from fitops.linear.factoring import pairs_of
 from fitops.linear.triangles import Triangle
 
 _SEED = 2.0**-500  # a running length starts here and not at 0, so that it can be divided by
+_RUN = 16  # rows
 
 
-def running_gram(columns: Sequence[Array]) -> Triangle:
-    pairs = [(left, right) for j, right in enumerate(columns, 1) for left in columns[:j]]
-    sums = _running_sums(pairs[1:])
-    first = (columns[0] * columns[0]).cumsum(axis=-1)  # alone, as all members may share it
-    return [[first], *([next(sums) for _ in range(j + 1)] for j in range(1, len(columns)))]
+class Runs:
+    """Rows laid out as (place in a run, run, anchor).
+
+    NumPy's running sums take one value at a time. In this layout a step goes through all the runs
+    at once, five times as fast.
+    """
+
+    def __init__(self, rows: int) -> None:
+        self.count = -(-rows // _RUN)
+        self.order = np.arange(self.count * -(-rows // self.count)).reshape(self.count, -1).T.copy()
+
+    def places(self, rows: Array, anchors: Entry, anchor_count: int) -> Array:
+        """Flat positions in the layout."""
+        table = (anchor_count * np.arange(self.order.size)).reshape(self.order.shape).T.ravel()
+        return np.asarray(table.take(rows, mode="clip") + anchors)
+
+
+def running(join: np.ufunc, values: Array) -> Array:
+    """In place, each value joined with all before it. The last three axes are as in `Runs`."""
+    steps = np.moveaxis(values, -3, 0)
+    for earlier, later in pairwise(steps):
+        join(earlier, later, out=later)
+    if values.shape[-2] > 1:
+        carried = np.zeros(steps[-1].shape) if join.identity == 0 else steps[0].copy()
+        join.accumulate(steps[-1][..., :-1, :], axis=-2, out=carried[..., 1:, :])
+        join(steps, carried, out=steps)
+    return values
+
+
+def running_gram(columns: Sequence[Array], skip_first: bool) -> Array:
+    """A plane for each pair of columns, in the order of a triangle."""
+    return _running_sums(pairs_of(columns)[skip_first:])
 
 
 def running_factor(columns: Sequence[Array]) -> Triangle:
@@ -49,31 +78,25 @@ def _running_length(column: Array) -> tuple[Array, Array, float]:
         unit = sizes.max(initial=1e-300, where=sizes < np.inf)
     scaled = column * (1 / unit)
     squares = scaled * scaled
-    squares[..., 0] += _SEED**2
-    length = np.sqrt(squares.cumsum(axis=-1))
+    squares[0, 0] += _SEED**2
+    length = np.sqrt(running(np.add, squares))
     lost = (length < TINY) & (sizes > 0)
     if lost.any():  # dwarfed by a later row, past what squares can hold
-        length[np.logical_or.accumulate(lost, axis=-1)] = np.nan
+        length[running(np.maximum, lost)] = np.nan
     return scaled, length, unit
 
 
-def _running_sums(pairs: list[tuple[Array, Array]]) -> Iterator[Array]:
-    """Of each pair's product. A complex running sum does two in the time of one."""
-    for one, *other in partition_all(2, pairs):
-        if not other:
-            yield np.multiply(*one).cumsum(axis=-1)
-            continue
-        both = np.empty(one[1].shape, complex)
-        for (left, right), half in zip((one, *other), (both.real, both.imag)):
-            np.multiply(left, right, out=half)
-        both.cumsum(axis=-1, out=both)
-        yield from (both.real, both.imag)
+def _running_sums(pairs: list[tuple[Array, Array]]) -> Array:
+    """Of each pair's product."""
+    products = np.empty((len(pairs), *pairs[-1][1].shape))
+    for plane, pair in zip(products, pairs):
+        np.multiply(*pair, out=plane)
+    return running(np.add, products)
 
 
 def _delayed(values: Array) -> Array:
     shifted = np.empty(values.shape)
-    shifted.reshape(-1)[1:] = values.reshape(-1)[:-1]
-    shifted[..., 0] = 0
+    shifted[1:], shifted[0, 1:], shifted[0, 0] = values[:-1], values[-1, :-1], 0
     return shifted
 
 

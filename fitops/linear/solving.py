@@ -19,6 +19,7 @@ from fitops.linear.triangles import (
     magnitude,
     orthogonalize,
 )
+from fitops.unrolling import unrolled
 
 # A column is undetermined if changes this small could make it a mix of the others: the first is
 # rounding in the solver, relative to the column about its origin; the second, in the data itself.
@@ -54,31 +55,46 @@ class Frame(NamedTuple):
 class Answer(NamedTuple):
     params: list[Entry]  # raw coefficients
     frame: Frame
+    span: list[Entry]
     residual_norm: Entry
     determined: Entry
     rounding_error: Entry  # about the greatest relative rounding error in a parameter
+    total_norm: Entry
+    weight_norm: Entry
+    finite: Entry
 
 
 def solve(summary: Summary, pins: Mapping[int, Entry]) -> Answer:
     """`pins` hold raw coefficients at given values."""
-    if pins:
-        return _solve_pinned(summary, pins)
-    basis, triangle, origins, _, _ = summary
+    basis, triangle, origins, span, _ = summary
+    if not pins:
+        params, coefs, inverse, rest = _solve_free(basis.algebra, triangle, origins)
+        return Answer(params, Frame(basis, origins, coefs, inverse, None), span, *rest)
+    form, held = (basis.algebra, tuple(pins)), list(pins.values())
+    params, coefs, inverse, cancels, rest = _solve_pinned(form, triangle, origins, held)
+    free = tuple(j for j in range(len(params)) if j not in pins)
+    frame = Frame(basis, origins, coefs, inverse, free)
+    return Answer(params, _recentred(frame, triangle) if some(cancels) else frame, span, *rest)
+
+
+@unrolled
+def _solve_free(basis: Basis, triangle: Triangle, origins: list[Entry]) -> list[Entry]:
     coefs, inverse, reach, conditioning, rounding = _unknowns(triangle)
     params = basis.shift_coefs(coefs, list(map(neg, origins)))
     params[0] = params[0] + origins[-1]
     distances = list(map(abs, origins[:-1]))
     blur = _SOLVER_BLUR * conditioning + _DATA_BLUR * triangle[0][0] * inner(reach[1:], distances)
-    rounding_error = (
-        rounding * conditioning * _mean_ratio(basis.shift_coefs(reach, distances), params)
-    )
-    frame = Frame(basis, origins, coefs, inverse, None)
-    return Answer(params, frame, triangle[-1][-1], blur < 1.0, rounding_error)
+    share = _mean_ratio(basis.shift_coefs(reach, distances), params)
+    verdict = blur < 1.0, rounding * conditioning * share
+    return [params, coefs, inverse, [triangle[-1][-1], *verdict, *_totals(triangle, params)]]
 
 
-def _solve_pinned(summary: Summary, pins: Mapping[int, Entry]) -> Answer:
+@unrolled
+def _solve_pinned(
+    form: tuple[Basis, tuple[int, ...]], triangle: Triangle, origins: list[Entry], held: list[Entry]
+) -> list[Entry]:
     """Pins constrain raw coefficients, so the summary's few rows are refitted in raw columns."""
-    basis, triangle, origins = summary[:3]
+    basis, pins = form[0], dict(zip(form[1], held))
     *local, target = dense(triangle, len(triangle))
     raw = basis.shift_columns(local, [across(origin) for origin in origins])
     rest = target + across(origins[-1] - pins.get(0, 0.0)) * local[0]
@@ -90,18 +106,22 @@ def _solve_pinned(summary: Summary, pins: Mapping[int, Entry]) -> Answer:
     params = [pins[j] if j in pins else solved[free.index(j)] for j in range(len(raw))]
     coefs = basis.shift_coefs(params, origins)
     coefs[0] = coefs[0] - origins[-1]
-    frame = Frame(basis, origins, coefs, inverse, free)
     terms = basis.evaluate([abs(param) for param in params], [abs(o) for o in origins[:-1]])
-    if some(terms * triangle[0][0] > 1e3 * magnitude(triangle[-1])):
-        frame = _recentred(frame, local, target)
+    cancels = terms * triangle[0][0] > 1e3 * magnitude(triangle[-1])
+    determined = _SOLVER_BLUR * conditioning < 1.0
     rounding_error = rounding * (_mean_ratio(reach, solved) if free else 0.0)
-    return Answer(
-        params, frame, reduced[-1][-1], _SOLVER_BLUR * conditioning < np.float64(1), rounding_error
-    )
+    return [
+        params,
+        coefs,
+        inverse,
+        cancels,
+        [reduced[-1][-1], determined, rounding_error, *_totals(triangle, params)],
+    ]
 
 
-def _recentred(frame: Frame, columns: list[Array], target: Array) -> Frame:
+def _recentred(frame: Frame, triangle: Triangle) -> Frame:
     """Win back, by one Newton step, the digits that local coefficients lose to raw ones."""
+    *columns, target = dense(triangle, len(triangle))
     residual = target - inner([across(coef) for coef in frame.coefs], columns)
     cov_factor = frame.cov_factor(local=True)
     step = inner(cov_factor, [across(np.vecdot(column, residual)) for column in columns])
@@ -130,9 +150,10 @@ def _mean_ratio(errors: list[Entry], params: list[Entry]) -> Entry:
     return total / len(params)
 
 
-def total_norm_of(summary: Summary) -> Entry:
-    """√TSS: what is left of y once the column of ones is taken out."""
-    return hypot(*summary.triangle[-1][1:])
+def _totals(triangle: Triangle, params: list[Entry]) -> tuple[Entry, Entry, Entry]:
+    """√TSS is what is left of y once the column of ones is taken out."""
+    total_norm = hypot(*triangle[-1][1:])
+    return total_norm, triangle[0][0], abs(sum(params, total_norm)) < np.inf
 
 
 def entangled(summary: Summary, free: list[int]) -> list[int]:

@@ -13,6 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fitops.arrays import Array, Entry, across, dot, norm
+from fitops.unrolling import StandIn
 
 Triangle: TypeAlias = list[list[Entry]]
 _WIDE = 12  # columns, past which a single member goes to LAPACK instead of through these loops
@@ -37,14 +38,9 @@ def cholesky(gram: Triangle) -> Triangle:
             return [row[:j] for j, row in enumerate(lower.tolist(), 1)]
     triangle: Triangle = []
     for products in gram:
-        column: list[Entry] = []
-        square = products[-1]
-        for earlier, product in zip(triangle, products):
-            entry = reduce(sub, map(mul, earlier, column), product) / earlier[-1]
-            square = square - entry * entry
-            column.append(entry)
-        column.append(abs(square) ** 0.5 + 1e-300)  # never 0, which Python will not divide by
-        triangle.append(column)
+        column = forward_substitute(triangle, products)
+        square = reduce(sub, map(mul, column, column), products[-1])
+        triangle.append([*column, abs(square) ** 0.5 + 1e-300])  # so that it can be divided by
     return triangle
 
 
@@ -81,6 +77,14 @@ def back_substitute(triangle: Triangle, target: Sequence[Entry]) -> list[Entry]:
     return unknowns
 
 
+def forward_substitute(triangle: Triangle, target: Sequence[Entry]) -> list[Entry]:
+    """Solve Rᵀ x = target, in as many unknowns as the triangle has columns."""
+    unknowns: list[Entry] = []
+    for column, value in zip(triangle, target):
+        unknowns.append(reduce(sub, map(mul, column, unknowns), value) / column[-1])
+    return unknowns
+
+
 def inverse_rows(triangle: Triangle) -> list[list[Entry]]:
     """The rows of R⁻¹, each from its diagonal on."""
     if (
@@ -103,7 +107,9 @@ def dense(lines: Sequence[Sequence[Entry]], width: int, from_end: bool = False) 
     """Each list of entries as one array, zero-padded to `width` on its last axis."""
     entries = [entry for line in lines for entry in line]
     shape = np.broadcast_shapes(*{entry.shape for entry in entries if type(entry) is np.ndarray})
-    table = np.zeros((len(lines), width, *shape))
+    table = np.zeros(
+        (len(lines), width, *shape), object if StandIn in map(type, entries) else float
+    )
     for plane, line in zip(table, lines):
         first = width - len(line) if from_end else 0
         if not shape:

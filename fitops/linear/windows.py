@@ -2,135 +2,180 @@
 
 Windows are grouped by an anchor, a row that all of them hold. Running sums go outward from the
 anchor both ways, and each window joins one from each side. So nothing outside a window ever
-touches it, and its origin, the anchor, lies inside it.
+touches it, and its origin, the anchor, lies inside it. Long windows have whole pieces in common,
+and a few rows from the summaries of those stand in for them.
 """
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
-from fitops.arrays import Array, Index, as_slice, blocks, every
+from fitops.arrays import Array, Entry, Index, as_slice, blocks, every, put, take
 from fitops.batch import Batch
 from fitops.linear.bases import Basis
-from fitops.linear.running import rotated_together, running_factor, running_gram
-from fitops.linear.summary import Summary, kept_its_digits
-from fitops.linear.triangles import Triangle, cholesky
+from fitops.linear.factoring import as_triangle, factored, running_margin
+from fitops.linear.reduction import PIECE, of_pieces
+from fitops.linear.running import Runs, rotated_together, running, running_factor, running_gram
+from fitops.linear.summary import Summary
 
-_BLOCK = 24_000  # values in one step
+_FEWEST_WINDOWS, _MOST_WINDOWS, _VALUES = 1 << 10, 1 << 16, 1 << 21  # in one step
+_ENDS = np.minimum, np.maximum
 
 
-def window_summaries(
-    basis: Basis, table: Batch, starts: Array, stops: Array
-) -> Iterator[tuple[Index, Summary]]:
-    """Blocks of windows, and their summaries. No window is empty, and none moves back."""
-    x = table.x[0]
-    series, roots = [*basis.features(x), table.y[0]], table.noise.roots(0)
-    firsts = _first_windows(starts, stops)
-    counts = np.diff(firsts, append=len(starts))
-    anchors = stops[firsts] - 1
-    behind, ahead = anchors - starts[firsts] + 1, stops[firsts + counts - 1] - anchors
-    for group in _similar(behind + ahead):
-        anchor, count = anchors[group], counts[group]
-        left, right = (
-            _Side(basis, x, series, roots, anchor, step, reach[group].max())
-            for step, reach in ((-1, behind), (1, ahead))
-        )
-        slots = np.repeat(np.arange(len(group)), count)
-        windows = np.arange(len(slots)) + (firsts[group] + count - count.cumsum()).repeat(count)
-        for block in blocks(len(slots), 1, _BLOCK + _BLOCK // 16):
-            slot, chosen = slots[block], as_slice(windows[block])
-            own = anchor[slot]
-            back, forth = own - starts[chosen], stops[chosen] - 1 - own
-            triangle, span = _joined(left.at(slot, back), right.at(slot, forth))
-            origins = [values[own] for values in series]
-            yield chosen, Summary(basis, triangle, origins, span, back + forth + 1)
+class Windows:
+    """Runs of a table's rows. None is empty, and none moves back."""
+
+    def __init__(
+        self, basis: Basis, table: Batch, starts: Array, stops: Array, spans: bool
+    ) -> None:
+        self.basis, self.starts, self.stops = basis, starts, stops
+        x, self.roots = table.x[0], table.noise.roots(0)
+        self.series = [*map(np.ascontiguousarray, [*basis.features(x), table.y[0]])]
+        self.x, self.spans = x, spans and x.ndim == 1
+        self.budget = min(_MOST_WINDOWS, max(_FEWEST_WINDOWS, _VALUES // (basis.count + 2) ** 2))
+        self.tiles = list(_tiles(starts, stops, self.budget))
+        if any(map(self._common_pieces, self.tiles)):
+            self.pieces = of_pieces(basis, table)
+
+    def _common_pieces(self, tile: slice) -> range:
+        return range(-(-self.starts[tile.stop - 1] // PIECE), self.stops[tile.start] // PIECE)
+
+    def summaries(self, tile: slice) -> Iterator[tuple[Index, Summary]]:
+        """Those of a tile's windows, in blocks."""
+        starts, stops = self.starts[tile], self.stops[tile]
+        if pieces := self._common_pieces(tile):
+            core = take(self.pieces, slice(pieces.start, pieces.stop))
+            first = pieces.start * PIECE + len(pieces) * len(core.triangle) - 1
+            before, after = np.array([[first], [pieces.stop * PIECE - 1]])
+            yield tile, self._joined(starts, stops, np.zeros(len(starts), int), before, after, core)
+            return
+        firsts = _first_windows(starts, stops)
+        counts, anchors = np.diff(firsts, append=len(starts)), stops[firsts] - 1
+        for group in _similar(stops[firsts + counts - 1] - starts[firsts], 4 * self.budget):
+            count, anchor = counts[group], anchors[group]
+            slots = np.arange(len(group)).repeat(count)
+            if len(group) == len(firsts):
+                yield tile, self._joined(starts, stops, slots, anchor, anchor)
+                continue
+            own = np.arange(len(slots)) + (firsts[group] + count - count.cumsum()).repeat(count)
+            summary = self._joined(starts[own], stops[own], slots, anchor, anchor)
+            yield as_slice(tile.start + own), summary
+
+    def _joined(
+        self,
+        starts: Array,
+        stops: Array,
+        slots: Array,
+        before: Array,
+        after: Array,
+        core: Summary | None = None,
+    ) -> Summary:
+        """Each window's rows from the anchor in its slot back, and those after the other anchor.
+
+        From dot products where they keep their digits, as in memory; else by rotations.
+        """
+        origins, n = [values[after] for values in self.series], stops - starts
+        left = _Side(self, origins, before, -1, slots, before[slots] - starts, core)
+        right = _Side(self, origins, after, 1, slots, stops - (after + 1)[slots])
+        planes = left.sums()
+        planes += right.sums()
+        count = float(n[0]) if n.min() == n.max() else 1.0 * n  # one number saves many passes
+        gram = as_triangle([*[count] * (self.roots is None), *planes])
+        margin = running_margin(left.runs.count + right.runs.count)
+        triangle, _, complete = factored(self.basis, gram, origins, margin)
+        if not every(complete):
+            lost = np.flatnonzero(~complete)
+            put(triangle, lost, rotated_together(left.factor(lost), right.factor(lost)))
+        span = [f(left.extreme(f), right.extreme(f)) for f in _ENDS if self.spans]
+        return Summary(self.basis, triangle, [origin[slots] for origin in origins], span, n)
 
 
 class _Side:
-    """The rows on one side of some anchors, going outward, as (anchors, reach) arrays."""
+    """The rows on one side of some anchors, going outward, and how far each window reaches."""
 
     def __init__(
         self,
-        basis: Basis,
-        x: Array,
-        series: list[Array],
-        roots: Array | None,
+        windows: Windows,
+        origins: list[Array],
         anchors: Array,
         step: int,
-        reach: int,
+        slots: Array,
+        reaches: Array,
+        core: Summary | None = None,
     ) -> None:
-        rows = anchors[:, None] + step * np.arange(reach)
-        *features, y = (values.take(rows, mode="clip") for values in series)
-        along = (
-            features[0]
-            if basis.single_column
-            else x.take(rows, mode="clip")
-            if x.ndim == 1
-            else None
+        self.runs, self.slots, self.reaches = Runs(int(reaches.max()) + 1), slots, reaches
+        self.ends = self.runs.places(reaches, slots, len(anchors))
+        rows = anchors + step * self.runs.order[..., None]
+        values = [series.take(rows, mode="clip") for series in windows.series]
+        *offsets, y = map(np.subtract, values, origins)
+        self.columns: list[Entry] = [*windows.basis.expand(offsets), y]
+        if windows.spans:
+            self.x = values[0] if windows.basis.single_column else windows.x.take(rows, mode="clip")
+        self.weighted, self.core = windows.roots is not None, core
+        roots = (
+            np.ones((*rows.shape[:2], 1))
+            if windows.roots is None
+            else windows.roots.take(rows, mode="clip")
         )
-        self.reach = reach
-        self.span = (
-            [] if along is None else [f.accumulate(along, axis=1) for f in (np.minimum, np.maximum)]
-        )
-        columns = [*basis.expand([values - values[:, :1] for values in features]), y - y[:, :1]]
-        first = np.ones((1, reach)) if roots is None else roots.take(rows, mode="clip")
-        columns = columns if roots is None else [column * first for column in columns]
-        first[:, 0] *= step < 0  # one side has the anchor; its other columns are zero already
-        self.columns = [first, *columns]
-        self.gram = running_gram(self.columns)
+        self.columns = [roots, *(own * roots if self.weighted else own for own in self.columns)]
+        roots[0, 0] *= step < 0  # one side has the anchor; its other columns are zero already
+        if core:
+            for column, stand_ins in zip(self.columns, core.rows_about(origins)):
+                np.put(column, self.runs.places(np.arange(len(stand_ins)), 0, 1), stand_ins)
 
-    @cached_property
-    def factor(self) -> Triangle:
-        return running_factor(self.columns)
+    def sums(self) -> Array:
+        """Of the products of each pair of columns; but for the count of rows, which is known."""
+        products = running_gram(self.columns, skip_first=not self.weighted)
+        return products.reshape(len(products), -1).take(self.ends, axis=1, mode="clip")
 
-    def at(self, slot: Array, offset: Array) -> "_Place":
-        return _Place(self, slot * self.reach + offset, offset)
+    def factor(self, windows: Array) -> list[list[Array]]:
+        anchors, slots = np.unique(self.slots[windows], return_inverse=True)
+        shape = self.columns[-1].shape
+        columns = [np.broadcast_to(column, shape).take(anchors, axis=2) for column in self.columns]
+        ends = self.runs.places(self.reaches[windows], slots, len(anchors))
+        return [[entry.take(ends) for entry in column] for column in running_factor(columns)]
 
-
-class _Place:
-    """Where each window of a block ends, on one side."""
-
-    def __init__(self, side: _Side, flat: Array, offset: Array) -> None:
-        self.side, self.flat, self.offset = side, flat, offset
-
-    def pick(self, line: list[Array]) -> list[Array]:
-        return [a.reshape(-1)[self.flat if len(a) > 1 else self.offset] for a in line]
+    def extreme(self, choose: np.ufunc) -> Array:
+        x = self.x.copy()
+        if self.core:
+            x[0, 0] = choose.reduce(self.core.span, axis=None)
+        return running(choose, x).take(self.ends, mode="clip")
 
 
-def _joined(left: _Place, right: _Place) -> tuple[Triangle, list[Array]]:
-    """From dot products where they keep their digits, as in memory; else by rotations."""
-    ends = zip((np.minimum, np.maximum), left.pick(left.side.span), right.pick(right.side.span))
-    span = [choose(one, other) for choose, one, other in ends]
-    gram = [
-        list(map(np.add, left.pick(one), right.pick(other)))
-        for one, other in zip(left.side.gram, right.side.gram)
-    ]
-    triangle = cholesky(gram)
-    # A running sum rounds more than a dot product does, and the more the longer it is.
-    strictness = max(1, (left.side.reach + right.side.reach) / 500) ** 0.25
-    if not every(kept_its_digits(gram, triangle, strictness=strictness)):
-        triangle = rotated_together(
-            *(list(map(end.pick, end.side.factor)) for end in (left, right))
-        )
-    return triangle, span
+def _tiles(starts: Array, stops: Array, budget: int) -> Iterator[slice]:
+    """Windows whose two ends move, on average, by less than the budget."""
+
+    def travelled(window: int) -> int:
+        return int(starts[window] + stops[window])
+
+    first, windows = 0, range(len(starts))
+    while first < len(starts):
+        last = bisect_left(windows, travelled(first) + 2 * budget, first, key=travelled)
+        yield slice(first, last)
+        first = last
 
 
 def _first_windows(starts: Array, stops: Array) -> Array:
-    """The first window of each anchor: each is the first to start after the previous anchor."""
+    """The first window of each anchor. The anchor is its last row, which the others hold too."""
+    stride = int(starts.searchsorted(stops[0]))
+    firsts = np.arange(0, len(starts), stride)
+    if every(starts.take(firsts + (stride - 1), mode="clip") < stops[firsts]) and every(
+        starts[firsts[1:]] >= stops[firsts[:-1]]
+    ):
+        return firsts
     begins, ends = np.ascontiguousarray(starts).data, np.ascontiguousarray(stops).data
-    firsts, window = [], 0
-    while window < len(starts):
-        firsts.append(window)
-        window = bisect_left(begins, ends[window], window)
-    return np.array(firsts)
+    found = [0]
+    while (window := bisect_left(begins, ends[found[-1]], found[-1])) < len(starts):
+        found.append(window)
+    return np.array(found)
 
 
-def _similar(widths: Array) -> Iterator[Array]:
+def _similar(widths: Array, budget: int) -> Iterator[Array]:
     """Anchors of about the same width, so that little is padding."""
-    classes = np.frexp(widths)[1]
-    for size_class in np.unique(classes):
+    together = len(widths) * widths.max() < 1.5 * widths.sum()
+    classes = np.frexp(widths)[1] * (not together)
+    for size_class in np.flatnonzero(np.bincount(classes)):
         alike = np.flatnonzero(classes == size_class)
-        for block in blocks(len(alike), int(widths[alike].max()), 2 * _BLOCK):
+        for block in blocks(len(alike), int(widths[alike].max()), budget):
             yield alike[block]

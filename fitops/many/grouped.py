@@ -6,8 +6,8 @@ from fitops.composing.applied import Settings
 from fitops.composing.operator import spreading
 from fitops.inputs.alignment import along_y, row_labels
 from fitops.inputs.containers import is_lazy
-from fitops.inputs.gate import Screened, read_rows
-from fitops.inputs.labels import by_name
+from fitops.inputs.gate import Screened, read_rows, usable_rows
+from fitops.inputs.labels import Groups, by_name
 from fitops.inputs.layout import Layout
 from fitops.inputs.outputs import groups_of
 from fitops.many.segmented import Segments, read_shared, require_fitter
@@ -15,6 +15,9 @@ from fitops.noise import given_noise
 from fitops.protocol import Fitter
 from fitops.results.batch_fit import BatchFit
 from fitops.results.outcome import report_failures
+from fitops.solution import Solution
+
+_MANY = 200  # groups; fewer make few batches, in which small fits get more care
 
 
 def _prepare(inner: Fitter, shared: str | Iterable[str]) -> tuple[Fitter, Settings]:
@@ -42,12 +45,22 @@ def grouped(fitter: Fitter, shared: str | Iterable[str] = ()) -> Callable[..., B
                 raise TypeError("grouped needs the rows' labels: call it as (x, y, by=labels).")
             by, args = args[0], args[1:]
         screened = read_table(x, y, args, options, by=by)
-        labels, order, starts, stops = groups_of(screened.batch, by)
-        solution = Segments.of(screened, starts, stops, order).fit(fitter, tuple(shared))
+        groups = groups_of(screened.batch, by)
+        solution = None if shared else _all_at_once(fitter, screened, groups)
+        if solution is None:
+            order, starts, stops = groups.runs()
+            solution = Segments.of(screened, starts, stops, order).fit(fitter, tuple(shared))
         report_failures(solution, options)
-        return BatchFit(solution, Layout((len(starts),), labels))
+        return BatchFit(solution, Layout((groups.size,), groups.labels))
 
     return fit_groups
+
+
+def _all_at_once(fitter: Fitter, screened: Screened, groups: Groups) -> Solution | None:
+    if groups.size < _MANY or screened.invalid is not None or screened.batch.progress:
+        return None
+    codes = groups.codes if screened.omitted is None else groups.codes[~screened.omitted[0]]
+    return fitter.fit_groups(usable_rows(screened), codes, groups.size)
 
 
 def read_table(

@@ -92,7 +92,7 @@ class Windows:
         screened = read_table(x, y, args, options, by, on)
         require_one_output(screened.batch, "rolling and expanding")
         n = screened.batch.n
-        series = (None, np.array([0]), np.array([n])) if by is None else read_groups(by, n)[1:]
+        series = (None, np.array([0]), np.array([n])) if by is None else read_groups(by, n).runs()
         solution, expected = self.fit(Panel(screened, *series), on)
         report_failures(solution, {**options, "by": by, "on": on}, expected)
         return BatchFit(solution, Layout.of_rows(y, 0, (n,)))
@@ -108,7 +108,9 @@ class Windows:
             segments = segments._replace(invalid=segments.invalid & full)
         solution = self._fit_segments(segments, ~waiting)
         unstarted = waiting & (solution.status != INVALID_DATA)
-        solution = solution._replace(status=np.where(unstarted, TOO_FEW_POINTS, solution.status))
+        solution = solution._replace(
+            status=np.where(unstarted, np.int8(TOO_FEW_POINTS), np.int8(solution.status))
+        )
         opening = False if full is not None else _opening(panel, solution, starts)
         if panel.order is None:
             return solution, unstarted | opening
@@ -129,8 +131,10 @@ class Windows:
             raise ValueError(
                 f"min_points is {self.min_points}, but a window has only {window} rows."
             )
-        starts = np.arange(len(firsts)) - min(window - 1, len(firsts))
-        return np.maximum(starts, firsts), None if self.min_points else starts >= firsts
+        back = min(window - 1, len(firsts))
+        starts = np.arange(-back, len(firsts) - back)
+        full = None if self.min_points else starts >= firsts
+        return np.maximum(starts, firsts, out=starts), full
 
     def _fit_segments(self, segments: Segments, wanted: Array) -> Solution:
         table = segments.table
@@ -138,7 +142,7 @@ class Windows:
         if solution is None:
             return segments.fit(self.fitter, wanted=wanted)
         (solution,) = tracked([solution], table.progress, solution.size, lambda done: done.size)
-        return segments.labelled(solution)
+        return solution if segments.invalid is None else segments.labelled(solution)
 
 
 def _opening(panel: Panel, solution: Solution, starts: Array) -> Entry:

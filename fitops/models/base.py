@@ -1,8 +1,8 @@
 """What a model is: a fitted function with named parameters. Models add and multiply."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
-from functools import partial
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Sized
+from functools import cached_property, lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +17,7 @@ from fitops.inputs.containers import column_names, is_frame, materialized
 from fitops.inputs.numbers import as_floats
 from fitops.inputs.predictors import Packed
 from fitops.models.equations import written_out
+from fitops.purity import state_of
 
 Columns: TypeAlias = tuple[str, ...] | None  # the names of x's columns; None for a single one
 # Given parameters (members, p), which members may have them: pins and bounds must hold.
@@ -35,7 +36,9 @@ class Model(Expression):
         raise NotImplementedError
 
     def signature(self, columns: Columns) -> Signature:
-        return Signature(self.formula(columns), len(self.names(columns)), columns, self)
+        return Signature(
+            self.formula(columns), len(self.names(columns)), columns, self, self.state()
+        )
 
     def starts(self, columns: Columns) -> dict[str, float]:
         return {}
@@ -64,7 +67,28 @@ class Model(Expression):
 
     def frozen(self) -> "Model":
         """The same model, which no later change to a user's variables can reach."""
-        return self.with_functions(frozen_function)
+        if self._is_ours and not self.users_functions:
+            return self
+        state = self.state()
+        return self.with_functions(frozen_function) if state is None else _frozen(self, state)
+
+    @cached_property
+    def users_functions(self) -> list[Function]:
+        found: list[Function] = []
+        self.with_functions(lambda function: found.append(function) or function)  # type: ignore[func-returns-value]
+        return found
+
+    @cached_property
+    def _is_ours(self) -> bool:
+        """A user's subclass may depend on anything."""
+        return all(type(leaf).__module__.startswith("fitops.") for leaf in self.leaves)
+
+    def state(self) -> Hashable | None:
+        """While this stays the same, so does the model. None if there is no telling."""
+        if not self._is_ours:
+            return None
+        states = tuple(map(state_of, self.users_functions))
+        return None if None in states else states
 
     def given_tuples(self, shape: tuple[int, ...]) -> "Model":
         """The same model, whose functions get x's columns as a tuple of arrays of this shape."""
@@ -147,6 +171,11 @@ class Model(Expression):
     def leaves(self) -> tuple["Model", ...]:
         """The models that it is a sum or a product of, at any depth."""
         return (self,)
+
+
+@lru_cache(maxsize=128)
+def _frozen(model: Model, state: Hashable) -> Model:
+    return model.with_functions(frozen_function)
 
 
 def _with_tuple(

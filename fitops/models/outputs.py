@@ -37,6 +37,10 @@ class ByCell(Model):
     def canonical(self, params: Array, columns: Columns, allowed: Allowed) -> Array:
         return self.model.canonical(params, _own(columns), allowed)
 
+    @property
+    def leaves(self) -> tuple[Model, ...]:
+        return self.model.leaves
+
     def with_functions(self, change: Callable[[Function], Function]) -> Model:
         return replace(self, model=self.model.with_functions(change))
 

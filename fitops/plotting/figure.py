@@ -113,10 +113,10 @@ def _whole(
 
 
 def _groups(batch: Batch, fits: tuple[Any, ...], by: object, prefix: object) -> Iterator[_Series]:
-    labels, order, starts, stops = read_groups(by, batch.drawn_from or batch.n)
-    kept = np.arange(batch.n) if batch.rows is None else batch.rows[0]
-    for name, start, stop in zip(labels.as_array(), starts, stops):
-        rows = np.flatnonzero(np.isin(kept, order[start:stop]))
+    labels, codes, _ = read_groups(by, batch.drawn_from or batch.n)
+    codes = codes if batch.rows is None else codes[batch.rows[0]]
+    for code, name in enumerate(labels.as_array()):
+        rows = np.flatnonzero(codes == code)
         fit = fits[0].at(name) if fits else None
         text = ", ".join(map(str, name)) if isinstance(name, tuple) else str(name)
         text = f"{prefix}: {text}" if prefix else text

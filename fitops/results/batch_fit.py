@@ -74,9 +74,10 @@ class BatchFit(Fit):
             return super().__call__(x)
         row_labels(x=x, **by_name(by))
         points, outline = read_points(x, self._domain, ())
-        labels, order, starts, stops = groups_of(points, by)
+        found = groups_of(points, by)
+        order, starts, stops = found.runs()
         try:
-            owners = np.array([self._position_of(label) for label in labels.as_array()])
+            owners = np.array([self._position_of(label) for label in found.labels.as_array()])
         except LookupError as error:
             raise FitError(*error.args) from None
         table, predicted = points._replace(rows=None).take_rows(order[None]), np.empty(points.n)

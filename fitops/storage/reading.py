@@ -182,7 +182,7 @@ class _Reader:
         )
         count, design = coefs.shape[1], declared_design(model, columns)
         if design is None:
-            model = self._adapted(model, count - 2, node).frozen()
+            model = self._adapted(model, count - 2, node)
             design = computed_design(model, columns, node["row_by_row"])
         square = np.pad(factor, [(0, 0), (0, 0), (0, count - factor.shape[2])])
         rows = [entries_of(row) for row in square.swapaxes(0, 1)]

@@ -1,0 +1,165 @@
+"""Reduce a batch's rows to their summary, a cacheful at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fitops.arrays import (
+    LONGEST_DOT,
+    Array,
+    Entry,
+    Index,
+    across,
+    as_slice,
+    blocks,
+    every,
+    extremes,
+    of_member,
+    put,
+    room_for,
+    some,
+    take,
+)
+from fitops.batch import Batch
+from fitops.linear.bases import Basis
+from fitops.linear.factoring import (
+    ONES,
+    dot_products,
+    factored,
+    from_residuals,
+    from_rows,
+    take_out,
+)
+from fitops.linear.summary import Summary, combined, joined
+from fitops.linear.triangles import Triangle, back_substitute, inner
+from fitops.threads import in_parallel
+
+PIECE = LONGEST_DOT  # rows
+_TILE = 1 << 19  # values in one step
+_MANY_PIECES, _SAMPLE_ROWS = 32, 256  # it takes so many to repay a look at a sample
+
+
+class _Trend(NamedTuple):
+    """A curve that is near all the rows. Taken out of y first, it spares a second look."""
+
+    coefs: list[Entry]
+    origins: list[Entry]
+    most_left: float  # of a piece's sum of squares; a trend that leaves more would cost digits
+
+    def about(self, basis: Basis, origins: list[Entry]) -> list[Entry]:
+        moves = [new - old for new, old in zip(origins, self.origins[:-1])]
+        level, *rest = basis.shift_coefs(self.coefs, moves)
+        return [level + self.origins[-1], *rest]
+
+
+def summarize(basis: Basis, batch: Batch) -> Summary:
+    size, n = batch.y.shape
+    if n <= PIECE or not (basis.pointwise and batch.noise.independent):
+        return _of_one(basis, batch) if size == 1 else _of_many(basis, batch)
+    each = [_of_long(basis, batch.take(slice(i, i + 1))) for i in range(size)]
+    return joined(each, [1] * size)._replace(n=n)
+
+
+def _of_long(basis: Basis, one: Batch) -> Summary:
+    """One long member is a batch of pieces, merged."""
+    parts, sizes = [of_pieces(basis, one)], [one.n // PIECE]
+    if rest := one.n % PIECE:
+        parts.append(_of_one(basis, one.with_arrays(lambda array: array[:, -rest:])))
+    return combined(parts, [*sizes, 1][: len(parts)])
+
+
+def of_pieces(basis: Basis, one: Batch) -> Summary:
+    """With a member for each whole piece of the rows."""
+    count = one.n // PIECE
+    pieces = one.with_arrays(lambda a: a[0, : count * PIECE].reshape(count, PIECE, *a.shape[2:]))
+    if count == 1:
+        return _of_one(basis, pieces)
+    return _of_many(basis, pieces, _trend(basis, one) if count >= _MANY_PIECES else None)
+
+
+def _trend(basis: Basis, one: Batch) -> _Trend | None:
+    """That of a sample, if the sample is so near its curve that y would lose digits."""
+    rows = np.linspace(0, one.n - 1, _SAMPLE_ROWS).astype(int)
+    columns, origins, _ = _local_columns(basis, one.with_arrays(lambda a: a[:, rows]), 0)
+    gram = dot_products(columns)
+    triangle, sound, complete = factored(basis, gram, origins, margin=2.0)
+    if complete or not sound:
+        return None
+    return _Trend(back_substitute(triangle, triangle[-1][:-1]), origins, gram[-1][-1])
+
+
+def _of_one(basis: Basis, one: Batch) -> Summary:
+    columns, origins, span = _local_columns(basis, one, 0)
+    triangle, sound, complete = factored(basis, dot_products(columns), origins)
+    if not complete:
+        triangle = (from_residuals if sound else from_rows)(columns, triangle)
+    return Summary(basis, triangle, origins, span, len(columns[0]))
+
+
+def _of_many(basis: Basis, batch: Batch, trend: _Trend | None = None) -> Summary:
+    def first_look(tile: Index) -> Triangle:
+        columns, origins, span = _local_columns(basis, batch, tile, trend)
+        return [*dot_products(columns), origins, span]
+
+    def second_look(way: Callable[[list[Array], Triangle], Triangle], tile: Index) -> Triangle:
+        return way(_local_columns(basis, batch, tile, trend)[0], take(triangle, tile))
+
+    *gram, origins, span = _by_tiles(first_look, np.arange(batch.size), basis, batch.n)
+    if trend and not every(gram[-1][-1] < trend.most_left):
+        return _of_many(basis, batch)
+    triangle, sound, complete = factored(basis, gram, origins)
+    for way, flags in ((from_residuals, sound & ~complete), (from_rows, ~sound)):
+        if len(members := np.flatnonzero(flags)):
+            better = _by_tiles(partial(second_look, way), members, basis, batch.n)
+            put(triangle, members, better)
+    if trend:  # it goes back into y
+        coefs = [0.0, *trend.about(basis, origins)[1:]]
+        for i in range(len(coefs)):
+            triangle[-1][i] += inner([column[i] for column in triangle[i:-1]], coefs[i:])
+    return Summary(basis, triangle, origins, span, batch.n)
+
+
+def _by_tiles(work: Callable[[Index], Triangle], members: Array, basis: Basis, n: int) -> Triangle:
+    """Lists of entries for these members."""
+    first, *others = blocks(len(members), n * (2 + basis.count), _TILE)
+    tables: Triangle = room_for(len(members), found := work(as_slice(members[first])))
+    put(tables, first, found)
+
+    def fill(tile: slice) -> None:
+        put(tables, tile, work(as_slice(members[tile])))
+
+    in_parallel(fill, others, threads=basis.pointwise)
+    return tables
+
+
+def _local_columns(
+    basis: Basis, batch: Batch, members: int | Index, trend: _Trend | None = None
+) -> tuple[list[Array], list[Entry], list[Entry]]:
+    """The weighted columns about their origins. What all members share has no member axis."""
+    x, y = of_member(batch.x, members), batch.y[members]
+    n, span = y.shape[-1], extremes(x) if batch.x.ndim == 2 else []
+    if basis.single_column:
+        centre = span[0] / 2 + span[1] / 2
+        if x.ndim == 2 and basis.count == 1:  # a line near zero loses nothing by not moving
+            centre *= np.abs(centre) > span[1] - span[0]
+        origins = [centre]
+        columns = basis.expand([x - across(centre) if x.ndim == 1 or some(centre) else x])
+    else:
+        features = basis.features(x)
+        origins = [v.item(n // 2) if v.ndim == 1 else v[:, n // 2] for v in features]
+        columns = [values - across(origin) for values, origin in zip(features, origins)]
+    if trend:
+        level, *slopes = trend.about(basis, origins)
+        columns.append(take_out(y - across(level), slopes, columns))
+    else:  # a value of y as its origin makes constant y exactly zero, which its mean might not
+        level = y.item(n // 2) if y.ndim == 1 else y[:, n // 2]
+        columns.append(y - across(level))
+    origins.append(level)
+    columns.insert(0, ONES[:n] if n <= PIECE else np.ones(n))
+    if not batch.noise.independent:
+        return [batch.noise.whiten(column, members) for column in columns], origins, span
+    if (roots := batch.noise.roots(members)) is None:
+        return columns, origins, span
+    return [roots, *(column * roots for column in columns[1:])], origins, span
