@@ -80,6 +80,18 @@ def entries_of(table: Array) -> list[Entry]:
     return list(table[0] if len(table) == 1 else table.T)
 
 
+def as_entry(values: Array) -> Entry:
+    return values[0] if len(values) == 1 else values
+
+
+def as_entries(array: Array) -> list[Any]:
+    """Nested lists, from an array with members first. One member gets Python's quick floats."""
+    if len(array) == 1:
+        entries: list[Any] = array.tolist()[0]
+        return entries
+    return list(array.T) if array.ndim == 2 else [as_entries(part) for part in array.swapaxes(0, 1)]
+
+
 def norm(values: Array) -> Entry:
     """Euclidean length along the last axis, right even where the squares would not fit."""
     if values.dtype == object:

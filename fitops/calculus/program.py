@@ -32,7 +32,7 @@ Couplings: TypeAlias = dict[int, tuple[int, ...]]
 class _Plan(NamedTuple):
     constants: list[Any]  # by position, and None for the other nodes
     leaves: list[tuple[int, bool, int]]  # position, whether a parameter or an input, and which
-    steps: list[tuple[int, Callable[..., object], list[int], list[int]]]
+    steps: Sequence[tuple[int, Callable[..., object], Callable[..., Any], list[int]]]
 
 
 class Program:
@@ -69,11 +69,10 @@ class Program:
             plan = self._plans[wanted, careful] = self._plan(wanted, careful)
         constants, leaves, steps = plan
         values = constants.copy()
-        fetch = values.__getitem__
         for position, is_param, index in leaves:
             values[position] = params[index] if is_param else inputs[index]
-        for position, function, args, spent in steps:
-            values[position] = function(*map(fetch, args))
+        for position, function, fetch, spent in steps:
+            values[position] = function(*fetch(values))
             for arg in spent:  # freed at once, its memory is still in the cache when next used
                 values[arg] = None
         return [values[position] for position in wanted]
@@ -92,7 +91,10 @@ class Program:
                 leaves.append((position, function == "param", args[0]))
             else:
                 spent = [arg for arg in {*args} - needed if self.rowwise[arg]]
-                steps.append((position, operators.get(function) or function, args, spent))
+                fetch = operator.itemgetter(
+                    *args if len(args) > 1 else [slice(args[0], args[0] + 1)]
+                )
+                steps.append((position, operators.get(function) or function, fetch, spent))
                 needed.update(args)
         return _Plan(constants, leaves, steps[::-1])
 

@@ -1,5 +1,6 @@
 """Levenberg-Marquardt over a batch. Every test is relative, so units do not matter."""
 
+from operator import add, mul
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -10,14 +11,16 @@ from fitops.arrays import (
     Entry,
     Index,
     across,
+    as_entries,
+    as_entry,
     every,
     put,
-    side_by_side,
     some,
     take,
 )
 from fitops.iterative.problem import Linearization, upper_factor
-from fitops.linear.triangles import Triangle, back_substitute, cholesky
+from fitops.linear.triangles import Triangle, back_substitute, cholesky, forward_substitute, inner
+from fitops.unrolling import unrolled
 
 CONVERGED, STALLED, UNFINISHED = range(3)
 _PATIENCE = 12  # steps without a gain that rounding could not explain
@@ -78,9 +81,9 @@ def minimize(
     params = problem.projected(params) if project else params.copy()
     local = problem.linearize(params, exact)
     run, members = Run(params, local, np.full(len(params), UNFINISHED)), np.arange(len(params))
-    hopeless = _PATIENCE * (local.residual_norm == np.inf)
+    hopeless = _PATIENCE * (_size(local) == np.inf)
     # The more the residual looks like the columns, the further the start is from the optimum.
-    likeness = np.vecdot(local.gram[:, :-1, -1], local.gram[:, :-1, -1])
+    likeness = as_entry(np.vecdot(local.gram[:, :-1, -1], local.gram[:, :-1, -1]))
     damping = np.fmin(0.1, 0.3 * likeness + 1e-4)
     state = _State(params, local, local.lengths[:, :-1], damping, idle=hopeless)
     for remaining in range(steps, -1, -1):
@@ -111,7 +114,12 @@ def minimize(
     return run
 
 
-def _unless_worse(problem: Objective, final: Array, state: _State, noise: Array) -> Array:
+def _size(local: Linearization) -> Entry:
+    """√RSS. As a scalar, it makes all the bookkeeping of a single fit quick."""
+    return local.lengths[0, -1] if len(local.lengths) == 1 else local.lengths[:, -1]
+
+
+def _unless_worse(problem: Objective, final: Array, state: _State, noise: Entry) -> Array:
     """The last step is taken untested, and it may cross a jump."""
     harmless = problem.residual_norms(final) <= state.local.residual_norm * (1 + 1e-9 + noise)
     return np.where(harmless[:, None], final, state.params)
@@ -126,25 +134,25 @@ class _Stepper:
         self.greatest_scale = np.array([1e6 * (j not in undamped) for j in range(len(unbounded))])
         self.least_damping = 1e-28 if exact else 1e-14
         self.dof = max(1, problem.n - len(unbounded))
-        self.rounding, self.slack = problem.rounding(), problem.slack
+        self.rounding, self.slack = as_entry(problem.rounding()), problem.slack
         self.smooth = False  # whether the last step gained, for every member, what it promised
 
-    def noise(self, state: _State) -> Array:
+    def noise(self, state: _State) -> Entry:
         """The share of the RSS that rounding, in y and in the parameters, could change."""
-        lengths = state.local.lengths
-        blur = self.rounding + EPSILON * np.vecdot(np.abs(state.params), lengths[:, :-1])
-        return np.asarray(2.0 * blur / lengths[:, -1])
+        terms = as_entry(np.vecdot(np.abs(state.params), state.local.lengths[:, :-1]))
+        return 2.0 * (self.rounding + EPSILON * terms) / _size(state.local)
 
-    def judged(self, state: _State, trial: Array, local: Linearization, gain: Array) -> _State:
+    def judged(self, state: _State, trial: Array, local: Linearization, gain: Entry) -> _State:
         """Accept or reject each trial, and set the damping by how well the gain was predicted."""
-        kept = local.lengths[:, -1] / state.local.lengths[:, -1]
+        kept = _size(local) / _size(state.local)
         achieved = 1.0 - kept * kept
         scales = np.maximum(local.lengths[:, :-1], 0.5 * state.scales)
-        self.smooth = every(np.abs(achieved - gain) < 0.2 * gain)
+        as_promised = abs(achieved - gain) < 0.2 * gain
+        self.smooth = every(as_promised)
         if self.smooth:
             return _State(trial, local, scales, _EASING * state.damping, _FIRST_GROWTH, 0, gain)
         noise = self.noise(state)
-        as_promised, rejected = np.abs(achieved - gain) < 0.2 * gain, ~(achieved >= -noise)
+        rejected = ~(achieved >= -noise)
         excess = np.where(gain > noise, 2.0 * achieved / gain - 1.0, 1.0)
         change = np.where(excess > 0.6, _EASING, 1.0 - excess**3)
         growth: Entry = _FIRST_GROWTH
@@ -157,7 +165,7 @@ class _Stepper:
         damping = state.damping * np.minimum(change, 64.0)
         return _State(trial, local, scales, damping, growth, idle, gain)
 
-    def propose(self, state: _State, damping: Entry) -> tuple[Array, Array]:
+    def propose(self, state: _State, damping: Entry) -> tuple[Array, Entry]:
         """The next point, and the share of the RSS that it should remove. None: Gauss-Newton."""
         lengths, gram, factor = state.local
         columns, downhill = lengths[:, :-1], gram[:, :-1, -1]
@@ -168,69 +176,68 @@ class _Stepper:
             penalty = penalty * penalty * across(damping) + self.least_damping
         if self.bounded:
             penalty[_blocked(state.params, downhill, self.lower, self.upper)] = 1e100
-        step = self._damped_solution(gram, factor, penalty)
-        units = lengths[:, -1:] / (
-            columns if every(columns) else np.where(columns, columns, np.inf)
-        )
+        size, count = len(penalty), len(self.lower)
+        by_entries = count and (size >= _MANY or (size == 1 and count <= _FEW))
+        if by_entries and factor is None and not self.bounded:
+            given = map(as_entries, (gram[:, :-1], lengths, state.params, penalty))
+            *values, gain = _stepped(count, *given)
+            return np.array([values]) if size == 1 else np.stack(values, axis=1), np.float64(gain)
+        step = _damped_solution(gram, factor, penalty)
+        units = lengths[:, -1:] / np.where(columns, columns, np.inf)
         trial = state.params + step * units
         if not self.bounded and factor is None:
-            return trial, np.vecdot(step, downhill + penalty * step)
+            return trial, as_entry(np.vecdot(step, downhill + penalty * step))
         inside = np.clip(trial, self.lower, self.upper)
         step = np.where(inside == trial, step, (inside - state.params) / units)
         if factor is None:
-            return inside, np.vecdot(
-                step, 2 * downhill - np.vecdot(gram[:, :-1, :-1], step[:, None])
-            )
+            pushed = np.vecdot(gram[:, :-1, :-1], step[:, None])
+            return inside, as_entry(np.vecdot(step, 2 * downhill - pushed))
         moved = np.vecdot(factor[:, :, :-1], step[:, None])
-        return inside, np.vecdot(moved, 2 * factor[:, :, -1] - moved)
+        return inside, as_entry(np.vecdot(moved, 2 * factor[:, :, -1] - moved))
 
-    def _damped_solution(self, gram: Array, factor: Array | None, penalty: Array) -> Array:
-        size, count = penalty.shape
-        if factor is not None:
-            rows = np.zeros((size, 2 * count + 1, count + 1))
-            rows[:, :count, :count] = np.sqrt(penalty)[:, None] * np.eye(count)
-            rows[:, count:] = factor
-            system = upper_factor(rows)[:, :count]
-            return _each_solved(system[:, :, :count], system[:, :, count:])
-        if size == 1 and count <= _FEW:
-            columns = [row[:j] for j, row in enumerate(gram[0].tolist(), 1)]
-            return np.array([_solved(columns, penalty[0].tolist())])
-        if size >= _MANY:
-            columns = [list(gram[:, : j + 1, j].T) for j in range(count + 1)]
-            return side_by_side(_solved(columns, list(penalty.T)), size)
-        damped = gram[:, :-1, :-1] + penalty[:, None] * np.eye(count)
-        return _each_solved(damped, gram[:, :-1, -1:])
-
-    def finished(self, state: _State, trial: Array, gain: Array) -> tuple[Entry, Array]:
+    def finished(self, state: _State, trial: Array, gain: Entry) -> tuple[Entry, Array]:
         """Who has converged; and the parameters, after one last step for those who have."""
         far = gain > max(_LAST_STEP, self.slack) ** 2 / self.dof
         if self.smooth and every(far):
             return False, state.params
         floor = 0.25 * self.noise(state) ** 2
         near = ~(far & (gain > floor))
-        # What is left after this step, at the present rate. The errors come from before it.
-        left = np.fmax(0.15, np.fmin(1.0, 4.0 * np.sqrt(np.abs(gain) / state.previous)))
-        if not (some(near) and some(near := near & self._is_last(state, trial, gain, left, floor))):
+        damped = gain
+        if not (
+            some(near) and some(near := near & self._is_last(state, trial, gain, floor, damped))
+        ):
             return False, state.params
         # A damped step can be short just for being damped, so the undamped one decides. From dot
         # products, slight damping matters only to members that will be solved again from QR.
         if state.local.factor is not None or some(state.damping > 1e-6):
             trial, gain = self.propose(state, None)
-            near &= self._is_last(state, trial, gain, left, floor)
-        converged = near & (state.local.residual_norm < np.inf)
-        return converged, np.where(converged[:, None] & np.isfinite(trial), trial, state.params)
+            near &= self._is_last(state, trial, gain, floor, damped)
+        converged = near & (_size(state.local) < np.inf)
+        return converged, np.where(across(converged) & np.isfinite(trial), trial, state.params)
 
     def _is_last(
-        self, state: _State, trial: Array, gain: Array, left: Array, floor: Array
-    ) -> Array:
-        gain = np.abs(gain)
-        errors, allowed = np.sqrt(gain * self.dof), _RELATIVE_STEP / left  # in standard errors
+        self, state: _State, trial: Array, gain: Entry, floor: Entry, damped: Entry
+    ) -> Entry:
+        errors = (abs(gain) * self.dof) ** 0.5  # the step, in standard errors
+        lost = (abs(gain) <= floor) | (floor == np.inf)
         if self.slack:
-            return np.asarray((errors <= self.slack) | (gain <= floor) | (floor == np.inf))
-        settled = (np.abs(trial - state.params) <= allowed[:, None] * np.abs(trial)).all(axis=1)
-        return np.asarray(
-            (errors <= np.where(settled, _LAST_STEP, allowed)) | (gain <= floor) | (floor == np.inf)
-        )
+            return lost | (errors <= self.slack)
+        # What is left after this step, at the present rate. The errors come from before it.
+        left = np.fmax(0.15, np.fmin(1.0, 4.0 * (abs(damped) / state.previous) ** 0.5))
+        allowed = _RELATIVE_STEP / left
+        settled = (np.abs(trial - state.params) <= across(allowed) * np.abs(trial)).all(axis=1)
+        return lost | (errors <= np.where(as_entry(settled), _LAST_STEP, allowed))
+
+
+def _damped_solution(gram: Array, factor: Array | None, penalty: Array) -> Array:
+    size, count = penalty.shape
+    if factor is None:
+        return _each_solved(gram[:, :-1, :-1] + penalty[:, None] * np.eye(count), gram[:, :-1, -1:])
+    rows = np.zeros((size, 2 * count + 1, count + 1))
+    rows[:, :count, :count] = np.sqrt(penalty)[:, None] * np.eye(count)
+    rows[:, count:] = factor
+    system = upper_factor(rows)[:, :count]
+    return _each_solved(system[:, :, :count], system[:, :, count:])
 
 
 def _each_solved(matrices: Array, targets: Array) -> Array:
@@ -243,11 +250,18 @@ def _each_solved(matrices: Array, targets: Array) -> Array:
         return np.concatenate([_each_solved(a[None], b[None]) for a, b in zip(matrices, targets)])
 
 
-def _solved(gram: Triangle, penalty: list[Entry]) -> list[Entry]:
-    for column, extra in zip(gram, penalty):
-        column[-1] = column[-1] + extra
-    triangle = cholesky(gram)
-    return back_substitute(triangle, triangle[-1][:-1])
+@unrolled
+def _stepped(
+    count: int, gram: Triangle, lengths: list[Entry], params: list[Entry], penalty: list[Entry]
+) -> list[Entry]:
+    """The parameters after a step without bounds, and then its gain."""
+    triangle = cholesky([[*row[:j], row[j] + penalty[j]] for j, row in enumerate(gram)])
+    downhill = [row[-1] for row in gram]
+    step = back_substitute(triangle, forward_substitute(triangle, downhill))
+    # A parameter without effect has no slope either, and so stays.
+    moves = [own * lengths[-1] / (length + (length == 0)) for own, length in zip(step, lengths)]
+    gain = inner(step, list(map(add, downhill, map(mul, penalty, step))))
+    return [*map(add, params, moves), gain]
 
 
 def _blocked(params: Array, downhill: Array, lower: Array, upper: Array) -> Array:
@@ -259,4 +273,4 @@ def distance_left(problem: Objective, run: Run) -> Array:
     """From each member's point to the optimum of its linearization, in standard errors."""
     stepper = _Stepper(problem, run.local.factor is not None, project=False)
     state = _State(run.params, run.local)
-    return np.asarray(np.sqrt(np.abs(stepper.propose(state, None)[1]) * stepper.dof))
+    return np.atleast_1d(np.sqrt(np.abs(stepper.propose(state, None)[1]) * stepper.dof))

@@ -4,12 +4,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import EPSILON, Array, Entry, any_along, every, filled, norm, put, some, take
+from fitops.arrays import (
+    EPSILON,
+    Array,
+    Entry,
+    any_along,
+    as_entries,
+    every,
+    filled,
+    norm,
+    put,
+    some,
+    take,
+)
 from fitops.calculus.evaluators import Traced
 from fitops.errors import NOT_CONVERGED, OK, UNDETERMINED
 from fitops.iterative.marquardt import CONVERGED, STALLED, Run, distance_left, minimize
 from fitops.iterative.problem import Linearization, Problem
-from fitops.linear.triangles import inverse_rows
+from fitops.linear.triangles import Triangle, cholesky, inverse_rows
+from fitops.unrolling import unrolled
 
 MAX_STEPS = 600
 _QUICK_STEPS, _CAREFUL_STEPS = 15, 40
@@ -90,11 +103,20 @@ def judged(problem: Problem, run: Run) -> Outcome:
 def cov_factor_of(local: Linearization) -> tuple[Array, Array]:
     """A factor of the covariance, and by how much the other parameters inflate each one's error."""
     size, count = len(local.lengths), local.lengths.shape[1] - 1
-    rows = inverse_rows(local.triangle()[:-1])
+    exact = local.factor is not None
+    matrix = (local.gram if local.factor is None else local.factor)[:, :-1, :-1].mT
+    rows = _inverse_factor((count, exact), as_entries(matrix))
     zero = np.zeros(size) if size > 1 else 0.0
     padded = np.array([[zero] * (count - len(row)) + row for row in rows])
     scaled = padded.reshape(count, count, size).transpose(2, 0, 1)
     return scaled / local.lengths[:, :-1, None], np.abs(scaled).sum(axis=2)
+
+
+@unrolled
+def _inverse_factor(form: tuple[int, bool], matrix: Triangle) -> list[list[Entry]]:
+    """From the columns of R or, unless the form says so, of RᵀR."""
+    triangle = [column[:j] for j, column in enumerate(matrix, 1)]
+    return inverse_rows(triangle if form[1] else cholesky(triangle))
 
 
 def _entangled(local: Linearization, limit: float) -> Array:

@@ -14,13 +14,13 @@ from fitops.arrays import (
     Entry,
     Index,
     blocks,
-    every,
+    extremes,
     norm,
     take,
 )
 from fitops.calculus.evaluators import Evaluator, Traced, carefully
 from fitops.calculus.program import Couplings
-from fitops.linear.triangles import Triangle, back_substitute, cholesky, inner, orthogonalize
+from fitops.linear.triangles import Triangle, back_substitute, inner, orthogonalize
 
 TILE = 12_000  # values in one step, so that a formula's temporaries stay in the cache
 _DEPENDENT = 1e-12
@@ -45,12 +45,6 @@ class Linearization(NamedTuple):
         factor = np.nan_to_num(factor / lengths[:, None, :], posinf=0, neginf=0)
         lengths[~np.isfinite(lengths).all(axis=1)] = np.inf
         return cls(lengths, factor.mT @ factor, factor)
-
-    def triangle(self) -> Triangle:
-        matrix = self.gram if self.factor is None else self.factor
-        entries = matrix[0].T if len(matrix) == 1 else matrix.T
-        columns = [list(column[:j]) for j, column in enumerate(entries, 1)]
-        return cholesky(columns) if self.factor is None else columns
 
 
 def upper_factor(rows: Array) -> Array:
@@ -172,8 +166,9 @@ class Problem(NamedTuple):
             gram = self._reduce(params, _dot_products).sum(axis=1)
         lengths = np.sqrt(gram.diagonal(axis1=1, axis2=2))
         gram /= lengths[:, :, None] * lengths[:, None, :]
-        if not every(safe := (lengths > TINY) & (lengths < HUGE)):
-            unsafe = np.flatnonzero(~safe.all(axis=1))
+        least, greatest = extremes(lengths.ravel())
+        if not TINY < least <= greatest < HUGE:
+            unsafe = np.flatnonzero(~((lengths > TINY) & (lengths < HUGE)).all(axis=1))
             lengths[unsafe], gram[unsafe], _ = self.take(unsafe).linearize(
                 params[unsafe], exact=True
             )

@@ -95,11 +95,20 @@ def from_rows(columns: list[Array], triangle: Triangle) -> Triangle:
 
 def from_residuals(columns: list[Array], triangle: Triangle) -> Triangle:
     """When the curve leaves little of y, what it leaves has all the digits that y lost."""
-    *known, last = triangle
-    residuals = take_out(columns[-1], back_substitute(triangle, last[:-1]), columns)
-    missed = forward_substitute(known, [_dot(column, residuals) for column in columns[:-1]])
-    left = abs(_dot(residuals, residuals) - inner(missed, missed)) ** 0.5
-    return [*known, [*map(add, last, missed), left]]
+    residuals = take_out(columns[-1], _coefs(len(triangle), triangle), columns)
+    products = [_dot(column, residuals) for column in columns]
+    return [*triangle[:-1], _corrected(len(triangle), triangle, products)]
+
+
+@unrolled
+def _coefs(size: int, triangle: Triangle) -> list[Entry]:
+    return back_substitute(triangle, triangle[-1][:-1])
+
+
+@unrolled
+def _corrected(size: int, triangle: Triangle, products: list[Entry]) -> list[Entry]:
+    missed = forward_substitute(triangle[:-1], products)
+    return [*map(add, triangle[-1], missed), abs(products[-1] - inner(missed, missed)) ** 0.5]
 
 
 def take_out(y: Array, coefs: list[Entry], columns: list[Array]) -> Array:

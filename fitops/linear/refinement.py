@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, across, dot, norm, of_member, side_by_side
+from fitops.arrays import Array, Entry, across, dot, every, norm, of_member, side_by_side
 from fitops.batch import Batch
 from fitops.linear.bases import Basis
 from fitops.linear.factoring import ONES
@@ -57,61 +57,68 @@ def _halves(value: Any) -> tuple[Any, Any]:
 
 def refined(answer: Answer, batch: Batch) -> Answer:
     """The answer to the data as stored. Where squares overflow, the result is not finite."""
-    frame = answer.frame
-    basis, origins, form = frame.basis, frame.origins, (frame.basis.algebra, frame.free)
-    coefs = frame.coefs if frame.free is None else answer.params
+    basis, origins, coefs, inverse, free = answer.frame
+    form, unknowns = (basis.algebra, free), coefs if free is None else answer.params
     rows = _Rows(basis, batch, origins)
-    residuals = rows.residuals(*_local_coefs(form, coefs, origins))
-    params, coefs, moves = _stepped(form, coefs, origins, frame.inverse, *rows.gradient(residuals))
-    left = residuals.rounded() - _mixed(rows.high, rows.by_column([*moves, 0.0], batch.size))
+    residuals = rows.residuals(_local_coefs(form, unknowns, origins))
+    rounded = residuals.rounded()
+    if every(answer.residual_norm < 1e-13 * answer.total_norm):  # too small for rounding to matter
+        gradient = [rows.products(rounded), [0.0] * (basis.count + 2)]
+    else:
+        gradient = rows.exact_products(residuals)
+    params, coefs, moves = _stepped(form, unknowns, origins, inverse, *gradient)
+    left = rounded - _mixed(rows.high, rows.by_column([*moves, 0.0]))
     residual_norm = norm(left if rows.weights is None else left * np.sqrt(rows.weights))
-    return Answer(
-        params, Frame(basis, origins, coefs, *frame[3:]), answer.span, residual_norm, *answer[4:]
-    )
+    frame = Frame(basis, origins, coefs, inverse, free)
+    return Answer(params, frame, answer.span, residual_norm, *answer[4:])
 
 
 class _Rows:
-    """The columns and y, cut so that products of their leading bits add up exactly (Ozaki, 2012).
+    """The columns and y, cut so that products of their leading bits add up exactly.
 
-    What the other bits add is some 20 bits smaller, and so is its rounding.
+    What the other bits add is 24 bits smaller, and so is its rounding (after Ozaki, 2012).
     """
 
     def __init__(self, basis: Basis, batch: Batch, origins: list[Entry]) -> None:
         members = slice(None) if type(origins[-1]) is np.ndarray else 0
         x, y, weights = of_member(batch.x, members), batch.y[members], batch.noise.weights()
         self.weights = None if weights is None else of_member(weights, members)
-        values = np.empty((*y.shape[:-1], len(origins) + 1, batch.n))
-        for j, column in enumerate([ONES[:1], *basis.features(x), y]):
-            values[..., j, :] = column
-        self.single = values.ndim == 2
-        table = Double.difference(values, self.by_column([0.0, *origins], len(values))[..., None])
-        if basis.count >= len(origins):
-            first, offset, last = (
-                Double(table.high[..., j, :], table.low[..., j, :]) for j in range(3)
-            )
-            columns = [first, *basis.expand([offset]), last]
-            table = Double(
-                *(np.stack(part, -2) for part in zip(*((c.high, c.low) for c in columns)))
-            )
-        self.high, self.lengths = table.high, np.sqrt(np.vecdot(table.high, table.high) + 1e-300)
-        self.leading, self.rest = _cut(table, self.lengths[..., None])
+        self.size, values = y.shape[:-1], [ONES[:1], *basis.features(x), y]
+        table = np.empty((len(values), *y.shape))
+        for j, column in enumerate(values):
+            table[j] = column
+        local = Double.difference(table.swapaxes(0, -2), self.by_column([0.0, *origins])[..., None])
+        local = _expanded(basis, local) if basis.count >= len(origins) else local
+        self.high, self.lengths = local.high, np.sqrt(np.vecdot(local.high, local.high) + 1e-300)
+        self.leading, self.rest = _cut(local, self.lengths[..., None])
 
-    def by_column(self, entries: list[Entry], size: int) -> Array:
-        return np.array(entries) if self.single else side_by_side(entries, size)
+    def by_column(self, entries: list[Entry]) -> Array:
+        return side_by_side(entries, *self.size) if self.size else np.array(entries)
 
-    def residuals(self, high: list[Entry], low: list[Entry]) -> Double:
+    def residuals(self, parts: list[list[Entry]]) -> Double:
         """From the two parts of each column's coefficient."""
-        coefs = Double(self.by_column(high, len(self.high)), self.by_column(low, len(self.high)))
+        coefs = Double(*map(self.by_column, parts))
         leading, rest = _cut(coefs, across(dot(abs(coefs.high), self.lengths)) / self.lengths)
         small = _mixed(self.leading, rest) + _mixed(self.rest, coefs.high)
         return Double(_mixed(self.leading, leading), small)
 
-    def gradient(self, residuals: Double) -> tuple[list[Entry], list[Entry]]:
-        """The two parts of the weighted residuals' dot product with each column."""
+    def products(self, residuals: Array) -> list[Entry]:
+        """The weighted residuals' dot product with each column."""
+        pull = residuals if self.weights is None else residuals * self.weights
+        return _entries(_mixed(self.high.mT, pull))
+
+    def exact_products(self, residuals: Double) -> list[list[Entry]]:
         pull = residuals if self.weights is None else residuals * self.weights
         leading, rest = _cut(pull, across(dot(pull.high, pull.high) ** 0.5))
         small = _mixed(self.leading.mT, rest) + _mixed(self.rest.mT, pull.rounded())
-        return _entries(_mixed(self.leading.mT, leading)), _entries(small)
+        return [_entries(_mixed(self.leading.mT, leading)), _entries(small)]
+
+
+def _expanded(basis: Basis, local: Double) -> Double:
+    """From 1, x and y to 1, the powers of x, and y."""
+    first, offset, last = (Double(local.high[..., j, :], local.low[..., j, :]) for j in range(3))
+    columns = [first, *basis.expand([offset]), last]
+    return Double(np.stack([c.high for c in columns], -2), np.stack([c.low for c in columns], -2))
 
 
 def _cut(values: Double, length: Entry) -> tuple[Array, Array]:
@@ -121,10 +128,8 @@ def _cut(values: Double, length: Entry) -> tuple[Array, Array]:
     return leading, (values.high - leading) + values.low
 
 
-def _mixed(columns: Array, shares: Array) -> Array:
-    return np.asarray(
-        shares.dot(columns) if shares.ndim == 1 else (shares[:, None] @ columns)[:, 0]
-    )
+def _mixed(columns: Array, shares: Array) -> Entry:
+    return shares.dot(columns) if shares.ndim == 1 else (shares[:, None] @ columns)[:, 0]
 
 
 def _entries(table: Array) -> list[Entry]:

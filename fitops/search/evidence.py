@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, Index, norm, some
+from fitops.arrays import Array, Entry, Index, as_entry, norm, some
 from fitops.calculus.evaluators import Traced
 from fitops.errors import OK
 from fitops.iterative.polish import Outcome
@@ -32,7 +32,7 @@ class Null(NamedTuple):
     constant: bool = True  # whether that is all
 
     def take(self, members: Index) -> "Null":
-        return self._replace(residual_norm=self.residual_norm[members])
+        return Null(self.residual_norm[members], *self[1:])
 
     def ceiling(self, n: int) -> Array:
         """The √RSS under which a fit to n rows has gained well more than noise would."""
@@ -68,7 +68,9 @@ def chance_of(null: Null, residual_norm: Array, absolute: bool) -> Array:
     """How often noise would gain as much over the null, in one place: F's tail, from above."""
     if null.dof <= 0:  # there is nothing to judge by
         return np.where(null.residual_norm > 0, 0.0, 1.0)
-    chance = _beta_tail((residual_norm / null.residual_norm) ** 2, null.dof / 2, null.extra / 2)
+    chance = _beta_tail(
+        as_entry(residual_norm / null.residual_norm) ** 2, null.dof / 2, null.extra / 2
+    )
     if absolute:  # errors that the residuals bear out say more than few residuals can
         credible = residual_norm**2 < null.dof + 2 * math.sqrt(2 * null.dof)
         gain, many = null.residual_norm**2 - residual_norm**2, 1e6
@@ -77,13 +79,14 @@ def chance_of(null: Null, residual_norm: Array, absolute: bool) -> Array:
     return chance
 
 
-def _beta_tail(x: Array, a: float, b: float) -> Array:
+def _beta_tail(x: Entry, a: float, b: float) -> Array:
     """The lower tail of Beta(a, b), by summing its series as if that were geometric."""
     scale = math.exp(math.lgamma(a + b) - math.lgamma(a + 1) - math.lgamma(b))
     rest = 1 - x
     first = scale * x**a * rest ** (b - 1)
     remainder = 1 - max(b - 1, 0) / (a + 1) * x / rest
-    return np.where((x < a / (a + b)) & (remainder > 0), np.minimum(first / remainder, 1), 1.0)
+    summed = (x < a / (a + b)) & (remainder > 0) & (first < remainder)
+    return np.where(summed, first / remainder, 1.0).reshape(-1)
 
 
 def places_searched(problem: Problem, params: Array) -> Array:

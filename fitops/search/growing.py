@@ -1,5 +1,6 @@
 """The search for a sum: add one term at a time, then drop and regrow each in turn."""
 
+from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
@@ -90,7 +91,7 @@ class _Growth:
                         break
         return kinds
 
-    def only(self, terms: list[Term], params: Array) -> tuple[View, list[int]]:
+    def only(self, terms: Sequence[Term], params: Array) -> tuple[View, list[int]]:
         """The problem with these terms and the wholly linear ones; and its parameters."""
         zeros = tuple(k for term in self.terms if term not in terms for k in term.linear)
         used = {j for term in terms for j in term.nonlinear}
@@ -101,7 +102,7 @@ class _Growth:
         return self.view.holding(held, zeros), free
 
     def refitted(
-        self, terms: list[Term], points: Array, *rounds: tuple[int, int]
+        self, terms: Sequence[Term], points: Array, *rounds: tuple[int, int]
     ) -> tuple[Array, float]:
         """The best of the points, after a descent in which only these terms take part."""
         view, free = self.only(terms, points[0])

@@ -1,6 +1,8 @@
 """The terms of a model, and how plain a set of values for them is."""
 
 from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,22 +25,27 @@ class Term(NamedTuple):
     own: tuple[int, ...]  # the nonlinear ones that no other term has
 
 
-def terms_of(problem: Problem) -> list[Term]:
+def terms_of(problem: Problem) -> tuple[Term, ...]:
     """Those with nonlinear parameters. Any that shape no linear term make one of their own."""
+    return _terms(tuple(problem.couplings.items()), len(problem.lower))
+
+
+@lru_cache(maxsize=256)
+def _terms(couplings: tuple[tuple[int, tuple[int, ...]], ...], count: int) -> tuple[Term, ...]:
     shapes: dict[tuple[int, ...], tuple[int, ...]] = {}
-    for k, shape in problem.couplings.items():
+    for k, shape in couplings:
         if shape:
             shapes[shape] = (*shapes.get(shape, ()), k)
     uses = Counter(j for shape in shapes for j in shape)
-    if rest := tuple(j for j in problem.nonlinear if j not in uses):
+    if rest := tuple(j for j in range(count) if j not in uses and j not in dict(couplings)):
         shapes[rest] = ()
-    return [
+    return tuple(
         Term(linear, shape, tuple(j for j in shape if uses[j] <= 1))
         for shape, linear in shapes.items()
-    ]
+    )
 
 
-def is_sum(terms: list[Term]) -> bool:
+def is_sum(terms: Sequence[Term]) -> bool:
     """Whether there are several terms that can be switched off, and moved, one at a time."""
     return all(term.linear for term in terms) and sum(bool(term.own) for term in terms) > 1
 
