@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 from scipy.optimize import curve_fit
-from scipy.stats import linregress
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import cross_val_predict
 
@@ -106,13 +105,6 @@ def others():
             lambda x=x, y=y: fo.linear_r2(x, y),
             Peer("scikit-learn", lambda x=x, y=y: LinearRegression().fit(x, y)),
         )
-    steep = np.arange(10.0**7)
-    trend = 2 * steep + rng.normal(size=len(steep))
-    yield (
-        "line, almost exact, 10,000,000",
-        lambda: fo.linear_r2(steep, trend),
-        Peer("linregress", lambda: linregress(steep, trend)),
-    )
     x, y = line_data(50)
     fit, ols = fo.linear_r2(x, y), sm.OLS(y, sm.add_constant(x)).fit()
     yield "interval", fit.interval, Peer("statsmodels", ols.conf_int)

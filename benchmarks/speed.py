@@ -6,6 +6,7 @@ import lmfit
 import numpy as np
 import pandas as pd
 import polars as pl
+import polars_ds
 import statsmodels.api as sm
 from iminuit import Minuit
 from odrpack import odr_fit
@@ -56,6 +57,24 @@ def linear():
         Peer("linregress", lambda: linregress(x, y)),
         Peer("polyfit and R²", lambda: polyfit_r2(x, y)),
     )
+    x = np.linspace(0, 10, 40)
+    y = 3 + 2 * x + rng.normal(0, 0.26, 40)
+    yield (
+        "line, 40 points, R² 0.998",
+        lambda: fo.linear_r2(x, y),
+        Peer("linregress", lambda: linregress(x, y)),
+        Peer("polyfit and R²", lambda: polyfit_r2(x, y)),
+    )
+    x, y = line_data(30)
+    noisy, design, exact = (
+        Peer("our noisy line", lambda: fo.linear_r2(x, y)),
+        np.c_[x**0, x],
+        3 + 2 * x,
+    )
+    waves = fo.with_r2(fo.least_squares(fo.basis(np.sin, np.cos, np.sqrt)))
+    yield "domino, 30 points", lambda: fo.domino(y, design), noisy
+    yield "basis of 3, 30 points", lambda: waves(x, y), noisy
+    yield "exact line, 30 points", lambda: fo.linear_r2(x, exact), noisy
     x, y = line_data(10**7)
     table = pl.DataFrame({"x": x, "y": y})
     yield (
@@ -64,6 +83,9 @@ def linear():
         Peer("linregress", lambda: linregress(x, y)),
         Peer("Polars cov and var", lambda: table.select(**POLARS_LINE)),
     )
+    steep = np.arange(10.0**7)
+    trend = 2 * steep + rng.normal(size=len(steep))
+    yield "almost exact line, 10⁷ points", lambda: fo.linear_r2(steep, trend), noisy
     x, y = line_data(10**6)
     quintic = fo.with_r2(fo.least_squares(fo.polynomial(5)))
     yield (
@@ -145,8 +167,9 @@ def many():
     )
 
     def pandas_rolling():
-        cov, var = frame.x.rolling(250).cov(frame.y), frame.x.rolling(250).var()
-        return cov / var, cov**2 / var / frame.y.rolling(250).var()
+        xs, ys = frame.x.rolling(250), frame.y.rolling(250)
+        slope = (cov := xs.cov(frame.y)) / xs.var()
+        return ys.mean() - slope * xs.mean(), slope, slope * cov / ys.var()
 
     yield (
         "rolling line, 10⁶ rows, window 250",
@@ -156,7 +179,21 @@ def many():
             lambda: RollingOLS(y[:10_000], sm.add_constant(x[:10_000]), 250).fit().rsquared,
             100,
         ),
-        Peer("pandas cov and var", pandas_rolling),
+        Peer("pandas rolling moments", pandas_rolling),
+    )
+    yield (
+        "the same, with standard errors",
+        lambda: fo.rolling(fo.linear_r2, 250)(x, y).stderr,
+        Peer("pandas rolling moments, without", pandas_rolling),
+    )
+    x = rng.normal(size=(10**6, 4))
+    y = y + x @ np.arange(4)
+    table = pl.DataFrame(x, list("abcd")).with_columns(y=y)
+    rolled = polars_ds.rolling_lin_reg(*"abcd", target="y", window_size=250, add_bias=True)
+    yield (
+        "rolling, 4 predictors, 10⁶ rows",
+        lambda: fo.rolling(fo.linear_r2, 250)(x, y),
+        Peer("polars-ds rolling_lin_reg", lambda: table.select(rolled)),
     )
     x, y = peak_data(64, (10**4,))
     fits = fo.each(fo.with_r2(fo.least_squares(peak)))

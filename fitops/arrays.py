@@ -94,7 +94,7 @@ def as_entries(array: Array) -> list[Any]:
 
 def norm(values: Array) -> Entry:
     """Euclidean length along the last axis, right even where the squares would not fit."""
-    if values.dtype == object:
+    if values.dtype.hasobject:
         return hypot(*values)
     long = values.shape[-1] > LONGEST_DOT
     squares = np.einsum("...i,...i->...", values, values) if long else dot(values, values)
