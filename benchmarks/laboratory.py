@@ -152,7 +152,7 @@ def models(n):
     yield row(
         "tie", pair, [3, 3, 0.7, 2, 6, 0.7], lambda x, *p: both(x, *p, p[2]), sd_2=lambda p: p.sd_1
     )
-    y = species(x, 3, 0.5) + jitter[:, None]
+    y = rng.normal(species(x, 3, 0.5), 0.02)
     yield (
         f"two outputs, {n:,}",
         lambda: fo.least_squares(species)(x, y, start=[2, 1]),

@@ -60,7 +60,7 @@ class Outputs(NamedTuple):
             raise self.refusal(f", but this one returns {array.dtype}")
         if array.shape != (n, *self.shape):
             raise self.refusal(f", in shape {(n, *self.shape)}, but this one's is {array.shape}")
-        parts = np.stack([array.real, array.imag], axis=-1) if self.is_complex else array
+        parts = np.ascontiguousarray(array).view(array.real.dtype) if self.is_complex else array
         return parts.reshape(n, -1)
 
     def from_cells(self, cells: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import NoReturn, Self
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, Index, of_member
+from fitops.arrays import Array, Entry, Index, blocks, of_member
 from fitops.errors import FitError
 from fitops.noise import Noise, Sigmas
 
@@ -35,13 +35,18 @@ class Covariance(Noise):
             raise FitError(
                 "ycov is no covariance matrix: it must be finite, with a positive diagonal."
             )
-        if not (np.abs(matrix - matrix.T) <= 1e-6 * np.outer(sigmas, sigmas)).all():
+        bands = blocks(n, n, 1 << 16)  # a band at a time stays in the cache
+        if any(
+            (abs(matrix[i] - matrix[:, i].T) > 1e-6 * sigmas[i, None] * sigmas).any() for i in bands
+        ):
             raise FitError("ycov is no covariance matrix: it is not symmetric.")
         noise = cls(matrix, np.arange(n)[None])
         _ = noise.factor
         return noise
 
     def _matrices(self) -> Array:
+        if np.array_equal(self.places, np.arange(len(self.matrix))[None]):
+            return self.matrix[None]
         return self.matrix[self.places[:, :, None], self.places[:, None, :]]
 
     @cached_property
@@ -61,7 +66,7 @@ class Covariance(Noise):
 
     @cached_property
     def inverse_factor(self) -> Array:
-        return np.linalg.inv(self.factor)
+        return _lower_inverse(self.factor)
 
     def whiten(self, residuals: Array, members: int | Index | None = None) -> Array:
         inverse = (
@@ -99,6 +104,17 @@ class Covariance(Noise):
 
     def deviation(self, sigma: Entry) -> Entry:
         return self.uncorrelated().values
+
+
+def _lower_inverse(lower: Array) -> Array:
+    """By halves. NumPy's own inverse does not know that it is triangular, and takes far longer."""
+    if (half := lower.shape[-1] // 2) < 32:
+        return np.linalg.inv(lower)
+    inverse, top, bottom = np.zeros(lower.shape), slice(half), slice(half, None)
+    first = inverse[:, top, top] = _lower_inverse(lower[:, top, top])
+    last = inverse[:, bottom, bottom] = _lower_inverse(lower[:, bottom, bottom])
+    inverse[:, bottom, top] = -last @ (lower[:, bottom, top] @ first)
+    return inverse
 
 
 def mixed(matrices: Array, vectors: Array) -> Array:

@@ -130,12 +130,9 @@ def _position_of(axis: int | str | None, x: object, axes: tuple[Axis, ...]) -> i
 def _holds(axis: Axis, labels: Any) -> bool:
     """Whether these are the axis' own labels, in any order."""
     own = axis.labels
-    return (
-        own is not None
-        and labels is not None
-        and len(own) == len(labels)
-        and set(own) == set(labels)
-    )
+    if own is None or labels is None or len(own) != len(labels):
+        return False
+    return _are_same(own, labels) or set(own) == set(labels)
 
 
 def _names_other_columns(x: object, axes: tuple[Axis, ...]) -> bool:

@@ -62,6 +62,12 @@ class Directory:
             else {key for i, key in enumerate(keys) if self.positions[key] != i}
         )
 
+    def positions_of(self, labels: Labels) -> list[int | None]:
+        """Of many at once; None where `position_of` must take a closer look."""
+        if self.repeated or [column.dtype.kind for column in labels.columns] != self.kinds:
+            return [None] * len(labels.columns[0])
+        return list(map(self.positions.get, zip(*map(_keys_of, labels.columns, self.kinds))))
+
     def position_of(self, label: object) -> int | None:
         parts = label if len(self.kinds) > 1 and isinstance(label, tuple) else (label,)
         try:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array
+from fitops.arrays import Array, every
 from fitops.batch import Outputs
 from fitops.calculus.evaluators import as_argument
 from fitops.calculus.tracing import Untraceable
@@ -54,22 +54,26 @@ class ByCell(Model):
             if not isinstance(x, np.ndarray) or not all(isinstance(p, float) for p in params):
                 raise Untraceable
             table = np.asarray(x)
-            which = table[:, -1].astype(int)
-            whole_rows = (
-                np.array_equal(which, np.arange(len(which)) % count) and not len(which) % count
+            whole_rows = _has_whole_rows(table, count)
+            rows = table[::count] if whole_rows else table
+            own = as_argument(rows[:, :-1] if _own(columns) else rows[:, 0], _own(columns))
+            cells = self.outputs.cells_of(function(own, *params), len(rows))
+            return (
+                cells.ravel()
+                if whole_rows
+                else cells[np.arange(len(rows)), rows[:, -1].astype(int)]
             )
-            rows = (
-                table[::count]
-                if whole_rows and (table[:, :-1] == table[::count, :-1].repeat(count, 0)).all()
-                else table
-            )
-            own = rows[:, :-1] if _own(columns) else rows[:, 0]
-            cells = self.outputs.cells_of(
-                function(as_argument(own, _own(columns)), *params), len(rows)
-            )
-            return cells.reshape(-1) if rows is not table else cells[np.arange(len(rows)), which]
 
         return by_cell
+
+
+def _has_whole_rows(table: Array, count: int) -> bool:
+    """Whether each row's cells follow one another, so that one call at its x serves them all."""
+    first = table[::count, :-1]
+    return not len(table) % count and all(
+        every(table[j::count, -1] == j) and (not j or every(table[j::count, :-1] == first))
+        for j in range(count)
+    )
 
 
 def _own(columns: Columns) -> Columns:

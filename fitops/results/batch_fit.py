@@ -1,6 +1,7 @@
 """A `Fit` of arrays: the result of `each`, `grouped`, `rolling` and `expanding`."""
 
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from fitops.arrays import Array, Entry, every, filled, take
 from fitops.errors import STATUSES, FitError
 from fitops.extras import require
 from fitops.inputs.alignment import row_labels
-from fitops.inputs.labels import Directory, by_name
+from fitops.inputs.labels import Directory, Labels, by_name
 from fitops.inputs.layout import Layout
 from fitops.inputs.outputs import groups_of
 from fitops.inputs.points import read_points
@@ -67,6 +68,14 @@ class BatchFit(Fit):
             raise IndexError(f"{key} is not a position in a batch of shape {self._shape}.")
         return int(np.ravel_multi_index(key, self._shape, mode="wrap"))
 
+    def _owners(self, labels: Labels) -> Array:
+        known = self._directory.positions_of(labels) if self._directory else repeat(None)
+        try:
+            pairs = zip(known, labels.as_array())
+            return np.array([self._position_of(label) if i is None else i for i, label in pairs])
+        except LookupError as error:
+            raise FitError(*error.args) from None
+
     @quietly
     def __call__(self, x: object, by: object = None) -> Any:
         """Predict at x with every member or, given `by`, at each row with its own group's curve."""
@@ -76,10 +85,7 @@ class BatchFit(Fit):
         points, outline = read_points(x, self._domain, ())
         found = groups_of(points, by)
         order, starts, stops = found.runs()
-        try:
-            owners = np.array([self._position_of(label) for label in found.labels.as_array()])
-        except LookupError as error:
-            raise FitError(*error.args) from None
+        owners = self._owners(found.labels)
         table, predicted = points._replace(rows=None).take_rows(order[None]), np.empty(points.n)
         for groups, batch in segment_batches(table, starts, stops, np.arange(len(starts))):
             assert batch.rows is not None

@@ -86,7 +86,7 @@ def _read_label(node: object) -> object:
 
 def sealed(fit: Node) -> str:
     text = json.dumps(fit, allow_nan=False)
-    head = f'"format": "{FORMAT}", "version": {VERSION}, "crc32": {_checksum(text)}'
+    head = f'"format": "{FORMAT}", "version": {VERSION}, "crc32": {_checksum(json.loads(text, parse_int=float))}'
     return f'{{{head}, "fit": {text}}}'
 
 
@@ -107,12 +107,13 @@ def unsealed(text: str | bytes) -> Node:
             f"This fit was saved in format version {version}, and this release of fitops reads up "
             f"to version {VERSION}. Upgrade fitops."
         )
-    if version != VERSION or document.get("crc32") != _checksum(json.dumps(document.get("fit"))):
+    content = json.loads(text, parse_int=float).get("fit")
+    if version != VERSION or document.get("crc32") != _checksum(content):
         raise FitError("This saved fit is damaged or has been edited: its checksum does not match.")
     fit: Node = document["fit"]
     return fit
 
 
-def _checksum(text: str) -> int:
-    """Of the content alone: white space, the order of keys and 1 or 1.0 make no difference."""
-    return zlib.crc32(json.dumps(json.loads(text, parse_int=float), sort_keys=True).encode())
+def _checksum(content: object) -> int:
+    """Of content read with all numbers as floats, so that no way of writing it matters."""
+    return zlib.crc32(json.dumps(content, sort_keys=True).encode())
