@@ -30,12 +30,12 @@ Piece = tuple[Any, Batch] | None
 def summarize_chunk(
     fitter: Any, x: Any, y: Any, args: tuple[Any, ...], options: Mapping[str, Any], first_row: int
 ) -> Piece:
-    batch = usable_rows(read_rows(x, y, args, options, first_row))
-    require_one_output(batch, "a fit in chunks")
-    if batch.noise.xerr is not None or not batch.noise.independent:
+    if options.get("xerr") is not None or options.get("ycov") is not None:
         raise TypeError(
             "A fit in chunks can carry neither xerr nor ycov, which need all the rows at once."
         )
+    batch = usable_rows(read_rows(x, y, args, options, first_row))
+    require_one_output(batch, "a fit in chunks")
     if not batch.n:
         return None
     rows = np.arange(batch.n)[None] if batch.rows is None else batch.rows

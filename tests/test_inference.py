@@ -109,6 +109,23 @@ def test_a_deeper_valley_moves_the_limit_on():
     assert fit.interval().slope[0] < 0.36
 
 
+@pytest.mark.parametrize(
+    ("model", "truth", "x", "noise", "seed", "j", "start"),
+    [
+        (fo.models.logistic, [4, 5, 1.3], np.linspace(0, 7, 10), 0.3, 5, 2, [400, 18]),
+        (fo.model(decay), [3, 4, 1], np.linspace(0, 6, 9), 0.35, 25, 0, [5, 1]),
+    ],
+)
+def test_no_better_fit_lies_at_an_upper_limit(model, truth, x, noise, seed, j, start):
+    """In the first, the other parameters run off to infinity; the second has another valley."""
+    y = model(truth, x) + np.random.default_rng(seed).normal(0, noise, len(x))
+    fit = fo.profiled(fo.least_squares(model))(x, y)
+    limit = fit.interval()[j][1]
+    pinned = least_squares(lambda rest: model(np.insert(rest, j, min(limit, 1e3)), x) - y, start)
+    goal = fit.rss * (1 + stats.t.ppf(0.975, fit.dof) ** 2 / fit.dof)
+    assert 2 * pinned.cost < goal if limit == np.inf else 2 * pinned.cost > 0.99 * goal
+
+
 def test_a_limit_stops_at_a_bound():
     fit = fo.profiled(fo.least_squares(decay, bounds={"offset": (0.8, None)}))(T, Y)
     assert fit.interval().offset[0] == 0.8

@@ -83,6 +83,41 @@ def test_each_takes_errors_by_output_or_by_cell(yerr):
     close(fits.at(2), fit_species(T, Y, yerr=yerr), 1e-6)
 
 
+@pytest.mark.parametrize(
+    "operator",
+    [
+        fo.with_r2,
+        fo.robust,
+        fo.profiled,
+        lambda f: fo.bootstrap(f, 6),
+        lambda f: fo.cross_validated(f, 3),
+    ],
+)
+def test_a_closure_loses_nothing_of_several_outputs(operator):
+    bare, y = fo.least_squares(species, [2, 0.8, 0.3]), Y.copy()
+    y[3, 0] = y[7] = np.nan
+    direct, wrapped = (
+        operator(f)(T, y, nan_policy="omit", yerr=[0.02, 0.2])
+        for f in (bare, lambda x, y, **options: bare(x, y, **options))
+    )
+    close([*wrapped, *wrapped.stderr, wrapped.dof], [*direct, *direct.stderr, direct.dof], 1e-4)
+    close(wrapped(T), direct(T), 1e-5)
+
+
+def test_a_closure_takes_complex_data():
+    bare = fo.least_squares(impedance)
+    wrapped = fo.each(fo.with_r2(lambda x, y, **options: bare(x, y, **options)))
+    close(wrapped(OMEGA, [Z, 2 * Z], yerr=2).at(0), fo.with_r2(bare)(OMEGA, Z, yerr=2), 1e-6)
+
+
+@pytest.mark.parametrize(("model", "x", "y"), [(species, T, Y), (impedance, OMEGA, Z)])
+def test_windows_count_rows_and_not_cells(model, x, y):
+    fitter = fo.with_r2(fo.least_squares(model, fo.least_squares(model)(x, y).params))
+    fits = fo.rolling(fitter, 28)(np.repeat(x, 2), np.repeat(y, 2, 0), by=[0, 1] * 30)
+    assert fits.ok.tolist() == [False] * 54 + [True] * 6
+    close(fits.at(-1), fitter(x[2:], y[2:]), 1e-6)
+
+
 def test_groups_predict_their_own_rows():
     fits = fo.grouped(fit_species)(np.r_[T, T], np.r_[Y, 2 * Y], by=["a"] * 30 + ["b"] * 30)
     expected = [species(t, *fits.at(label).params)[0] for t, label in zip([1, 2, 3], "bab")]
@@ -96,6 +131,9 @@ def test_groups_predict_their_own_rows():
         (lambda: fo.least_squares(fo.models.decay)(OMEGA, Z), "complex"),
         (lambda: fo.least_squares(impedance)(OMEGA, Z.real), "complex"),
         (lambda: fo.linear_fit(T, Y), "each"),
+        (lambda: fo.with_r2(np.polyfit, np.polyval)(T, Y, 1), "each"),
+        (lambda: fo.with_r2(lambda x, y: fo.linear_fit(x, y[:, 0]))(T, Y), "each"),
+        (lambda: fo.rolling(fo.linear_fit, 5)(T, Y), "each"),
         (lambda: fit_species(T, np.c_[Y, Y]), "columns"),
         (lambda: fit_species(T, Y, yerr=[1, 2, 3]), "yerr has shape"),
         (lambda: fit_species(T, TABLE, yerr=pd.Series({"B": 0.2, "A": 0.02})), "indexes"),

@@ -225,3 +225,22 @@ KEPT = {
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*.json")), ids=lambda path: path.stem)
 def test_files_of_earlier_releases_open(path):
     KEPT[path.stem](fo.Fit.from_json(path.read_text(), fo.least_squares(decay)))
+
+
+@pytest.mark.parametrize(
+    ("limit", "make"),
+    [
+        ("MAX_CURVES", lambda x: fo.rolling(fo.linear_fit, 3)(x, x**2)),
+        ("MAX_CURVES", lambda x: fo.bootstrap(fo.linear_fit, 200)(x, x**2)),
+        ("MAX_CHARACTERS", lambda x: fo.linear_fit(x, x**2)),
+    ],
+)
+def test_what_is_too_large_is_refused(limit, make, monkeypatch):
+    fit = make(np.arange(200.0))
+    text = fit.to_json()
+    monkeypatch.setattr(f"fitops.storage.values.{limit}", 150)
+    with pytest.raises(fo.FitError, match="150"):
+        fit.to_json()
+    if limit == "MAX_CHARACTERS":
+        with pytest.raises(fo.FitError, match="at most 150"):
+            fo.Fit.from_json(text)

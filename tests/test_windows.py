@@ -205,6 +205,8 @@ def test_dask_reduces_summaries_on_the_workers(cluster):
     y[4321] = np.nan
     with pytest.raises(fo.FitError, match="row 4321"):
         fo.linear_r2(x, da.from_array(y, 400))
+    with pytest.raises(TypeError, match="ycov"):
+        fo.linear_fit(da.arange(9, chunks=3), wig(9), ycov=np.eye(9))
     with pytest.raises(TypeError, match="compute"):
         fo.robust(fo.linear_fit)(x, da.from_array(y))
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from toolz import valmap
 
 from fitops.arrays import Array
 from fitops.batch import Batch, Outputs
@@ -33,9 +34,13 @@ def require_one_output(batch: Batch, user: str) -> None:
         )
 
 
+def cells_a_row(batch: Batch) -> int:
+    return batch.source.outputs.cells if batch.source.outputs else 1
+
+
 def groups_of(table: Batch, by: object) -> Groups:
     """As `read_groups`, where one label may stand for several cells."""
-    cells = table.source.outputs.cells if table.source.outputs else 1
+    cells = cells_a_row(table)
     groups = read_groups(by, table.n // cells)
     return groups if cells == 1 else groups._replace(codes=groups.codes.repeat(cells))
 
@@ -53,6 +58,27 @@ def as_cells(points: Batch, outputs: Outputs) -> Batch:
         rows=(np.arange(n)[None] if points.rows is None else points.rows).repeat(count, axis=1),
         drawn_from=points.drawn_from or n,
     )
+
+
+def as_rows(one: Batch) -> tuple[Batch, Array, dict[str, Array]]:
+    """Undo `as_cells` for a batch of one: its rows, y and the noise; lacking cells are masked."""
+    outputs, x = one.source.outputs, (one.whole or one).x[0]
+    assert outputs
+    which = x[:, -1].astype(int)
+    opens = np.r_[True, (which[1:] <= which[:-1]) | (x[1:, :-1] != x[:-1, :-1]).any(axis=1)]
+    places = ((opens.cumsum() - 1) * outputs.cells + which)[one.whole.kept[0] if one.whole else ...]
+    if outputs.is_complex and (np.bincount(places // 2) == 1).any():
+        raise FitError("A plain function cannot be given only one part of a complex number.")
+
+    def table(values: Array) -> Array:
+        cells = np.full((opens.sum(), outputs.cells), np.nan)
+        cells.flat[places] = values
+        own = outputs.from_cells(cells)
+        return own if len(places) == cells.size else np.ma.masked_invalid(own)
+
+    own_x = x[opens, :-1] if x.shape[1] > 2 else x[opens, 0]
+    rows = one._replace(source=one.source._replace(outputs=None)).at(own_x[None])
+    return rows, table(one.y[0]), valmap(table, one.noise.as_options(0))
 
 
 def with_outputs(

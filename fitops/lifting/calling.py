@@ -6,12 +6,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from fitops.arrays import Array, of_member
-from fitops.batch import CURVE_IN_HAND, Batch, ByMember, curve_in_hand
+from fitops.batch import CURVE_IN_HAND, Batch, ByMember, Outputs, curve_in_hand
 from fitops.curves import treats_rows_alone
 from fitops.errors import FitError, FitWarning, Status, unknown_keyword
 from fitops.expression import show
 from fitops.hushing import hushed
 from fitops.inputs.containers import shape_of
+from fitops.inputs.outputs import as_rows
 from fitops.protocol import FittingFunction
 from fitops.results.batch_fit import BatchFit
 from fitops.results.fit import Fit
@@ -33,7 +34,7 @@ class Caller:
         self.open_ended = any(a.kind is a.VAR_KEYWORD for a in arguments)
 
     def require_callable_on(self, batch: Batch) -> None:
-        if batch.source.outputs:
+        if batch.source.outputs and not batch.noise.independent:
             raise batch.source.outputs.refusal(", called directly")
         if not self.open_ended:
             for keyword in (*batch.options, *batch.noise.arrays()):
@@ -49,6 +50,8 @@ class Caller:
             # Resampled rows go back in order, which a spline insists on.
             one = batch.take(slice(member, member + 1))
             batch, member = one.take_rows(np.argsort(rows, kind="stable")[None]), 0
+        if batch.source.outputs:
+            return self._on_outputs(batch.take(slice(member, member + 1)), batch.source.outputs)
         data = batch.given_x(member), batch.y[member].copy()
         if batch.whole is None:
             return self._call(batch, member, data, batch.noise.as_options(member))
@@ -63,6 +66,19 @@ class Caller:
         kept = one._replace(whole=None)
         if isinstance(result, Fit) and not treats_rows_alone(result._solution.curves, kept, False):
             return self._with_omitted_rows_masked(one)
+        return result
+
+    def _on_outputs(self, one: Batch, outputs: Outputs) -> Fit:
+        """Only a `Fit` can say that the columns of y were read as the outputs of one model."""
+        rows, y, noise = as_rows(one)
+        try:
+            result = self._call(one, 0, (rows.given_x(0), y), noise)
+        except (TypeError, ValueError, IndexError) as error:
+            if isinstance(error, FitError):
+                raise
+            raise outputs.refusal() from error
+        if not (isinstance(result, Fit) and result._domain.outputs == outputs):
+            raise outputs.refusal()
         return result
 
     def _with_omitted_rows_masked(self, one: Batch) -> object:

@@ -14,7 +14,7 @@ from fitops.extras import tracked
 from fitops.inputs.gate import Screened
 from fitops.inputs.labels import read_groups
 from fitops.inputs.layout import Layout
-from fitops.inputs.outputs import require_one_output
+from fitops.inputs.outputs import cells_a_row
 from fitops.inputs.spans import read_span, span_starts
 from fitops.many.grouped import read_table
 from fitops.many.segmented import Segments, require_fitter
@@ -68,6 +68,14 @@ class Panel(NamedTuple):
     starts: Array
     stops: Array
 
+    def windows(self, starts: Array) -> Segments:
+        """From each start to its own row."""
+        stops, order = np.arange(1, len(starts) + 1), self.order
+        if (cells := cells_a_row(self.screened.batch)) > 1:
+            starts, stops = starts * cells, stops * cells
+            order = None if order is None else (cells * order[:, None] + np.arange(cells)).ravel()
+        return Segments.of(self.screened, starts, stops, order)
+
     def by_row(self, values: Array) -> Array:
         """For each row, its series' value."""
         n = int(self.stops[-1])
@@ -90,8 +98,7 @@ class Windows:
         **options: object,
     ) -> BatchFit:
         screened = read_table(x, y, args, options, by, on)
-        require_one_output(screened.batch, "rolling and expanding")
-        n = screened.batch.n
+        n = screened.batch.n // cells_a_row(screened.batch)
         series = (None, np.array([0]), np.array([n])) if by is None else read_groups(by, n).runs()
         solution, expected = self.fit(Panel(screened, *series), on)
         report_failures(solution, {**options, "by": by, "on": on}, expected)
@@ -100,10 +107,9 @@ class Windows:
     def fit(self, panel: Panel, on: object) -> tuple[Solution, Array]:
         """The windows in the order of the rows, and flags for those that are too early to fit."""
         starts, full = self._starts(panel, on)
-        segments = Segments.of(panel.screened, starts, np.arange(1, len(starts) + 1), panel.order)
-        waiting = (
-            segments.stops - segments.starts < (self.min_points or 0) if full is None else ~full
-        )
+        segments = panel.windows(starts)
+        least = (self.min_points or 0) * cells_a_row(segments.table)
+        waiting = segments.stops - segments.starts < least if full is None else ~full
         if segments.invalid is not None and full is not None:
             segments = segments._replace(invalid=segments.invalid & full)
         solution = self._fit_segments(segments, ~waiting)

@@ -46,7 +46,7 @@ def fit_series(
             "to end and use rolling(...)(x, y, by=labels)."
         )
     screened = read_stacked(x, y, axis, args, options)
-    require_one_output(screened.batch, "rolling and expanding")
+    require_one_output(screened.batch, "each(rolling(...))")
     batch, positions = screened.batch, None if on is None else _for_each_row(on, np.shape(y), axis)
     # A pin or a start for each series must go with that series alone.
     apart = any(np.iterable(value) for value in batch.options.values())

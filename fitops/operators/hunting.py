@@ -38,18 +38,27 @@ class Hunt:
         self.last, self.at, self.rise = at, ahead, rise
 
     def is_skewed(self) -> Array:
-        return np.asarray((np.abs(self.at / self.goal - 1) > _SKEW) & (self.at < self.room))
+        return np.asarray(
+            (np.abs(self.at / self.goal - 1) > _SKEW)
+            & ((self.at < self.room) | (self.room > self.goal))
+        )
 
     def reopen(self, tried: Array, rise: Array) -> None:
         """Go on from the limits at which another fit has done better."""
-        self.going = tried & (rise < DEEPER * self.goal)
+        unfinished, self.going = self.going, tried & (rise < DEEPER * self.goal)
         self.outside = np.where(self.going, np.inf, self.outside)
         self.last, self.rise = (np.where(self.going, 0, own) for own in (self.last, self.rise))
         self.learn(rise)
+        self.going |= unfinished
 
-    def hit_a_wall(self) -> Array:
-        """Far out, a rise that jumps past its goal is the model overflowing, not the data."""
-        return np.asarray((self.at > _FAR * self.goal) & (self.highest < DEEPER * self.goal))
+    def jumped(self) -> Array:
+        """Whether it ended with no rise near its goal."""
+        return np.asarray((self.highest < DEEPER * self.goal) & (self.outside < np.inf))
+
+    def hit_a_wall(self, failed: Array) -> Array:
+        """Far out, a rise that jumps, or a refit that failed, is overflow and not the data."""
+        short = self.highest < DEEPER * self.goal
+        return np.asarray((self.at > _FAR * self.goal) & (short | failed))
 
     def _fallback(self) -> Array:
         """A refit that started far off may have missed its optimum, so it is tried from nearer."""

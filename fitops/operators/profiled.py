@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fitops.arrays import Array, filled, norm
+from fitops.arrays import Array, filled, norm, put
 from fitops.batch import Batch, ByMember
 from fitops.composing.applied import Rules, Settings
 from fitops.composing.nesting import Role
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
+from fitops.errors import AT_BOUND
 from fitops.inputs.gate import Screened
 from fitops.operators.hunting import DEEPER, Hunt
 from fitops.protocol import Fitter
@@ -18,6 +19,7 @@ from fitops.uncertainty import Limits, Uncertainty, quantile, require_level, req
 
 _SLACK = 2e-3  # in standard errors, of a pinned fit: its square is the error in χ²
 MAX_STEPS = 100  # refits for one limit; a side that is still open after them is infinite
+_NEAR = 1.2  # times the goal: a refit that rises further may have left the valley
 _FARTHEST = 1e7  # standard errors, at which a side counts as open
 
 
@@ -44,15 +46,19 @@ def profiled(fit: Refit, batch: Batch, level: float = 0.95) -> Solution:
     errors = np.broadcast_to(
         norm(required(solution.uncertainty.cov_factor(solution))), solution.table().shape
     )
-    limits = np.stack(
-        solution.uncertainty.interval(solution, level), axis=2
-    )  # right for pins and ties
+    profiles, curved = {}, np.zeros(batch.size, bool)
     for j, name in enumerate(solution.params):
-        members = np.flatnonzero(solution.usable & (errors[:, j] > 0) & (errors[:, j] < np.inf))
-        if len(members) and name in (solution.bounds or solution.params):
-            both = members.repeat(2)
-            profile = _Profile(fit, batch.take(both), solution.take(both), name, errors[both, j])
-            limits[members, j] = profile.limits(level).reshape(-1, 2)
+        both = np.flatnonzero(
+            solution.usable & (errors[:, j] > 0) & (errors[:, j] < np.inf)
+        ).repeat(2)
+        if len(both) and name in (solution.bounds or solution.params):
+            own = _Profile(fit, batch.take(both), solution.take(both), name, errors[both, j], level)
+            profiles[j] = both, own
+            curved[both[own.follow().is_skewed()]] = True
+    # The linearised limits are right for pins and ties.
+    limits = np.stack(solution.uncertainty.interval(solution, level), axis=2)
+    for j, (both, own) in profiles.items():
+        limits[both[::2], j] = own.limits(curved[both]).reshape(-1, 2)
     return solution._replace(uncertainty=Profiled(solution.uncertainty, limits, level))
 
 
@@ -69,7 +75,9 @@ def _require_likelihood(solution: Solution) -> None:
 class _Profile:
     """One parameter's two sides, as alternate members. Distances are in standard errors."""
 
-    def __init__(self, fit: Refit, batch: Batch, best: Solution, name: str, error: Array) -> None:
+    def __init__(
+        self, fit: Refit, batch: Batch, best: Solution, name: str, error: Array, level: float
+    ) -> None:
         self.fit, self.batch, self.best, self.name = fit, batch, best, name
         self.value = filled(best.params[name], best.size)
         self.stride = error * np.resize([-1, 1], best.size)
@@ -77,54 +85,69 @@ class _Profile:
         # The valley so far: its last point, that point's distance, and the way that it was going.
         self.params = np.array(best.table())
         self.reached, self.heading = np.zeros(best.size), np.zeros(self.params.shape)
+        self.failed = np.zeros(
+            best.size, bool
+        )  # whether the latest refit beyond it found no optimum
+        self.goal = filled(quantile(level, best.error_scale().dof), best.size)
+        self.hunt = Hunt(self.goal, np.minimum((self.ends - self.value) / self.stride, _FARTHEST))
+        self.steps = iter(range(MAX_STEPS))
 
-    def limits(self, level: float) -> Array:
-        goal = filled(quantile(level, self.best.error_scale().dof), self.best.size)
-        room = np.minimum((self.ends - self.value) / self.stride, _FARTHEST)
-        hunt = Hunt(goal, room)
-        searched = np.zeros(len(goal), bool)
-        for _ in range(MAX_STEPS):
-            if hunt.going.any():
-                hunt.learn(self._rise(hunt.at, hunt.going, goal))
-            elif (doubtful := hunt.is_skewed() & ~searched).any():
-                searched |= doubtful  # a deeper valley may have opened beside the one followed
-                hunt.reopen(doubtful, self._rise(hunt.at, doubtful, goal, afresh=True))
-            else:
-                break
-        unbounded = (
-            (hunt.inside >= room) | (hunt.going & (hunt.outside == np.inf)) | hunt.hit_a_wall()
-        )
-        found = np.where(hunt.going, np.nan, self.value + hunt.at * self.stride)
-        return np.where(unbounded, self.ends, found)
+    def follow(self) -> Hunt:
+        while self.hunt.going.any() and next(self.steps, None) is not None:
+            self.hunt.learn(self._rise(self.hunt.going))
+        return self.hunt
 
-    def _rise(self, at: Array, going: Array, goal: Array, afresh: bool = False) -> Array:
+    def limits(self, curved: Array) -> Array:
+        """Where any profile of a member is `curved`, a deeper valley may lie beside this one."""
+        hunt = self.hunt
+        if (doubtful := (curved | hunt.jumped()) & (hunt.at < hunt.room) & ~hunt.going).any():
+            hunt.reopen(doubtful, self._rise(doubtful, afresh=True))
+            self.follow()
+        never_closed = hunt.going & (hunt.outside == np.inf)
+        unbounded = (hunt.inside >= hunt.room) | never_closed | hunt.hit_a_wall(self.failed)
+        found = self.value + hunt.at * self.stride
+        # A rise that jumps only because the refits fail leaves the limit unknown; but not at 0,
+        # where the domain of many a parameter ends.
+        unknown = hunt.jumped() & self.failed & (np.abs(found) > 1e-3 * np.abs(self.stride))
+        return np.where(unbounded, self.ends, np.where(unknown | hunt.going, np.nan, found))
+
+    def _rise(self, going: Array, afresh: bool = False) -> Array:
         """The root of how much worse the pinned fits are, in units of the noise; NaN if unknown."""
+        at, goal = self.hunt.at, self.goal
+        ahead = (at - self.reached)[:, None]
+        guess = None if afresh else self.params + ahead * self.heading
+        rise, found, sound = self._pinned(at, going, guess)
+        if not afresh and (lost := ~sound & (rise > _NEAR * goal) & (rise < np.inf)).any():
+            # The valley's own course may have led it astray, so it starts over from the optimum.
+            other = self._pinned(at, lost, self.best.table())
+            better = other[0] < rise
+            put([rise, found, sound], better, [own[better] for own in other])
+        beyond = going & ~(rise < DEEPER * goal)
+        self.failed = np.where(beyond, ~sound & (rise < np.inf), self.failed)
+        kept = rise < goal * (DEEPER if afresh else np.where(sound, _NEAR, 1))
+        heading = np.nan_to_num((found - self.params) / ahead * (not afresh), posinf=0, neginf=0)
+        put([self.heading, self.params, self.reached], kept, [heading[kept], found[kept], at[kept]])
+        return rise
+
+    def _pinned(self, at: Array, going: Array, guess: Array | None) -> tuple[Array, Array, Array]:
+        """The rise, the parameters, and whether they are an optimum."""
         members = np.flatnonzero(going)
         batch, best = self.batch.take(members), self.best
         pins = np.clip(self.value + at * self.stride, *np.sort([self.ends, self.value], axis=0))
         options = {**batch.options, self.name: pins[members].view(ByMember)}
-        ahead = (at - self.reached)[members, None]
-        warm = dict(zip(best.params, (self.params[members] + ahead * self.heading[members]).T))
-        batch = batch._replace(options=options, warm=None if afresh else warm, slack=_SLACK)
+        warm = None if guess is None else dict(zip(best.params, guess[members].T))
+        batch = batch._replace(options=options, warm=warm, slack=_SLACK)
         pinned = self.fit.quickly(batch).measured(batch)
         if np.any(pinned.usable & (pinned.sums.n != filled(best.sums.n, best.size)[members])):
             raise TypeError(
                 "profiled needs all its refits to use the same rows. Omit the outliers first."
             )
-        rise = np.full(best.size, np.nan)
-        rise[members] = np.nan if pinned.objective_norm is None else pinned.objective_norm
-        rise = np.sqrt(np.maximum(rise - best.objective_norm, 0) * (rise + best.objective_norm))
-        rise /= best.error_scale().sigma
-        kept = (rise < (DEEPER if afresh else 1.2) * goal)[
-            members
-        ]  # a fit far outside may have left the valley
-        if kept.any():
-            found, own = pinned.table()[kept], members[kept]
-            self.heading[own] = np.nan_to_num(
-                (found - self.params[own]) / ahead[kept] * (not afresh), posinf=0, neginf=0
-            )
-            self.params[own], self.reached[own] = found, at[own]
-        return np.asarray(rise)
+        norms, found, sound = np.full(best.size, np.nan), self.params.copy(), np.zeros_like(going)
+        if pinned.objective_norm is not None and pinned.params:
+            own = [pinned.objective_norm, pinned.table(), pinned.status <= AT_BOUND]
+            put([norms, found, sound], members, own)
+        squares = np.maximum(norms - best.objective_norm, 0) * (norms + best.objective_norm)
+        return np.sqrt(squares) / best.error_scale().sigma, found, sound
 
 
 @dataclass(eq=False, repr=False)

@@ -273,7 +273,7 @@ class Fit(View):
         """The whole result as numbers and names, for `Fit.from_json` of any later release."""
         from fitops.storage.writing import to_json
 
-        return to_json(self._solution.completed(), self._layout, self._despite_failure)
+        return to_json(self._solution, self._layout, self._despite_failure)
 
     @staticmethod
     def from_json(text: str | bytes, fitting_fn: Callable[..., object] | None = None) -> "Fit":

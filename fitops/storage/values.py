@@ -12,11 +12,18 @@ from fitops.errors import FitError
 
 Node: TypeAlias = dict[str, Any]
 FORMAT, VERSION = "fitops.fit", 1
+# A line takes about 350 characters, and opening a text some ten times its size in memory.
+MAX_CURVES, MAX_CHARACTERS = 5_000_000, 2_000_000_000
 
 
 class Unsavable(FitError):
     def __init__(self, message: str) -> None:
         super().__init__(f"This fit cannot be saved whole: {message}. Store its to_dict() instead.")
+
+
+def require_room(curves: int) -> None:
+    if curves > MAX_CURVES:
+        raise Unsavable(f"it has {curves:,} members or draws, and the limit is {MAX_CURVES:,}")
 
 
 def plain(values: Entry) -> object:
@@ -86,7 +93,10 @@ def _read_label(node: object) -> object:
 
 def sealed(fit: Node) -> str:
     text = json.dumps(fit, allow_nan=False)
-    head = f'"format": "{FORMAT}", "version": {VERSION}, "crc32": {_checksum(json.loads(text, parse_int=float))}'
+    if len(text) > MAX_CHARACTERS - 100:
+        raise Unsavable(f"it would take more than {MAX_CHARACTERS:,} characters")
+    checksum = _checksum(json.loads(text, parse_int=float))
+    head = f'"format": "{FORMAT}", "version": {VERSION}, "crc32": {checksum}'
     return f'{{{head}, "fit": {text}}}'
 
 
@@ -94,6 +104,10 @@ def unsealed(text: str | bytes) -> Node:
     if not isinstance(text, str | bytes):
         raise TypeError(
             f"from_json needs the text itself, such as path.read_text(), not {type(text).__name__}."
+        )
+    if len(text) > MAX_CHARACTERS:
+        raise FitError(
+            f"A saved fit has at most {MAX_CHARACTERS:,} characters; this has {len(text):,}."
         )
     try:
         document = json.loads(text)

@@ -22,7 +22,7 @@ from fitops.operators.units import TransformedCurves, TransformedUncertainty, Un
 from fitops.parts import Parts, PartsUncertainty
 from fitops.solution import Extra, Solution
 from fitops.storage.functions import plain_family, plain_function, users
-from fitops.storage.values import Node, Unsavable, plain, plain_labels, sealed
+from fitops.storage.values import Node, Unsavable, plain, plain_labels, require_room, sealed
 from fitops.uncertainty import Borrowed, Uncertainty
 
 _SAMPLE_POINTS = 7
@@ -30,7 +30,9 @@ _SAMPLE_POINTS = 7
 
 @np.errstate(all="ignore")
 def to_json(solution: Solution, layout: Layout, despite_failure: bool) -> str:
-    size, sums, domain = solution.size, solution.sums, solution.domain or Domain(None, None, False)
+    require_room(size := solution.size)
+    solution = solution.completed()
+    sums, domain = solution.sums, solution.domain or Domain(None, None, False)
 
     def by_member(entry: object) -> object:
         return None if entry is None else plain(filled(entry, size))
@@ -224,6 +226,7 @@ class _Writer:
                     "errors": inner,
                 }
             case Resampled():
+                require_room(uncertainty.usable.size)
                 return {
                     "kind": "resampled",
                     "draws": plain(uncertainty.samples),
