@@ -15,7 +15,7 @@ _HOMES = {
     "core": "r2 with_r2 linear_r2",
     "combinators": "beside commute fork over power under",
     "batch": "Batch",
-    "comparison": "compare",
+    "results.comparison": "compare",
     "division": "domino",
     "errors": "FitError FitWarning Status",
     "fitting.least_squares": "least_squares linear_fit",
@@ -27,7 +27,7 @@ _HOMES = {
     "operators.cross_validated": "cross_validated",
     "many.each": "each",
     "many.grouped": "grouped",
-    "on_points": "on_points",
+    "operators.on_points": "on_points",
     "operators.poisson": "poisson",
     "operators.profiled": "profiled",
     "operators.reweighted": "reweighted",
@@ -38,9 +38,9 @@ _HOMES = {
     "operators.transformed": "transformed",
     "plotting.figure": "plot",
     "protocol": "Fitter",
-    "curves": "Curves",
+    "solutions.curves": "Curves",
     "results.fit": "Fit",
-    "solution": "Solution Sums",
+    "solutions.solution": "Solution Sums",
     "scores": "adjusted_r2 aic aicc bic deviance mae rmse",
 }
 
@@ -61,11 +61,9 @@ if TYPE_CHECKING:
     from fitops import models
     from fitops.batch import Batch
     from fitops.combinators import beside, commute, fork, over, power, under
-    from fitops.comparison import compare
     from fitops.composing.operator import batch_operator
     from fitops.composing.pairing import fitter
     from fitops.core import linear_r2, r2, with_r2
-    from fitops.curves import Curves
     from fitops.division import domino
     from fitops.errors import FitError, FitWarning, Status
     from fitops.fitting.least_squares import least_squares, linear_fit
@@ -74,10 +72,10 @@ if TYPE_CHECKING:
     from fitops.many.rolling import expanding, rolling
     from fitops.many.streamed import streamed
     from fitops.models import basis, constant, line, model, polynomial
-    from fitops.on_points import on_points
     from fitops.operators.best_of import best_of
     from fitops.operators.bootstrap import bootstrap
     from fitops.operators.cross_validated import cross_validated
+    from fitops.operators.on_points import on_points
     from fitops.operators.poisson import poisson
     from fitops.operators.profiled import profiled
     from fitops.operators.reweighted import reweighted
@@ -85,10 +83,12 @@ if TYPE_CHECKING:
     from fitops.operators.transformed import transformed
     from fitops.plotting.figure import plot
     from fitops.protocol import Fitter
+    from fitops.results.comparison import compare
     from fitops.results.fit import Fit
     from fitops.scores import adjusted_r2, aic, aicc, bic, deviance, mae, rmse
     from fitops.scoring import with_scores
-    from fitops.solution import Solution, Sums
+    from fitops.solutions.curves import Curves
+    from fitops.solutions.solution import Solution, Sums
 else:
 
     def __getattr__(name: str) -> object:

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from fitops.arrays import Array, Index, any_along, blocks
-from fitops.assembly import assemble
 from fitops.batch import Batch
-from fitops.curves import NoCurves
 from fitops.errors import INVALID_DATA, STATUSES, FitError, NoCurve
-from fitops.extras import tracked
 from fitops.inputs.gate import Screened
 from fitops.protocol import Fitter
 from fitops.segments import batch_budget
-from fitops.solution import Solution, Sums
+from fitops.solutions.assembly import assemble
+from fitops.solutions.curves import NoCurves
+from fitops.solutions.solution import Solution, Sums
+from fitops.support.arrays import Array, Index, any_along, blocks
+from fitops.support.extras import tracked
 
 Batches = Iterable[tuple[Index, Batch]]
 FitAll = Callable[[Batches], Iterable[tuple[Index, Solution]]]

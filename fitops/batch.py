@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitops.arrays import Array, Entry, Index, along_rows, map_arrays, of_member, take
 from fitops.errors import FitError, unknown_keyword
 from fitops.inputs.containers import with_rows
 from fitops.inputs.numbers import NotNumbers, as_floats
 from fitops.noise import BY_ROW, UNWEIGHTED, Noise, given_noise, noise_from
+from fitops.support.arrays import Array, Entry, Index, along_rows, map_arrays, of_member, take
 
 NOTHING: Mapping[Any, Any] = MappingProxyType({})
 

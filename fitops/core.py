@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import overload
 
-from fitops.arrays import Entry
-from fitops.expression import ready_made
 from fitops.fitting.least_squares import linear_fit
 from fitops.lifting.fitted import FittedFunction
 from fitops.models import line
 from fitops.protocol import Fitter, FittingFunction
 from fitops.scores import score
 from fitops.scoring import with_scores
-from fitops.solution import Sums
+from fitops.solutions.solution import Sums
+from fitops.support.arrays import Entry
+from fitops.support.expression import ready_made
 
 
 @score(rewards_complexity=True)

@@ -6,9 +6,9 @@ from typing import NoReturn, Self
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, Index, blocks, of_member
 from fitops.errors import FitError
 from fitops.noise import Noise, Sigmas
+from fitops.support.arrays import Array, Entry, Index, blocks, of_member
 
 MAX_ROWS = 10_000  # the matrix then takes 800 MB, and its factor half a minute
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import every
 from fitops.batch import Batch
 from fitops.errors import FitError, Status
 from fitops.inputs.alignment import row_labels
 from fitops.inputs.gate import is_finite
 from fitops.inputs.numbers import as_floats
-from fitops.linear.bases import Columns
+from fitops.linear.bases import Plane
 from fitops.linear.fitting import solved
+from fitops.support.arrays import every
 
 
 @np.errstate(all="ignore")
@@ -37,7 +37,7 @@ def domino(b: Any, a: Any = None) -> Any:
             f"{dividend.shape} and {divisor.shape}."
         )
     # A line through the origin for each column of b, with a's columns as the predictors.
-    answer = solved(Columns(matrix.shape[1]), Batch(matrix[None], targets.T), {0: 0.0})[1]
+    answer = solved(Plane(matrix.shape[1]), Batch(matrix[None], targets.T), {0: 0.0})[1]
     quotient = np.array(answer.params[1:])
     if len(matrix) < matrix.shape[1] or not (
         every(answer.determined) and np.isfinite(quotient).all()

@@ -7,10 +7,10 @@ from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fitops.arrays import Array, norm
 from fitops.batch import Batch
 from fitops.errors import FitError
 from fitops.noise import Sigmas
+from fitops.support.arrays import Array, norm
 
 Predict: TypeAlias = Callable[[Batch], Array]
 _RIVAL_STEPS = 6

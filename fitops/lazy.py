@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from toolz import partition_all
 
-from fitops.arrays import Array
 from fitops.batch import Batch
 from fitops.errors import FitError, Status
-from fitops.extras import require
 from fitops.inputs.alignment import Predictors, along_y, row_labels
 from fitops.inputs.containers import column_names, is_frame, is_lazy, materialized, shape_of
 from fitops.inputs.dask_arrays import as_dask, as_masked, named_table
@@ -19,17 +17,19 @@ from fitops.inputs.gate import read_rows, usable_rows
 from fitops.inputs.outputs import require_one_output
 from fitops.inputs.predictors import Packed, holds_predictors
 from fitops.noise import given_noise
+from fitops.support.arrays import Array
+from fitops.support.extras import require
 
 FAN_IN = 16  # summaries merged at once
 
 # A summary, with a batch that has the call's options and no rows; None if there were no rows.
-Piece = tuple[Any, Batch] | None
+Chunk = tuple[Any, Batch] | None
 
 
 @np.errstate(all="ignore")
 def summarize_chunk(
     fitter: Any, x: Any, y: Any, args: tuple[Any, ...], options: Mapping[str, Any], first_row: int
-) -> Piece:
+) -> Chunk:
     if options.get("xerr") is not None or options.get("ycov") is not None:
         raise TypeError(
             "A fit in chunks can carry neither xerr nor ycov, which need all the rows at once."
@@ -51,8 +51,8 @@ def summarize_chunk(
 
 
 @np.errstate(all="ignore")
-def merge_pieces(*pieces: Piece) -> Piece:
-    present = [piece for piece in pieces if piece]
+def merge_chunks(*chunks: Chunk) -> Chunk:
+    present = [chunk for chunk in chunks if chunk]
     if len(present) < 2:
         return present[0] if present else None
     (first, *others), batches = zip(*present)
@@ -63,10 +63,10 @@ def merge_pieces(*pieces: Piece) -> Piece:
     return first.merge(*others), batches[0]
 
 
-def require_rows(piece: Piece) -> tuple[Any, Batch]:
-    if piece is None:
+def require_rows(chunk: Chunk) -> tuple[Any, Batch]:
+    if chunk is None:
         raise FitError("The data is empty, or all its rows are omitted.", Status.TOO_FEW_POINTS)
-    return piece
+    return chunk
 
 
 def reduce(
@@ -101,7 +101,7 @@ def reduce(
         for first, *own in zip(accumulate(chunks, initial=0), *blocks)
     ]
     while len(tasks) > 1:
-        tasks = [dask.delayed(merge_pieces)(*group) for group in partition_all(FAN_IN, tasks)]
+        tasks = [dask.delayed(merge_chunks)(*group) for group in partition_all(FAN_IN, tasks)]
     return require_rows(_computed(tasks, bool(options.get("progress")))[0])
 
 
@@ -115,7 +115,7 @@ def _summarize_block(
     x: Array,
     y: Array,
     *by_row: Array,
-) -> Piece:
+) -> Chunk:
     table = named_table(x, names)
     return summarize_chunk(fitter, table, y, args, options | dict(zip(keywords, by_row)), first_row)
 

@@ -5,8 +5,8 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, Index, across, of_member
 from fitops.errors import FitError
+from fitops.support.arrays import Array, Entry, Index, across, of_member
 
 
 class Fault(NamedTuple):

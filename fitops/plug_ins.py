@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from toolz import valmap
 
-from fitops.arrays import Array, Entry, filled
 from fitops.batch import Batch
-from fitops.curves import Curves, predictions
-from fitops.freezing import frozen
 from fitops.noise import Noise
-from fitops.solution import Solution
+from fitops.solutions.curves import Curves, predictions
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array, Entry, filled
+from fitops.support.freezing import frozen
 
 HOOKS = ("fit", "summarize", "finish", "fit_windows", "fit_groups", "fit_shared")
 

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 import numpy as np
 
 from fitops import lazy
-from fitops.arrays import Array
 from fitops.batch import NOTHING, Batch
 from fitops.errors import OK
-from fitops.expression import Named
 from fitops.inputs.containers import is_lazy
 from fitops.inputs.gate import read, read_bare
 from fitops.plug_ins import HOOKS, guarded
 from fitops.results.fit import Fit
 from fitops.results.outcome import single
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array
+from fitops.support.expression import Named
 
 F = TypeVar("F")
 FittingFunction: TypeAlias = Callable[..., object]  # (x, y, **options) -> parameters, or a Fit

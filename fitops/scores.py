@@ -10,17 +10,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fitops.arrays import Array, Entry
 from fitops.batch import Batch
 from fitops.calculus.evaluators import as_predictions
 from fitops.errors import NUMERICAL_FAILURES, FitError, require_callable, unknown_keyword
-from fitops.expression import show_call
 from fitops.families import Family, Likelihood, Predict, likelihood_of
 from fitops.inputs.gate import read
+from fitops.inputs.outputs import as_rows
 from fitops.models import Model
 from fitops.noise import NOISE_OPTIONS, is_absolute
 from fitops.results.fit import Fit
-from fitops.solution import Sums, not_finite, sums_of
+from fitops.solutions.solution import Sums, not_finite, sums_of
+from fitops.support.arrays import Array, Entry
+from fitops.support.expression import show_call
 
 Curve: TypeAlias = Callable[..., object]
 AnyScore: TypeAlias = Callable[[Any], Callable[..., Any]]  # score(curve)(x, y, weights=None)
@@ -135,12 +136,8 @@ def predictions_of(curve: Curve, batch: Batch) -> Array:
     """For a batch of one. A model that reads all of x gets the omitted rows too, if it can."""
     whole, source = batch.whole, batch.source
     if source.outputs:
-        all_x = (whole or batch).x[0, :: source.outputs.cells, :-1]
-        rows = batch._replace(source=source._replace(outputs=None)).at(
-            (all_x if all_x.shape[1] > 1 else all_x[:, 0])[None]
-        )
-        cells = source.outputs.cells_of(curve(rows.given_x(0)), rows.n).reshape(-1)
-        return cells[whole.kept[0]] if whole else cells
+        rows, places = as_rows(batch, source.outputs)
+        return source.outputs.cells_of(curve(rows.given_x(0)), rows.n).take(places)
     if whole and source.original is None and isinstance(curve, Fit):
         with suppress(*NUMERICAL_FAILURES):
             values = as_predictions(curve(whole.x[0]), whole.x.shape[1])[whole.kept[0]]

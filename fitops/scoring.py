@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, across, filled, norm, side_by_side
 from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
 from fitops.composing.nesting import Role
@@ -14,13 +13,14 @@ from fitops.composing.operator import nested_by
 from fitops.composing.pairing import paired
 from fitops.composing.refit import Refit
 from fitops.errors import require_callable
-from fitops.expression import show, show_call
 from fitops.families import Likelihood
 from fitops.lifting.fitted import FittedFunction
 from fitops.protocol import Fitter
 from fitops.results.fit import Fit
 from fitops.scores import AnyScore, Join, Score
-from fitops.solution import Solution, Sums
+from fitops.solutions.solution import Solution, Sums
+from fitops.support.arrays import Array, Entry, across, filled, norm, side_by_side
+from fitops.support.expression import show, show_call
 
 
 def _prepare(

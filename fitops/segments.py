@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fitops.arrays import Array, blocks
 from fitops.batch import Batch
+from fitops.support.arrays import Array, blocks
 
 BATCH_VALUES = 1 << 19  # bounds the memory of a step, and the wait for Ctrl-C
 

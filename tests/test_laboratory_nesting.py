@@ -61,11 +61,7 @@ def test_grouped_and_rolling(case):
     x, y = np.tile(T, 2), np.concatenate(y)
     groups = fo.grouped(fitter)(x, y, by=np.repeat(["a", "b"], 24), **options)
     close(numbers(groups.at("b")), alone, 1e-5)
-    if case in ("outputs", "complex"):
-        with pytest.raises(fo.FitError, match="only one real value a row"):
-            fo.rolling(fitter, 24)(x, y)
-    else:
-        close(numbers(quiet(fo.rolling(fitter, 24), x, y, **options).at(-1)), alone, 1e-5)
+    close(numbers(quiet(fo.rolling(fitter, 24), x, y, **options).at(-1)), alone, 1e-5)
 
 
 @every_case

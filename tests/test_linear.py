@@ -10,7 +10,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import fitops as fo
-from fitops import threads
+from fitops.support import threads
 from tests import nist
 from tests.support import close, exact_fit, published, wig
 

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fitops as fo
-from fitops import threads
-from fitops.purity import state_of
-from fitops.unrolling import unrolled
+from fitops.support import threads
+from fitops.support.purity import state_of
+from fitops.support.unrolling import unrolled
 from tests.support import close, exact_fit, quiet, wig
 
 rng = np.random.default_rng(0)
@@ -140,7 +140,7 @@ def test_long_and_almost_exact_data(stray):
     """The curve of a sample is taken out first, which would swamp a row far from the others."""
     x = np.tile(np.arange(1000.0), 300)
     y = 2 * x + np.tile(wig(1000), 300) / 1024
-    x[999::1000] = 1e13 if stray else 999
+    x[1::1000] = 1e13 if stray else 1  # a row that the sample lacks
     fit = fo.linear_r2(x, y)
     close(fit, exact_fit(x[:1000], y[:1000]), 1e-7 if not stray else 1e-12)
     close(fit.rss, 300 * fo.linear_r2(x[:1000], y[:1000]).rss, 1e-8)

@@ -6,8 +6,8 @@ import pytest
 from scipy.optimize import curve_fit
 
 import fitops as fo
-from fitops.arrays import take
 from fitops.calculus.evaluators import Called, Signature, Traced, bind
+from fitops.support.arrays import take
 from tests.support import close, wig
 
 X = np.linspace(0, 10, 40)

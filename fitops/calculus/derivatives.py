@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.calculus.tracing import Graph, Symbol, Untraceable
 from fitops.calculus.voigt import voigt_slopes
+from fitops.support.arrays import Array
 
 # A derivative is kept as two factors: one that is the same on every row, and one that is not.
 # Multiplying the first kind together before the second saves most passes over the rows.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fitops.arrays import Array
+from fitops.support.arrays import Array
 
 _TRIES = 12
 

@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fitops.arrays import EPSILON, Array, Entry, Index, entries_of, of_member, take
 from fitops.batch import NOTHING
 from fitops.calculus.differences import slope_along
 from fitops.calculus.metering import metered
@@ -17,7 +16,8 @@ from fitops.calculus.program import Program, compiled
 from fitops.calculus.pruning import pruned
 from fitops.calculus.tracing import Graph, SymbolTable, Untraceable
 from fitops.errors import FitError, suggestion
-from fitops.hushing import hushed
+from fitops.support.arrays import EPSILON, Array, Entry, Index, entries_of, of_member, take
+from fitops.support.hushing import hushed
 
 _Pins: TypeAlias = Mapping[Any, Entry]  # by position among the parameters
 _CHECKED: WeakKeyDictionary[object, tuple[Program, ...]] = WeakKeyDictionary()  # the latest traces

@@ -6,11 +6,11 @@ from itertools import islice
 
 import numpy as np
 
-from fitops.arrays import Array, take
 from fitops.calculus.evaluators import Called
 from fitops.calculus.metering import metered
 from fitops.calculus.program import Couplings
 from fitops.errors import NUMERICAL_FAILURES, FitError
+from fitops.support.arrays import Array, take
 
 _Limits = tuple[float, ...]
 _TAME_PROBES, _PROBES = 24, 240  # the first are on x's scales, the rest on any

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.calculus.derivatives import JUMPS, KINKS, add_finite, differentiate
 from fitops.calculus.tracing import Graph, Node
+from fitops.support.arrays import Array
 
 # On scalars, Python's operators are far quicker than the ufuncs that they stand for.
 _OPERATORS: dict[object, Callable[..., object]] = {

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from fitops.arrays import Array
+from fitops.support.arrays import Array
 
 # (ufunc, its arguments...), or a leaf: ("param", j), ("const", value), ("rows", i) or ("fixed", i).
 # The last two read input i, which has a number for each row or for each member.

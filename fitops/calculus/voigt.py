@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from fitops.arrays import Array
+from fitops.support.arrays import Array
 
 _FAR = 40  # sds from the centre, where a series takes over from a difference that cancels
 _THINNEST = 1e-4  # of gamma

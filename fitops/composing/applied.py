@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from toolz import keyfilter
 
-from fitops.arrays import Array, read_only
 from fitops.attempts import FitAll, require_some
 from fitops.batch import Batch
 from fitops.composing.closures import seeing_through
 from fitops.composing.joint import in_step
 from fitops.composing.nesting import Composite, Role
 from fitops.composing.refit import Refit
-from fitops.expression import Named, show
 from fitops.inputs.gate import GATE_OPTIONS
 from fitops.protocol import Fitter, Summary, Traits, able_to_take
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array, read_only
+from fitops.support.expression import Named, show
 
 if TYPE_CHECKING:
     from fitops.composing.operator import Operator

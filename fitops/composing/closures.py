@@ -16,7 +16,7 @@ from fitops.batch import Batch
 from fitops.composing.nesting import Composite, Role, exposed_roles, layers, with_cores
 from fitops.lifting.plain import Plain, Unveiled
 from fitops.protocol import Fitter
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
 
 
 def is_veiled(fitter: Fitter) -> bool:

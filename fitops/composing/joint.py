@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.attempts import FitAll, together
 from fitops.batch import Batch
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array
 
 FitShared = Callable[[list[Batch]], list[Solution]]
 Task = Callable[[Batch, FitAll, Callable[[Array], Array]], Solution]

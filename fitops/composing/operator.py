@@ -12,12 +12,12 @@ from fitops.batch import Batch
 from fitops.composing.applied import Applied, Rules, Settings, Spread
 from fitops.composing.nesting import Composite, Role, exposed_roles
 from fitops.errors import require_callable, suggestion
-from fitops.expression import show, show_call
 from fitops.inputs.gate import GATE_OPTIONS
 from fitops.lifting.plain import Plain
 from fitops.models import Model
 from fitops.protocol import Fitter, FittingFunction
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
+from fitops.support.expression import show, show_call
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -11,7 +11,7 @@ from fitops.errors import require_callable
 from fitops.lifting.fitted import FittedFunction, with_fitted
 from fitops.lifting.plain import Plain
 from fitops.protocol import Fitter
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
 
 
 def paired(inner: Fitter, fitted_fn: FittedFunction) -> Fitter:

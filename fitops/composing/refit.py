@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitops.arrays import Array, filled
 from fitops.attempts import FitAll, fit_screened, one_by_one
 from fitops.batch import Batch, ByMember
 from fitops.inputs.gate import Screened, screen
 from fitops.protocol import Fitter, Traits
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array, filled
 
 
 @dataclass(frozen=True)

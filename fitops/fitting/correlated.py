@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, filled
 from fitops.batch import Batch
 from fitops.calculus.evaluators import Evaluator
 from fitops.covariance import Covariance, mixed
@@ -14,7 +13,8 @@ from fitops.errors import AT_BOUND, NOT_CONVERGED, OK
 from fitops.fitting.model_curves import NonlinearCurves
 from fitops.fitting.nonlinear import NonlinearFit, quiet_trials
 from fitops.iterative.polish import polish
-from fitops.solution import Solution, Sums, total_and_weight_norms
+from fitops.solutions.solution import Solution, Sums, total_and_weight_norms
+from fitops.support.arrays import Array, filled
 
 
 class _Whitened(NamedTuple):

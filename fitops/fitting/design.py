@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry
 from fitops.calculus.evaluators import Evaluator, Signature, Traced, bind, trace_pointwise
 from fitops.calculus.program import Program
 from fitops.calculus.pruning import pruned
@@ -17,6 +16,7 @@ from fitops.linear import bases
 from fitops.models.base import Columns, Model
 from fitops.models.formula import NeedsStart
 from fitops.models.polynomials import Polynomial
+from fitops.support.arrays import Array, Entry
 
 _UNPACKED_COLUMNS = 32  # the most that a formula is expected to unpack, as in `a, b = x.T`
 
@@ -41,7 +41,7 @@ def declared_design(model: Model, columns: Columns) -> Design | None:
 @lru_cache(maxsize=128)
 def _polynomial_design(degree: int, n_columns: int | None) -> Design:
     single = degree and n_columns is None
-    basis = bases.Powers(degree) if single else bases.Columns(degree * (n_columns or 0))
+    basis = bases.Powers(degree) if single else bases.Plane(degree * (n_columns or 0))
     return Design(basis, slice(0, None), {})
 
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Entry, filled, map_arrays, of_member
 from fitops.batch import Batch
 from fitops.errors import INVALID_DATA, TOO_FEW_POINTS, UNDETERMINED, counted, listed
 from fitops.fitting.design import Design
@@ -13,7 +12,8 @@ from fitops.linear.reduction import summarize
 from fitops.linear.solving import entangled
 from fitops.linear.summary import Summary
 from fitops.models.base import Model
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Entry, filled, map_arrays, of_member
 
 
 def too_few(n: int, free: int) -> str:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, every, map_arrays
 from fitops.batch import Batch, Domain
 from fitops.errors import OK
 from fitops.fitting.design import Design
@@ -17,8 +16,9 @@ from fitops.linear.fitting import solved, solved_groups, solved_windows
 from fitops.linear.solving import Answer, entangled, solve
 from fitops.linear.summary import Summary
 from fitops.models.base import Model
-from fitops.postponed import Postponed, Work
-from fitops.solution import Solution, Sums
+from fitops.solutions.postponed import Postponed, Work
+from fitops.solutions.solution import Solution, Sums
+from fitops.support.arrays import Array, Entry, every, map_arrays
 
 
 class LinearFit(NamedTuple):

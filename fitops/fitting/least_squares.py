@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.batch import Batch
 from fitops.calculus.evaluators import Evaluator
 from fitops.errors import TOO_FEW_POINTS, FitError, suggestion
-from fitops.expression import ready_made, show_call
 from fitops.fitting.design import declared_design, is_linear, trace_without_data, traced_design
 from fitops.fitting.diagnosis import too_few
 from fitops.fitting.direct import LinearFit
@@ -33,10 +31,12 @@ from fitops.linear.summary import Summary
 from fitops.models import Model, line
 from fitops.models import model as as_model
 from fitops.models.formula import Formula, is_open_ended
-from fitops.models.outputs import ByCell
+from fitops.models.outputs import adapted
 from fitops.models.polynomials import Line
 from fitops.protocol import Fitter, Traits
-from fitops.solution import Solution, Sums
+from fitops.solutions.solution import Solution, Sums
+from fitops.support.arrays import Array
+from fitops.support.expression import ready_made, show_call
 
 if TYPE_CHECKING:  # the iterative solvers are imported on first use
     from fitops.fitting.nonlinear import NonlinearFit
@@ -117,19 +117,14 @@ class LeastSquares(Fitter):
 
     def _for_call(self, batch: Batch) -> "LeastSquares":
         """With the model as this call's start and forms of x and y have it."""
-        model = sized_by(self.model, batch.options.get("start"))
-        if batch.source.packed is not None:
-            model = model.given_tuples(batch.source.packed)
-        if batch.source.outputs:
-            model = ByCell(model, batch.source.outputs)
+        if self.adapted:
+            return self
+        model = adapted(sized_by(self.model, batch.options.get("start")), batch.source)
         return self if model is self.model else replace(self, model=model, adapted=True)
 
     def fit(self, batch: Batch) -> Solution:
-        if (
-            (batch.options or batch.source.packed is not None or batch.source.outputs)
-            and not self.adapted
-            and (own := self._for_call(batch)) is not self
-        ):
+        unusual = batch.options or batch.source.packed is not None or batch.source.outputs
+        if unusual and (own := self._for_call(batch)) is not self:
             return own.fit(batch)
         if batch.whole is None:
             return self._fit(batch)
@@ -261,7 +256,7 @@ class LeastSquares(Fitter):
         from fitops.fitting.nonlinear import quiet_trials
         from fitops.fitting.shared import fit_together
 
-        if not self.adapted and (fitter := self._for_call(batches[0])) is not self:
+        if (fitter := self._for_call(batches[0])) is not self:
             return fitter.fit_shared(batches, shared)
         if not self.traits.reads_all_x:
             batches = [batch._replace(whole=None) for batch in batches]

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, across, norm, side_by_side
 from fitops.batch import Batch
 from fitops.calculus.evaluators import Evaluator, bind, deviation
-from fitops.curves import Curves
 from fitops.fitting.parameters import bind_rows
 from fitops.linear.solving import Frame
 from fitops.models.base import Columns, Model
+from fitops.solutions.curves import Curves
+from fitops.support.arrays import Array, Entry, across, norm, side_by_side
 
 
 @dataclass(eq=False, repr=False)

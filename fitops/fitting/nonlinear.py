@@ -7,22 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, of_member, side_by_side, some
 from fitops.batch import Batch
 from fitops.calculus.evaluators import Evaluator, Traced
 from fitops.calculus.probing import examined
 from fitops.errors import AT_BOUND, INVALID_DATA, NO_SIGNAL, NOT_CONVERGED, OK, UNDETERMINED, listed
 from fitops.fitting.model_curves import NonlinearCurves
 from fitops.fitting.parameters import ParameterMap
-from fitops.hushing import hushed
 from fitops.iterative.polish import Outcome
 from fitops.iterative.problem import Problem
 from fitops.models.base import Model
 from fitops.models.formula import Formula
 from fitops.search.evidence import FALSE_ALARMS, Null, null_of, patterned
-from fitops.search.solving import Answer, relocate, solve
+from fitops.search.solving import Finding, relocate, solve
 from fitops.search.views import sample
-from fitops.solution import Solution, Sums, domain_of, total_and_weight_norms
+from fitops.solutions.solution import Solution, Sums, domain_of, total_and_weight_norms
+from fitops.support.arrays import Array, Entry, of_member, side_by_side, some
+from fitops.support.hushing import hushed
 
 _FAR, _EXTREME = 3.0, 1e30  # x's distance from 0, in ranges; an amplitude's ratio to y
 
@@ -61,8 +61,8 @@ class NonlinearFit(NamedTuple):
             problem = self.problem(batch, start, evaluator)
             guess = self._guess if self.model.guess else None
             null = null_of(problem, np.atleast_1d(norms[0]))
-            answer = solve(problem, start, null, guess, warm)
-            outcome = answer.outcome
+            finding = solve(problem, start, null, guess, warm)
+            outcome = finding.outcome
             if type(self.model) is not Formula:  # which has no form of its own to report
                 relocate(
                     problem,
@@ -70,7 +70,7 @@ class NonlinearFit(NamedTuple):
                     self.parameters.canonical(self.model, batch, outcome.params),
                     null,
                 )
-        return self.solution(batch, problem, answer, null, norms)
+        return self.solution(batch, problem, finding, null, norms)
 
     def _guess(self, problem: Problem) -> Array:
         assert self.model.guess
@@ -85,10 +85,15 @@ class NonlinearFit(NamedTuple):
         return small.projected(np.clip(table, problem.lower, problem.upper))
 
     def solution(
-        self, batch: Batch, problem: Problem, answer: Answer, null: Null, norms: tuple[Entry, Entry]
+        self,
+        batch: Batch,
+        problem: Problem,
+        finding: Finding,
+        null: Null,
+        norms: tuple[Entry, Entry],
     ) -> Solution:
         """`norms` are the batch's `total_and_weight_norms`."""
-        outcome = answer.outcome
+        outcome = finding.outcome
         sums = Sums(batch.n, self.parameters.n_free, batch.weighting, outcome.residual_norm, *norms)
         params = self.parameters.expanded(outcome.params)
         cov_factor = self.parameters.expanded_factor(
@@ -105,7 +110,7 @@ class NonlinearFit(NamedTuple):
             sums,
             domain=domain_of(batch),
         )
-        solution = self._with_statuses(solution, problem, answer, null)
+        solution = self._with_statuses(solution, problem, finding, null)
         return self._with_ties_checked(solution) if self.parameters.ties else solution
 
     def _with_ties_checked(self, solution: Solution) -> Solution:
@@ -150,9 +155,9 @@ class NonlinearFit(NamedTuple):
         )
 
     def _with_statuses(
-        self, solution: Solution, problem: Problem, answer: Answer, null: Null
+        self, solution: Solution, problem: Problem, finding: Finding, null: Null
     ) -> Solution:
-        outcome, chance = answer
+        outcome, chance = finding
 
         def no_signal(i: int) -> str:
             rival = "a constant" if null.constant else "its linear terms alone"

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, side_by_side
 from fitops.batch import NOTHING, Batch
 from fitops.errors import FitError, counted, listed, suggestion, unknown_keyword
-from fitops.fitting.parameters import Limits, ParameterMap
+from fitops.fitting.parameters import Bounds, ParameterMap
 from fitops.fitting.ties import Ties, with_ties
-from fitops.hushing import hushed
 from fitops.inputs.containers import shape_of
 from fitops.models import Model
 from fitops.models.formula import Formula, NeedsStart, is_open_ended
 from fitops.noise import NOISE_OPTIONS
+from fitops.support.arrays import Array, Entry, side_by_side
+from fitops.support.hushing import hushed
 
 
 def read_ties(batch: Batch, names: tuple[str, ...], bounds: Iterable[str]) -> Ties:
@@ -95,7 +95,7 @@ def read_limits(
     bounds: Mapping[str, Any] | None,
     names: tuple[str, ...],
     natural: Mapping[str, tuple[float, float]] = NOTHING,
-) -> Limits:
+) -> Bounds:
     """Within the model's `natural` ones. A name without its number bounds every repeat."""
     if bounds is None and not natural:
         return (-np.inf,) * len(names), (np.inf,) * len(names)
@@ -130,7 +130,7 @@ def _pair(name: str, bound: Any) -> tuple[float, float]:
 
 
 def require_within(
-    values: Mapping[int, Entry], names: tuple[str, ...], limits: Limits, what: str
+    values: Mapping[int, Entry], names: tuple[str, ...], limits: Bounds, what: str
 ) -> None:
     for j, value in values.items():
         low, high = limits[0][j], limits[1][j]

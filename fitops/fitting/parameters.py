@@ -5,13 +5,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, entries_of, side_by_side
 from fitops.batch import NOTHING, Batch
 from fitops.calculus.evaluators import Evaluator, Signature, bind
 from fitops.fitting.ties import Ties, with_ties
 from fitops.models.base import Model
+from fitops.support.arrays import Array, Entry, entries_of, side_by_side
 
-Limits = tuple[tuple[float, ...], tuple[float, ...]]  # the lower ones, and the upper
+Bounds = tuple[tuple[float, ...], tuple[float, ...]]  # the lower ones, and the upper
 T = TypeVar("T")
 
 
@@ -25,7 +25,7 @@ def bind_rows(signature: Signature, batch: Batch, pins: Mapping[int, Entry] = NO
 class ParameterMap(NamedTuple):
     names: tuple[str, ...]
     pins: Mapping[int, Entry]  # by position among the names
-    limits: Limits
+    limits: Bounds
     ties: Ties
 
     @property
@@ -41,7 +41,7 @@ class ParameterMap(NamedTuple):
         return self._of_free(self.names)
 
     @property
-    def free_limits(self) -> Limits:
+    def free_limits(self) -> Bounds:
         return self._of_free(self.limits[0]), self._of_free(self.limits[1])
 
     def _of_free(self, values: tuple[T, ...]) -> tuple[T, ...]:

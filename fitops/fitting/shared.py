@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fitops.arrays import Array, filled, norm, take
 from fitops.batch import Batch
 from fitops.errors import FitError, Status, listed
 from fitops.fitting.nonlinear import NonlinearFit
@@ -13,8 +12,9 @@ from fitops.iterative.marquardt import CONVERGED, STALLED, Run, distance_left, m
 from fitops.iterative.nested import Block, SharedProblem
 from fitops.iterative.polish import Outcome
 from fitops.search.evidence import chance_of, null_of
-from fitops.search.solving import Answer, refit, solve
-from fitops.solution import ErrorScale, Solution, total_and_weight_norms
+from fitops.search.solving import Finding, refit, solve
+from fitops.solutions.solution import ErrorScale, Solution, total_and_weight_norms
+from fitops.support.arrays import Array, filled, norm, take
 
 _OUTER_STEPS = 200
 _JUDGES = 6  # curves on which rival starts are compared
@@ -119,9 +119,9 @@ def _solutions(
         norms = total_and_weight_norms(batch)
         null = null_of(block.problem, filled(norms[0], batch.size))
         null = null._replace(extra=max(null.extra - len(values), 1), dof=null.dof + len(values))
-        answer = Answer(whole, chance_of(null, whole.residual_norm, batch.noise.absolute))
+        finding = Finding(whole, chance_of(null, whole.residual_norm, batch.noise.absolute))
         solutions.append(
-            setup.solution(batch, block.problem, answer, null, norms)._replace(
+            setup.solution(batch, block.problem, finding, null, norms)._replace(
                 scale=scale, joint_dof=dof
             )
         )

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fitops.arrays import Array, filled, side_by_side
 from fitops.batch import Batch
 from fitops.errors import AT_BOUND, NO_SIGNAL, FitError, Status, listed
 from fitops.fitting.nonlinear import NonlinearFit
 from fitops.noise import UNWEIGHTED
 from fitops.search.terms import terms_of
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array, filled, side_by_side
 
 _PILOTS = 16
 _AGREEMENT = 0.25  # of a value's size, or of x's range if less: closer values are one start

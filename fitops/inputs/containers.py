@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.errors import FitError
+from fitops.support.arrays import Array
 
 
 def libraries_of(value: object) -> frozenset[str]:

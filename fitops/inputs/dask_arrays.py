@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fitops.extras import require
 from fitops.inputs.containers import conversion_of, is_from, is_lazy, magnitude_of
 from fitops.inputs.numbers import HasUnits, as_floats
+from fitops.support.extras import require
 
 
 def as_dask(values: Any, name: str) -> Any:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import LONGEST_DOT, Array, any_along
 from fitops.batch import NOTHING, Batch, Outputs, Source
 from fitops.covariance import Covariance
 from fitops.errors import FitError, Status, require_choice
@@ -16,6 +15,7 @@ from fitops.inputs.numbers import FLOAT, NotNumbers, as_floats, bare_column
 from fitops.inputs.outputs import read_parts, with_outputs
 from fitops.inputs.predictors import Packed, flattened
 from fitops.noise import NOISE_OPTIONS, UNWEIGHTED, Fault, given_noise, noise_from
+from fitops.support.arrays import LONGEST_DOT, Array, any_along
 
 GATE_OPTIONS = (*NOISE_OPTIONS, "nan_policy", "progress")
 _PLAIN = Source()

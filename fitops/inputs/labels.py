@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, sorted_by
 from fitops.batch import Batch
 from fitops.errors import FitError
 from fitops.inputs.alignment import require_same_labels, row_labels
@@ -22,6 +21,7 @@ from fitops.inputs.containers import (
     shape_of,
 )
 from fitops.inputs.numbers import is_missing, unwrapped
+from fitops.support.arrays import Array, sorted_by
 
 
 class Labels(NamedTuple):

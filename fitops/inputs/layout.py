@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.inputs.alignment import require_same_labels
 from fitops.inputs.containers import Axis, arranged_as, axes_of, coordinates_of, levels_of, name_of
 from fitops.inputs.labels import Labels
+from fitops.support.arrays import Array
 
 Coordinates = Mapping[str, tuple[tuple[str, ...], Array]]
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.errors import FitError
 from fitops.inputs import containers
 from fitops.inputs.containers import materialized
+from fitops.support.arrays import Array
 
 FLOAT = np.dtype(float)
 _SPANS = (datetime.timedelta, np.timedelta64)

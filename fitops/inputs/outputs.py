@@ -3,15 +3,14 @@
 from typing import Any
 
 import numpy as np
-from toolz import valmap
 
-from fitops.arrays import Array
 from fitops.batch import Batch, Outputs
 from fitops.errors import FitError
 from fitops.inputs.containers import is_frame
 from fitops.inputs.labels import Groups, read_groups
 from fitops.inputs.numbers import IsComplex, as_floats, unwrapped
 from fitops.noise import noise_from
+from fitops.support.arrays import Array
 
 
 def read_parts(values: object, name: str) -> tuple[Array, Array | None, bool]:
@@ -60,25 +59,25 @@ def as_cells(points: Batch, outputs: Outputs) -> Batch:
     )
 
 
-def as_rows(one: Batch) -> tuple[Batch, Array, dict[str, Array]]:
-    """Undo `as_cells` for a batch of one: its rows, y and the noise; lacking cells are masked."""
-    outputs, x = one.source.outputs, (one.whole or one).x[0]
-    assert outputs
+def as_rows(one: Batch, outputs: Outputs) -> tuple[Batch, Array]:
+    """Undo `as_cells` for a batch of one. Gives its rows, and each cell's flat place in them."""
+    x = (one.whole or one).x[0]
     which = x[:, -1].astype(int)
     opens = np.r_[True, (which[1:] <= which[:-1]) | (x[1:, :-1] != x[:-1, :-1]).any(axis=1)]
-    places = ((opens.cumsum() - 1) * outputs.cells + which)[one.whole.kept[0] if one.whole else ...]
+    places = (opens.cumsum() - 1) * outputs.cells + which
+    own = x[opens, :-1] if x.shape[1] > 2 else x[opens, 0]
+    rows = one._replace(source=one.source._replace(outputs=None)).at(own[None])
+    return rows, places[one.whole.kept[0]] if one.whole else places
+
+
+def as_table(values: Array, places: Array, n: int, outputs: Outputs) -> Array:
+    """The values of some cells in the form of y, with the others masked."""
     if outputs.is_complex and (np.bincount(places // 2) == 1).any():
         raise FitError("A plain function cannot be given only one part of a complex number.")
-
-    def table(values: Array) -> Array:
-        cells = np.full((opens.sum(), outputs.cells), np.nan)
-        cells.flat[places] = values
-        own = outputs.from_cells(cells)
-        return own if len(places) == cells.size else np.ma.masked_invalid(own)
-
-    own_x = x[opens, :-1] if x.shape[1] > 2 else x[opens, 0]
-    rows = one._replace(source=one.source._replace(outputs=None)).at(own_x[None])
-    return rows, table(one.y[0]), valmap(table, one.noise.as_options(0))
+    cells = np.full((n, outputs.cells), np.nan)
+    cells.flat[places] = values
+    table = outputs.from_cells(cells)
+    return table if len(places) == cells.size else np.ma.masked_invalid(table)
 
 
 def with_outputs(

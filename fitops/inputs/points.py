@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.batch import Batch, Domain, Source
 from fitops.errors import FitError, listed
 from fitops.inputs import containers
@@ -14,6 +13,7 @@ from fitops.inputs.numbers import NotNumbers, as_floats
 from fitops.inputs.outputs import as_cells
 from fitops.inputs.predictors import Packed
 from fitops.noise import given_noise, is_absolute, noise_from
+from fitops.support.arrays import Array
 
 
 def read_points(

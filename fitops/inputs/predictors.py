@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, any_along
 from fitops.inputs.alignment import row_labels
 from fitops.inputs.containers import shape_of
 from fitops.inputs.dask_arrays import as_masked
 from fitops.inputs.numbers import as_floats
 from fitops.noise import given_noise
+from fitops.support.arrays import Array, any_along
 
 
 class Packed(NamedTuple):

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from toolz import merge_with
 
-from fitops.arrays import Array
 from fitops.errors import FitError
 from fitops.inputs.containers import axes_of, is_frame
 from fitops.inputs.dask_arrays import as_masked
 from fitops.inputs.gate import Screened, read_rows
 from fitops.noise import given_noise
+from fitops.support.arrays import Array
 
 
 def is_ragged(x: Any, y: Any) -> bool:

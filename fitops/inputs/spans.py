@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.errors import FitError
 from fitops.inputs.containers import computed, conversion_of, materialized, without_zone
 from fitops.inputs.numbers import HasUnits, as_floats, is_missing, unwrapped
+from fitops.support.arrays import Array
 
 
 def read_span(window: Any) -> Any:

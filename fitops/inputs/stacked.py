@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array, any_along
 from fitops.batch import Batch, Outputs, Source
 from fitops.errors import FitError, Status
 from fitops.inputs.alignment import Predictors
@@ -19,6 +18,7 @@ from fitops.inputs.numbers import HasUnits, as_floats, unwrapped
 from fitops.inputs.outputs import read_parts, with_outputs
 from fitops.inputs.predictors import Packed
 from fitops.noise import given_noise, noise_from
+from fitops.support.arrays import Array, any_along
 
 
 def read_stacked(

@@ -5,7 +5,9 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from fitops.arrays import (
+from fitops.iterative.problem import Linearization, upper_factor
+from fitops.linear.triangles import Triangle, back_substitute, cholesky, forward_substitute, inner
+from fitops.support.arrays import (
     EPSILON,
     Array,
     Entry,
@@ -18,9 +20,7 @@ from fitops.arrays import (
     some,
     take,
 )
-from fitops.iterative.problem import Linearization, upper_factor
-from fitops.linear.triangles import Triangle, back_substitute, cholesky, forward_substitute, inner
-from fitops.unrolling import unrolled
+from fitops.support.unrolling import unrolled
 
 CONVERGED, STALLED, UNFINISHED = range(3)
 _PATIENCE = 12  # steps without a gain that rounding could not explain

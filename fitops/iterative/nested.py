@@ -10,9 +10,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fitops.arrays import Array, Index, norm
 from fitops.iterative.polish import Outcome, cov_factor_of
 from fitops.iterative.problem import Linearization, Problem, upper_factor
+from fitops.support.arrays import Array, Index, norm
 
 
 class Block(NamedTuple):

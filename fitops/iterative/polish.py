@@ -4,7 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import (
+from fitops.calculus.evaluators import Traced
+from fitops.errors import NOT_CONVERGED, OK, UNDETERMINED
+from fitops.iterative.marquardt import CONVERGED, STALLED, Run, distance_left, minimize
+from fitops.iterative.problem import Linearization, Problem
+from fitops.linear.triangles import Triangle, cholesky, inverse_rows
+from fitops.support.arrays import (
     EPSILON,
     Array,
     Entry,
@@ -17,12 +22,7 @@ from fitops.arrays import (
     some,
     take,
 )
-from fitops.calculus.evaluators import Traced
-from fitops.errors import NOT_CONVERGED, OK, UNDETERMINED
-from fitops.iterative.marquardt import CONVERGED, STALLED, Run, distance_left, minimize
-from fitops.iterative.problem import Linearization, Problem
-from fitops.linear.triangles import Triangle, cholesky, inverse_rows
-from fitops.unrolling import unrolled
+from fitops.support.unrolling import unrolled
 
 MAX_STEPS = 600
 _QUICK_STEPS, _CAREFUL_STEPS = 15, 40

@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import (
+from fitops.calculus.evaluators import Evaluator, Traced, carefully
+from fitops.calculus.program import Couplings
+from fitops.linear.triangles import Triangle, back_substitute, inner, orthogonalize
+from fitops.support.arrays import (
     EPSILON,
     HUGE,
     LONGEST_DOT,
@@ -18,9 +21,6 @@ from fitops.arrays import (
     norm,
     take,
 )
-from fitops.calculus.evaluators import Evaluator, Traced, carefully
-from fitops.calculus.program import Couplings
-from fitops.linear.triangles import Triangle, back_substitute, inner, orthogonalize
 
 TILE = 12_000  # values in one step, so that a formula's temporaries stay in the cache
 _DEPENDENT = 1e-12

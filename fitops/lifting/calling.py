@@ -2,20 +2,22 @@
 
 import inspect
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
+from toolz import valmap
 
-from fitops.arrays import Array, of_member
 from fitops.batch import CURVE_IN_HAND, Batch, ByMember, Outputs, curve_in_hand
-from fitops.curves import treats_rows_alone
 from fitops.errors import FitError, FitWarning, Status, unknown_keyword
-from fitops.expression import show
-from fitops.hushing import hushed
 from fitops.inputs.containers import shape_of
-from fitops.inputs.outputs import as_rows
+from fitops.inputs.outputs import as_rows, as_table
 from fitops.protocol import FittingFunction
 from fitops.results.batch_fit import BatchFit
 from fitops.results.fit import Fit
+from fitops.solutions.curves import treats_rows_alone
+from fitops.support.arrays import Array, of_member
+from fitops.support.expression import show
+from fitops.support.hushing import hushed
 
 _FEW_ROWS = 8  # up to here, an option as long as the data may well be something else
 _ROOTS_OF_WEIGHTS = {"weights": "np.sqrt(weights)", "yerr": "1 / yerr", "sigma": "1 / yerr"}
@@ -70,7 +72,9 @@ class Caller:
 
     def _on_outputs(self, one: Batch, outputs: Outputs) -> Fit:
         """Only a `Fit` can say that the columns of y were read as the outputs of one model."""
-        rows, y, noise = as_rows(one)
+        rows, places = as_rows(one, outputs)
+        table = partial(as_table, places=places, n=rows.n, outputs=outputs)
+        y, noise = table(one.y[0]), valmap(table, one.noise.as_options(0))
         try:
             result = self._call(one, 0, (rows.given_x(0), y), noise)
         except (TypeError, ValueError, IndexError) as error:

@@ -7,19 +7,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fitops.arrays import Array, filled, of_member
 from fitops.batch import Batch
 from fitops.calculus.evaluators import as_predictions
-from fitops.curves import Curves
 from fitops.errors import NoCurve
-from fitops.expression import show
-from fitops.freezing import frozen_function
 from fitops.lifting.returned import unpack
 from fitops.models import Model, polynomial
 from fitops.models.formula import Formula, is_scipy_form
 from fitops.results.record import Record
-from fitops.solution import Solution
-from fitops.uncertainty import Borrowed
+from fitops.solutions.curves import Curves
+from fitops.solutions.solution import Solution
+from fitops.solutions.uncertainty import Borrowed
+from fitops.support.arrays import Array, filled, of_member
+from fitops.support.expression import show
+from fitops.support.freezing import frozen_function
 
 FittedFunction: TypeAlias = Callable[..., object]  # (params, x) -> predictions, or f(x, a, b)
 

@@ -7,13 +7,9 @@ from operator import or_
 
 import numpy as np
 
-from fitops.arrays import Array, every
-from fitops.assembly import Part, assemble
 from fitops.attempts import failure
 from fitops.batch import CURVE_IN_HAND, Batch
 from fitops.errors import NOT_CONVERGED, NUMERICAL_FAILURES, STATUSES, FitError, NoCurve, Status
-from fitops.expression import show, show_call
-from fitops.freezing import frozen
 from fitops.lifting.calling import Caller
 from fitops.lifting.fitted import (
     FittedFunction,
@@ -28,7 +24,11 @@ from fitops.lifting.returned import parameters_of
 from fitops.models import Model
 from fitops.protocol import Fitter, FittingFunction, Traits
 from fitops.results.fit import Fit
-from fitops.solution import Solution, Sums
+from fitops.solutions.assembly import Part, assemble
+from fitops.solutions.solution import Solution, Sums
+from fitops.support.arrays import Array, every
+from fitops.support.expression import show, show_call
+from fitops.support.freezing import frozen
 
 
 class PlainFailure(FitError):

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array, Entry
 from fitops.inputs.containers import axes_of
 from fitops.results.fit import Fit
 from fitops.results.record import Record
+from fitops.support.arrays import Array, Entry
 
 
 def unpack(result: Any) -> tuple[tuple[str, ...] | None, Any] | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fitops.arrays import Array, Entry
+from fitops.support.arrays import Array, Entry
 
 
 class Basis:
@@ -47,7 +47,7 @@ class Basis:
 
 
 @dataclass(frozen=True)
-class Columns(Basis):
+class Plane(Basis):
     """The first `count` columns of x."""
 
     count: int
@@ -69,7 +69,7 @@ class Computed(Basis):
 
     @property
     def algebra(self) -> Basis:
-        return Columns(self.count)
+        return Plane(self.count)
 
 
 @dataclass(frozen=True)

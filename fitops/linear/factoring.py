@@ -6,7 +6,6 @@ from operator import add
 
 import numpy as np
 
-from fitops.arrays import HUGE, LONGEST_DOT, TINY, Array, Entry, across, every
 from fitops.linear.bases import Basis, Computed
 from fitops.linear.triangles import (
     Triangle,
@@ -16,7 +15,8 @@ from fitops.linear.triangles import (
     inner,
     orthogonalize,
 )
-from fitops.unrolling import unrolled
+from fitops.support.arrays import HUGE, LONGEST_DOT, TINY, Array, Entry, across, every
+from fitops.support.unrolling import unrolled
 
 ONES = np.ones(LONGEST_DOT)
 # Dot products lose the digits that cancel out of a column. Past these ratios of lengths, before

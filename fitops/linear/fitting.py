@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, every, filled, put, room_for, some, sorted_by, take
 from fitops.batch import Batch
 from fitops.linear.bases import Basis
 from fitops.linear.groups import group_summaries
@@ -13,9 +12,10 @@ from fitops.linear.reduction import summarize
 from fitops.linear.refinement import refined
 from fitops.linear.solving import Answer, solve
 from fitops.linear.summary import Summary
-from fitops.linear.windows import Windows
+from fitops.linear.windows import WindowSums
 from fitops.segments import segment_batches
-from fitops.threads import in_parallel
+from fitops.support.arrays import Array, Entry, every, filled, put, room_for, some, sorted_by, take
+from fitops.support.threads import in_parallel
 
 # Refinement costs many times the fit. So a small job is refined if it might lose its twelfth
 # digit, a larger one its tenth, and then only this many values' worth, the worst first.
@@ -51,7 +51,7 @@ def solved_windows(
     if not every(stops > starts):  # it will have too few points all the same
         starts = np.minimum(starts, table.n - 1)
         stops = np.maximum(stops, starts + 1)
-    windows = Windows(basis, table, starts, stops, spans=not brief)
+    windows = WindowSums(basis, table, starts, stops, spans=not brief)
     example = solve(summarize(basis, table.with_arrays(lambda array: array[:, :1])), pins)
     unwanted: dict[str, Any] = {"frame": None, "span": []} if brief else {}
     answer: Answer = room_for(len(starts), example._replace(rounding_error=None, **unwanted))

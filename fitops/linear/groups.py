@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, blocks
 from fitops.batch import Batch
 from fitops.linear.bases import Basis
 from fitops.linear.factoring import as_triangle, factored, pairs_of, running_margin
 from fitops.linear.summary import Summary
+from fitops.support.arrays import Array, Entry, blocks
 
 _ROWS = 1 << 16  # in one step, at least
 MOST_COLUMNS = 8  # with more, sorting the rows costs less than their scattered sums

@@ -6,7 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import (
+from fitops.batch import Batch
+from fitops.linear.bases import Basis
+from fitops.linear.factoring import (
+    ONES,
+    dot_products,
+    factored,
+    from_residuals,
+    from_rows,
+    take_out,
+)
+from fitops.linear.summary import Summary, combined, joined
+from fitops.linear.triangles import Triangle, back_substitute, inner
+from fitops.support.arrays import (
     LONGEST_DOT,
     Array,
     Entry,
@@ -22,19 +34,7 @@ from fitops.arrays import (
     some,
     take,
 )
-from fitops.batch import Batch
-from fitops.linear.bases import Basis
-from fitops.linear.factoring import (
-    ONES,
-    dot_products,
-    factored,
-    from_residuals,
-    from_rows,
-    take_out,
-)
-from fitops.linear.summary import Summary, combined, joined
-from fitops.linear.triangles import Triangle, back_substitute, inner
-from fitops.threads import in_parallel
+from fitops.support.threads import in_parallel
 
 PIECE = LONGEST_DOT  # rows
 _TILE = 1 << 19  # values in one step

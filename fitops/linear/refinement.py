@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, across, every, norm, of_member
 from fitops.batch import Batch
 from fitops.linear.bases import Basis
 from fitops.linear.solving import Answer, Frame
 from fitops.linear.triangles import inner
-from fitops.unrolling import unrolled
+from fitops.support.arrays import Array, Entry, across, every, norm, of_member
+from fitops.support.unrolling import unrolled
 
 _SPLITTER = 2.0**27 + 1
 _Form = tuple[Basis, tuple[int, ...] | None]  # and a frame's `free`

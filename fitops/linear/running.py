@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from fitops.arrays import TINY, Array, Entry, hypot
 from fitops.linear.factoring import pairs_of
 from fitops.linear.triangles import Triangle
+from fitops.support.arrays import TINY, Array, Entry, hypot
 
 _SEED = 2.0**-500  # a running length starts here and not at 0, so that it can be divided by
 _RUN = 16  # rows

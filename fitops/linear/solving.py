@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import EPSILON, Array, Entry, across, hypot, some
 from fitops.linear.bases import Basis
 from fitops.linear.summary import Summary
 from fitops.linear.triangles import (
@@ -19,7 +18,8 @@ from fitops.linear.triangles import (
     magnitude,
     orthogonalize,
 )
-from fitops.unrolling import unrolled
+from fitops.support.arrays import EPSILON, Array, Entry, across, hypot, some
+from fitops.support.unrolling import unrolled
 
 # A column is undetermined if changes this small could make it a mix of the others: the first is
 # rounding in the solver, relative to the column about its origin; the second, in the data itself.

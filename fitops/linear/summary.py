@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, across, entries_of, filled
 from fitops.linear.bases import Basis
 from fitops.linear.triangles import Triangle, dense, orthogonalize
+from fitops.support.arrays import Array, Entry, across, entries_of, filled
 
 
 class Summary(NamedTuple):

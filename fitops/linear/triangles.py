@@ -12,8 +12,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, across, dot, norm
-from fitops.unrolling import StandIn
+from fitops.support.arrays import Array, Entry, across, dot, norm
+from fitops.support.unrolling import StandIn
 
 Triangle: TypeAlias = list[list[Entry]]
 _WIDE = 12  # columns, past which a single member goes to LAPACK instead of through these loops

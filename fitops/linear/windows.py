@@ -11,19 +11,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, Index, as_slice, blocks, every, put, take
 from fitops.batch import Batch
 from fitops.linear.bases import Basis
 from fitops.linear.factoring import as_triangle, factored, running_margin
 from fitops.linear.reduction import PIECE, of_pieces
 from fitops.linear.running import Runs, rotated_together, running, running_factor, running_gram
 from fitops.linear.summary import Summary
+from fitops.support.arrays import Array, Entry, Index, as_slice, blocks, every, put, take
 
 _FEWEST_WINDOWS, _MOST_WINDOWS, _VALUES = 1 << 10, 1 << 16, 1 << 21  # in one step
 _ENDS = np.minimum, np.maximum
 
 
-class Windows:
+class WindowSums:
     """Runs of a table's rows. None is empty, and none moves back."""
 
     def __init__(
@@ -96,7 +96,7 @@ class _Side:
 
     def __init__(
         self,
-        windows: Windows,
+        windows: WindowSums,
         origins: list[Array],
         anchors: Array,
         step: int,

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 
 from fitops import lazy
-from fitops.arrays import Array
-from fitops.assembly import assemble
 from fitops.attempts import fit_screened, way_to_fit
 from fitops.composing.applied import Settings
 from fitops.composing.operator import spreading
@@ -28,7 +26,9 @@ from fitops.noise import given_noise
 from fitops.protocol import Fitter
 from fitops.results.batch_fit import BatchFit
 from fitops.results.outcome import report_failures
-from fitops.solution import Solution
+from fitops.solutions.assembly import assemble
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array
 
 
 def _prepare(inner: Fitter, shared: str | Iterable[str]) -> tuple[Fitter, Settings]:

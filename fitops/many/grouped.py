@@ -15,7 +15,7 @@ from fitops.noise import given_noise
 from fitops.protocol import Fitter
 from fitops.results.batch_fit import BatchFit
 from fitops.results.outcome import report_failures
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
 
 _MANY = 200  # groups; fewer make few batches, in which small fits get more care
 

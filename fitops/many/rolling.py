@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, filled
 from fitops.composing.applied import Settings
 from fitops.composing.operator import spreading
 from fitops.errors import INVALID_DATA, TOO_FEW_POINTS, require_count
-from fitops.extras import tracked
 from fitops.inputs.gate import Screened
 from fitops.inputs.labels import read_groups
 from fitops.inputs.layout import Layout
@@ -21,7 +19,9 @@ from fitops.many.segmented import Segments, require_fitter
 from fitops.protocol import Fitter
 from fitops.results.batch_fit import BatchFit
 from fitops.results.outcome import report_failures
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array, Entry, filled
+from fitops.support.extras import tracked
 
 
 def _prepare(inner: Fitter, **settings: object) -> tuple[Fitter, Settings]:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry
 from fitops.attempts import (
     fit_batches,
     labelled,
@@ -20,7 +19,8 @@ from fitops.inputs.gate import Screened
 from fitops.lifting.plain import PlainFailure
 from fitops.protocol import Fitter
 from fitops.segments import segment_batches
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array, Entry
 
 
 class Segments(NamedTuple):

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array, blocks
-from fitops.assembly import assemble
 from fitops.batch import curve_in_hand
 from fitops.composing.applied import Spread
 from fitops.inputs.alignment import aligned
@@ -20,6 +18,8 @@ from fitops.inputs.stacked import read_stacked
 from fitops.many.rolling import Panel, Windows
 from fitops.results.batch_fit import BatchFit
 from fitops.results.outcome import report_failures
+from fitops.solutions.assembly import assemble
+from fitops.support.arrays import Array, blocks
 
 
 def windows_of(fitter: object) -> Windows | None:

@@ -8,14 +8,14 @@ from typing import Any
 from fitops.composing.applied import Settings
 from fitops.composing.operator import spreading
 from fitops.errors import FitError
-from fitops.extras import tracked
 from fitops.inputs.containers import computed, materialized, shape_of
-from fitops.lazy import FAN_IN, Piece, merge_pieces, require_rows, summarize_chunk
+from fitops.lazy import FAN_IN, Chunk, merge_chunks, require_rows, summarize_chunk
 from fitops.many.segmented import require_fitter
 from fitops.noise import NOISE_OPTIONS, given_noise
 from fitops.protocol import Fitter
 from fitops.results.fit import Fit
 from fitops.results.outcome import single
+from fitops.support.extras import tracked
 
 
 def _prepare(inner: Fitter) -> tuple[Fitter, Settings]:
@@ -42,15 +42,15 @@ def _fit_chunks(fitter: Fitter, /, chunks: Iterable[object], *args: object, **op
     if any(map(shape_of, given_noise(options).values())):
         raise FitError('Weights by row go with their chunk: (x, y, {"weights": w}).')
     # As in a counter, only summaries of like size merge, so rounding grows as log n.
-    pending: list[Piece] = []
+    pending: list[Chunk] = []
     rows, shown = 0, bool(options.get("progress"))
     for count, chunk in enumerate(tracked(chunks, shown, None, lambda _: 1, "chunk"), 1):
         x, y, own = _unpacked(chunk)
         pending.append(summarize_chunk(fitter, x, y, args, {**options, **own}, rows))
         rows += math.prod(shape_of(y))
         while count % FAN_IN == 0:
-            pending[-FAN_IN:], count = [merge_pieces(*pending[-FAN_IN:])], count // FAN_IN
-    return single(fitter.finish(*require_rows(merge_pieces(*pending))), options, fitter)
+            pending[-FAN_IN:], count = [merge_chunks(*pending[-FAN_IN:])], count // FAN_IN
+    return single(fitter.finish(*require_rows(merge_chunks(*pending))), options, fitter)
 
 
 def _unpacked(chunk: Any) -> tuple[Any, Any, Mapping[str, Any]]:

@@ -7,17 +7,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.calculus.evaluators import Signature, call_on_rows
 from fitops.calculus.tracing import Symbol, SymbolTable
 from fitops.errors import FitError, counted, listed
-from fitops.expression import Expression, Function
-from fitops.freezing import frozen_function
 from fitops.inputs.containers import column_names, is_frame, materialized
 from fitops.inputs.numbers import as_floats
 from fitops.inputs.predictors import Packed
 from fitops.models.equations import written_out
-from fitops.purity import state_of
+from fitops.support.arrays import Array
+from fitops.support.expression import Expression, Function
+from fitops.support.freezing import frozen_function
+from fitops.support.purity import state_of
 
 Columns: TypeAlias = tuple[str, ...] | None  # the names of x's columns; None for a single one
 # Given parameters (members, p), which members may have them: pins and bounds must hold.

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array
-from fitops.expression import documented
-from fitops.extras import require
 from fitops.models import guesses
 from fitops.models.base import Allowed, Columns, Model, require_one_column
 from fitops.models.formula import Formula
+from fitops.support.arrays import Array
+from fitops.support.expression import documented
+from fitops.support.extras import require
 
 _GAUSSIAN_PEAK = 2 * math.sqrt(math.log(2) / math.pi)  # at unit area and FWHM
 _POSITIVE = (0.0, math.inf)

@@ -10,9 +10,9 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from fitops.arrays import Array
-from fitops.expression import Function
 from fitops.models.base import Allowed, Columns, Model, own_copy, signed_sum
+from fitops.support.arrays import Array
+from fitops.support.expression import Function
 
 T = TypeVar("T")
 

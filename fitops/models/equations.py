@@ -52,8 +52,6 @@ def _written(
         text, own = texts[args[i]]
         return text if own >= rank else f"({text})"
 
-    if function is np.positive:
-        return texts[args[0]]
     if function is np.negative:
         return f"-{operand(0, _POWER)}", _PRODUCT
     if function is np.square:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from toolz import curry
 
-from fitops.arrays import Array
 from fitops.errors import require_callable
-from fitops.expression import Function, show, show_call
 from fitops.models.base import Columns, Model
+from fitops.support.arrays import Array
+from fitops.support.expression import Function, show, show_call
 
 _Parameter = inspect.Parameter
 # What Python and NumPy say when one number is used as several.

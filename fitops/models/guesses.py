@@ -5,7 +5,7 @@ Each gives only the nonlinear parameters, by name: the solver works out the line
 
 import numpy as np
 
-from fitops.arrays import Array
+from fitops.support.arrays import Array
 
 Guessed = dict[str, Array]
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array, every
-from fitops.batch import Outputs
+from fitops.batch import Outputs, Source
 from fitops.calculus.evaluators import as_argument
 from fitops.calculus.tracing import Untraceable
-from fitops.expression import Function
 from fitops.models.base import Allowed, Columns, Model
+from fitops.support.arrays import Array, every
+from fitops.support.expression import Function
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,3 +78,9 @@ def _has_whole_rows(table: Array, count: int) -> bool:
 
 def _own(columns: Columns) -> Columns:
     return columns[:-1] if columns and len(columns) > 2 else None
+
+
+def adapted(model: Model, source: Source) -> Model:
+    """The model for x and y in the form that they came in."""
+    model = model if source.packed is None else model.given_tuples(source.packed)
+    return ByCell(model, source.outputs) if source.outputs else model

@@ -9,9 +9,9 @@ import numpy as np
 
 from fitops.calculus.evaluators import call_on_rows
 from fitops.errors import FitError, listed, require_callable, require_count
-from fitops.expression import Function, ready_made, show_call
 from fitops.models.base import Columns, Model, own_copy, require_one_column, signed_sum
 from fitops.models.equations import variables
+from fitops.support.expression import Function, ready_made, show_call
 
 MAX_DEGREE = 30
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")

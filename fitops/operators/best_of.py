@@ -8,8 +8,6 @@ from typing import Any, Literal, TypeAlias, overload
 import numpy as np
 from toolz import concat
 
-from fitops.arrays import Array, Entry, side_by_side
-from fitops.assembly import all_names, assemble
 from fitops.attempts import attempt
 from fitops.batch import Batch
 from fitops.composing.applied import Spread
@@ -17,15 +15,16 @@ from fitops.composing.closures import is_veiled, seeing_through
 from fitops.composing.nesting import Composite, Role, layers
 from fitops.composing.operator import lift
 from fitops.errors import NO_SIGNAL, require_callable
-from fitops.expression import show, show_call
 from fitops.operators.cross_validated import cross_validated
-from fitops.operators.fixed_point import rounding_of
-from fitops.operators.losses import read_loss, scale_of
+from fitops.operators.losses import read_loss, rival_losses
 from fitops.operators.ranking import with_ranking
 from fitops.protocol import Fitter, FittingFunction, Traits
 from fitops.scores import AnyScore, Penalty, Score, aicc
 from fitops.scoring import on_given_data, score_of
-from fitops.solution import Solution
+from fitops.solutions.assembly import all_names, assemble
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array, Entry, side_by_side
+from fitops.support.expression import show, show_call
 
 Criterion: TypeAlias = AnyScore | Literal["cv_r2"]
 
@@ -191,12 +190,5 @@ def _robust_criteria(
     """Twice the robust loss, at the least of the candidates' scales, plus the penalty."""
     if not batch.n:
         return [np.full(1, np.nan)] * len(solutions)
-    residuals = [batch.weighted(batch.y - solution.predict(batch)) for solution in solutions]
-    scale = np.maximum(
-        np.fmin.reduce([*map(scale_of, residuals)]), rounding_of(batch.weighted(batch.y))
-    )[:, None]
-    rho = read_loss(loss).rho
-    return [
-        2 * rho(own / scale).sum(axis=1) + penalty(solution.sums.free + 1, batch.n)
-        for own, solution in zip(residuals, solutions)
-    ]
+    losses = rival_losses(read_loss(loss), batch, solutions)
+    return [2 * own + penalty(fit.sums.free + 1, batch.n) for own, fit in zip(losses, solutions)]

@@ -7,22 +7,22 @@ from typing import Literal
 
 import numpy as np
 
-from fitops.arrays import Array, across, blocks, filled
-from fitops.assembly import assemble
 from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
 from fitops.composing.nesting import Role
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
-from fitops.curves import treats_rows_alone
 from fitops.errors import NOT_CONVERGED, FitError, counted, require_choice, require_count
-from fitops.extras import tracked
 from fitops.inputs.gate import Screened
 from fitops.operators.fixed_point import require_same_noise
 from fitops.operators.resampled import with_draws
 from fitops.protocol import Fitter
 from fitops.segments import batch_budget
-from fitops.solution import Extra, Solution
+from fitops.solutions.assembly import assemble
+from fitops.solutions.curves import treats_rows_alone
+from fitops.solutions.solution import Extra, Solution
+from fitops.support.arrays import Array, across, blocks, filled
+from fitops.support.extras import tracked
 
 MAX_DRAWS, MAX_REFITS = 1_000_000, 50_000_000  # the result keeps every refit's parameters
 _MOST_FAILED = 0.1  # past this share, the draws that are left no longer represent the data

@@ -4,21 +4,21 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from fitops.arrays import Array, blocks, filled
 from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
 from fitops.composing.nesting import Role
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.core import r2
-from fitops.curves import treats_rows_alone
 from fitops.errors import NO_SIGNAL, NOT_CONVERGED, TOO_FEW_POINTS, FitError, counted, require_count
-from fitops.extras import tracked
 from fitops.inputs.gate import Screened
 from fitops.inputs.labels import RowLabels
 from fitops.protocol import Fitter
 from fitops.segments import batch_budget
-from fitops.solution import Solution, sums_of
+from fitops.solutions.curves import treats_rows_alone
+from fitops.solutions.solution import Solution, sums_of
+from fitops.support.arrays import Array, blocks, filled
+from fitops.support.extras import tracked
 
 
 def _prepare(inner: Fitter, folds: object, seed: int) -> tuple[Fitter, Settings]:

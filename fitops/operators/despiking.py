@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from fitops.arrays import Array
-from fitops.assembly import assemble
 from fitops.batch import Batch
 from fitops.composing.refit import Refit
-from fitops.operators.fixed_point import rounding_of
-from fitops.operators.losses import LOSSES, scale_of
-from fitops.solution import Solution
+from fitops.operators.losses import LOSSES, rival_losses
+from fitops.solutions.assembly import assemble
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array
 
 # Rows on each side of a running median, and whether runs of spikes go too. What looks like a
 # run may be the model's own narrow peak, so the last ways leave more and more of y as it is.
@@ -36,11 +35,7 @@ def untrapped_fit(fit: Refit, batch: Batch) -> Solution:
 
 
 def _is_better(rival: Solution, held: Solution, batch: Batch) -> Array:
-    residuals = [batch.weighted(batch.y - fit.predict(batch)) for fit in (rival, held)]
-    scale = np.fmax(np.fmin(*map(scale_of, residuals)), rounding_of(batch.weighted(batch.y)))[
-        :, None
-    ]
-    new, old = (LOSSES["bisquare"].rho(own / scale).sum(axis=1) for own in residuals)
+    new, old = rival_losses(LOSSES["bisquare"], batch, [rival, held])
     return np.asarray(new < np.nan_to_num(old, nan=np.inf) - _CLEARLY_LESS)
 
 

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import EPSILON, Array, Entry, any_along, filled, take
-from fitops.assembly import Part, assemble
 from fitops.batch import Batch
 from fitops.composing.refit import Refit
 from fitops.errors import NO_SIGNAL, NOT_CONVERGED
-from fitops.solution import Solution
+from fitops.operators.losses import rounding_of
+from fitops.solutions.assembly import Part, assemble
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array, Entry, any_along, filled, take
 
 MAX_REFITS = 500
 # The next round will move the optimum anyway, so at first one step toward it is enough.
@@ -46,9 +47,7 @@ class Scheme:
     """What one such operator does in each round."""
 
     name: str
-
-    def __init__(self, fit: Refit) -> None:
-        self.fit = fit
+    fit: Refit
 
     def first(self, batch: Batch) -> Solution:
         return self.fit.quickly(batch)
@@ -130,13 +129,6 @@ def _tolerance(fit: Refit, refit: int) -> float:
     """A fitter that iterates has its own noise, which the refits can never get below."""
     noisy = (100 if fit.traits.iterative else 1) * (100 if fit.jointly else 1)
     return _SETTLED * noisy * 10.0 ** (refit // 100)
-
-
-def rounding_of(y: Array) -> Array:
-    """Of y in the units of the residuals."""
-    some_rows = np.abs(y[:, :: 1 + y.shape[1] // 64])
-    large: Array = np.sort(some_rows, axis=1)[:, 3 * some_rows.shape[1] // 4]
-    return 16 * EPSILON * large + 1e-300
 
 
 def require_same_noise(solution: Solution, batch: Batch, operator: str) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fitops.arrays import Array
+from fitops.support.arrays import Array
 
 DEEPER = 0.995  # of the goal: a rise that is clearly short of it
 _SKEW, _FAR = 0.2, 10  # how much a limit differs from the linearised one; and how many times

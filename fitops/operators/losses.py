@@ -5,9 +5,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fitops.arrays import Array
+from fitops.batch import Batch
 from fitops.errors import require_choice
-from fitops.expression import show
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import EPSILON, Array
+from fitops.support.expression import show
 
 Elementwise: TypeAlias = Callable[[Array], Array]
 _HUBER, _BISQUARE = 1.345, 4.685  # each keeps 95% efficiency on normal noise
@@ -89,6 +91,21 @@ def scale_of(residuals: Array, ignored: Array | None = None) -> Array:
     sizes.partition(middle, axis=1)
     upper = sizes[:, middle + 1 :].min(axis=1) if sizes.shape[1] % 2 == 0 else sizes[:, middle]
     return np.asarray((sizes[:, middle] + upper) / 2 / _MEDIAN_OF_NORMAL)
+
+
+def rounding_of(y: Array) -> Array:
+    """Of y in the units of the residuals."""
+    some_rows = np.abs(y[:, :: 1 + y.shape[1] // 64])
+    large: Array = np.sort(some_rows, axis=1)[:, 3 * some_rows.shape[1] // 4]
+    return 16 * EPSILON * large + 1e-300
+
+
+def rival_losses(loss: Loss, batch: Batch, solutions: list[Solution]) -> list[Array]:
+    """Each solution's total loss for each member, at the least of their scales."""
+    residuals = [batch.weighted(batch.y - solution.predict(batch)) for solution in solutions]
+    least = np.fmin.reduce([*map(scale_of, residuals)])
+    scale = np.fmax(least, rounding_of(batch.weighted(batch.y)))[:, None]
+    return [loss.rho(own / scale).sum(axis=1) for own in residuals]
 
 
 def empty_bins(y: Array) -> Array | None:

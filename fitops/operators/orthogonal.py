@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.batch import Batch
 from fitops.composing.applied import Applied, Spread
 from fitops.composing.nesting import layers
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
-from fitops.curves import predictions, treats_rows_alone
 from fitops.errors import FitError
 from fitops.families import nearest, toward_curve
 from fitops.inputs.gate import Screened
@@ -20,7 +18,9 @@ from fitops.noise import Sigmas, Weights
 from fitops.operators.fixed_point import Round, Scheme, fixed_point
 from fitops.operators.reweighted import NOISE_RULES
 from fitops.protocol import Fitter
-from fitops.solution import ErrorScale, Solution, domain_of, total_and_weight_norms
+from fitops.solutions.curves import predictions, treats_rows_alone
+from fitops.solutions.solution import ErrorScale, Solution, domain_of, total_and_weight_norms
+from fitops.support.arrays import Array
 
 _SECOND_LOOKS = (2, 6, 12)  # the rounds in which a row may go over to another flank of the curve
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fitops.arrays import Array, along_rows, any_along
 from fitops.attempts import fit_screened, one_by_one
 from fitops.batch import Batch
 from fitops.composing.operator import nested_by
@@ -11,7 +10,8 @@ from fitops.families import Counts
 from fitops.inputs.gate import Screened
 from fitops.operators.fixed_point import Round, fixed_point
 from fitops.operators.reweighted import NOISE_RULES, ByVariance
-from fitops.solution import ErrorScale, Solution
+from fitops.solutions.solution import ErrorScale, Solution
+from fitops.support.arrays import Array, along_rows, any_along
 
 _TRACE = 1e-8  # of a count, added to every bin: the likelihood then keeps the mean above zero
 _LEAST, _VANISHED = 1e-12, 1e-5  # means: the least that is given a weight; one that is as good as 0

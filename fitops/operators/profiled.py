@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fitops.arrays import Array, filled, norm, put
 from fitops.batch import Batch, ByMember
 from fitops.composing.applied import Rules, Settings
 from fitops.composing.nesting import Role
@@ -14,8 +13,9 @@ from fitops.errors import AT_BOUND
 from fitops.inputs.gate import Screened
 from fitops.operators.hunting import DEEPER, Hunt
 from fitops.protocol import Fitter
-from fitops.solution import Solution
-from fitops.uncertainty import Limits, Uncertainty, quantile, require_level, required
+from fitops.solutions.solution import Solution
+from fitops.solutions.uncertainty import Limits, Uncertainty, quantile, require_level, required
+from fitops.support.arrays import Array, filled, norm, put
 
 _SLACK = 2e-3  # in standard errors, of a pinned fit: its square is the error in χ²
 MAX_STEPS = 100  # refits for one limit; a side that is still open after them is infinite

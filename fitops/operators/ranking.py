@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.errors import NO_SIGNAL, STATUSES, TOO_FEW_POINTS, Status
-from fitops.solution import Extra, Solution
+from fitops.solutions.solution import Extra, Solution
+from fitops.support.arrays import Array
 
 _LINE = np.dtype(
     [

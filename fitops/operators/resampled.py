@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, Index, across, blocks, filled, norm
 from fitops.batch import Batch
-from fitops.curves import Curves, predictions
 from fitops.noise import UNWEIGHTED
-from fitops.solution import ErrorScale, Solution
-from fitops.uncertainty import USUAL_LEVEL, Limits, Uncertainty, quantile, reading_noise
+from fitops.solutions.curves import Curves, predictions
+from fitops.solutions.solution import ErrorScale, Solution
+from fitops.solutions.uncertainty import USUAL_LEVEL, Limits, Uncertainty, quantile, reading_noise
+from fitops.support.arrays import Array, Entry, Index, across, blocks, filled, norm
 
 _MANY_DOF = 30  # from here on, plain percentiles cover within about a point of their level
 _VALUES = 1 << 20  # predictions that are held at once

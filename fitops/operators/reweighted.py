@@ -4,20 +4,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fitops.arrays import Array, norm
 from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
 from fitops.composing.nesting import Role
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.errors import INVALID_DATA, require_callable
-from fitops.expression import show
 from fitops.families import Family
-from fitops.freezing import frozen_function
 from fitops.inputs.gate import Screened
 from fitops.operators.fixed_point import Round, Scheme, fixed_point
 from fitops.protocol import Fitter
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array, norm
+from fitops.support.expression import show
+from fitops.support.freezing import frozen_function
 
 # Inside users' operators too, which are to see the data as it was measured, and may omit rows.
 NOISE_RULES = Rules(Role.NOISE, Role.REPORT | Role.CHOOSE | Role.REFINE)

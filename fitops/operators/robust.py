@@ -4,7 +4,6 @@ from typing import Literal
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, across, filled, norm, take
 from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
 from fitops.composing.nesting import Role
@@ -15,7 +14,8 @@ from fitops.operators.despiking import untrapped_fit
 from fitops.operators.fixed_point import Round, Scheme, fixed_point
 from fitops.operators.losses import Elementwise, Loss, empty_bins, read_loss, scale_of
 from fitops.protocol import Fitter
-from fitops.solution import ErrorScale, Solution
+from fitops.solutions.solution import ErrorScale, Solution
+from fitops.support.arrays import Array, Entry, across, filled, norm, take
 
 _FAR = 50.0  # residuals are clipped here even when weighted, so a huge one costs no digits
 

@@ -8,7 +8,7 @@ from fitops.composing.refit import Refit
 from fitops.errors import require_callable
 from fitops.operators.units import Transform, Units
 from fitops.protocol import Fitter
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
 
 
 def _prepare(inner: Fitter, x: object, y: object) -> tuple[Fitter, Settings]:

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fitops.arrays import Array, any_along, every, of_member
 from fitops.batch import Batch
-from fitops.curves import Curves, predictions
 from fitops.errors import FitError
-from fitops.expression import show
-from fitops.freezing import frozen_function
 from fitops.inputs.gate import Screened
 from fitops.inputs.outputs import require_one_output
-from fitops.solution import Solution, domain_of
-from fitops.uncertainty import Borrowed, Limits
+from fitops.solutions.curves import Curves, predictions
+from fitops.solutions.solution import Solution, domain_of
+from fitops.solutions.uncertainty import Borrowed, Limits
+from fitops.support.arrays import Array, any_along, every, of_member
+from fitops.support.expression import show
+from fitops.support.freezing import frozen_function
 
 Transform: TypeAlias = Callable[[Any], Any]
 

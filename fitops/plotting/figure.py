@@ -5,11 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.batch import Batch
 from fitops.composing.applied import Spread
 from fitops.errors import FitError
-from fitops.extras import require
 from fitops.inputs.alignment import row_labels
 from fitops.inputs.containers import name_of
 from fitops.inputs.gate import read
@@ -21,6 +19,8 @@ from fitops.plotting.lines import Band, draw_curve
 from fitops.protocol import Fitter
 from fitops.results.batch_fit import BatchFit
 from fitops.scores import Curve, predictions_of
+from fitops.support.arrays import Array
+from fitops.support.extras import require
 
 _PANEL = "fitops residuals"
 _CYCLE = 10  # colours, after which Matplotlib's own would repeat

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.batch import Batch
 from fitops.core import r2
-from fitops.expression import show
 from fitops.results.fit import Fit
 from fitops.scores import Curve, predictions_of
-from fitops.solution import sums_of
+from fitops.solutions.solution import sums_of
+from fitops.support.arrays import Array
+from fitops.support.expression import show
 
 _OURS = "fitops"  # marks lines whose labels are text: no mathematics, and no hiding for a "_"
 _MOST_ENTRIES, _ENTRIES_A_COLUMN = 40, 14

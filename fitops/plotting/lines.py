@@ -4,13 +4,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.batch import Batch
 from fitops.calculus.evaluators import as_predictions
-from fitops.curves import treats_rows_alone
 from fitops.errors import FitError
 from fitops.results.fit import Fit
 from fitops.scores import Curve
+from fitops.solutions.curves import treats_rows_alone
+from fitops.support.arrays import Array
 
 Band: TypeAlias = float | str | bool | None
 _POINTS, _MOST_ROWS, _HALVINGS = 400, 20_000, 8

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, every, filled, take
 from fitops.errors import STATUSES, FitError
-from fitops.extras import require
 from fitops.inputs.alignment import row_labels
 from fitops.inputs.labels import Directory, Labels, by_name
 from fitops.inputs.layout import Layout
@@ -18,7 +16,9 @@ from fitops.results import report
 from fitops.results.fit import Fit
 from fitops.results.view import quietly
 from fitops.segments import segment_batches
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array, Entry, every, filled, take
+from fitops.support.extras import require
 
 _STATUS_NAMES = np.array([str(status) for status in STATUSES], dtype=object)
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.calculus.evaluators import Called, Signature, bind, deviation
 from fitops.results.record import Record
+from fitops.support.arrays import Array
 
 
 def derived(

@@ -8,7 +8,6 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fitops.arrays import Array, norm
 from fitops.batch import Batch
 from fitops.errors import AT_BOUND, FitError, require_choice, suggestion
 from fitops.inputs.alignment import row_labels
@@ -19,7 +18,8 @@ from fitops.results.derived import derived
 from fitops.results.inverse import inverted
 from fitops.results.record import Record
 from fitops.results.view import View, quietly
-from fitops.uncertainty import require_level, required
+from fitops.solutions.uncertainty import require_level, required
+from fitops.support.arrays import Array, norm
 
 T = TypeVar("T")
 
@@ -285,14 +285,16 @@ class Fit(View):
 
         return from_json(text, fitting_fn)
 
+    def _errors(self) -> dict[str, Any]:
+        """Empty if it has none."""
+        factor = self._cov_factor
+        return {} if factor is None else dict(self._by_parameter(norm(factor).T))
+
     @quietly
     def _columns(self) -> list[tuple[str, Any]]:
-        errors = (
-            Record({}) if self._cov_factor is None else self._by_parameter(norm(self._cov_factor).T)
-        )
         columns = [
             *dict(self.params).items(),
-            *((f"{name}_stderr", value) for name, value in dict(errors).items()),
+            *((f"{name}_stderr", value) for name, value in self._errors().items()),
             *dict(self.scores).items(),
             ("n_points", self._counted(self._solution.sums.n)),
             ("status", self._status() if self._shape else str(self._status())),
@@ -315,12 +317,8 @@ class Fit(View):
 
     @quietly
     def _table(self) -> report.Table:
-        errors = (
-            None if self._cov_factor is None else dict(self._by_parameter(norm(self._cov_factor).T))
-        )
-        return report.single_table(
-            self._solution, self._equation(), dict(self.params), errors, dict(self.scores)
-        )
+        params, scores = dict(self.params), dict(self.scores)
+        return report.single_table(self._solution, self._equation(), params, self._errors(), scores)
 
     @quietly
     def _equation(self) -> str | None:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fitops.arrays import Entry, filled
 from fitops.batch import CURVE_IN_HAND
 from fitops.errors import (
     AT_BOUND,
@@ -19,7 +18,8 @@ from fitops.errors import (
 from fitops.inputs.gate import GATE_OPTIONS
 from fitops.results import report
 from fitops.results.fit import Fit
-from fitops.solution import ErrorScale, Solution
+from fitops.solutions.solution import ErrorScale, Solution
+from fitops.support.arrays import Entry, filled
 
 
 def single(solution: Solution, options: Mapping[str, object], maker: object) -> Fit:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, filled
 from fitops.errors import OK, STATUSES, Status, counted
 from fitops.noise import is_absolute
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array, filled
 
 _MOST_DIGITS = 14  # past these, an exact fit would show its rounding
 
@@ -66,7 +66,7 @@ def single_table(
     solution: Solution,
     equation: str | None,
     params: Mapping[str, Any],
-    errors: Mapping[str, float] | None,
+    errors: Mapping[str, float],
     scores: Mapping[str, Any],
 ) -> Table:
     rows = [

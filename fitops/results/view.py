@@ -5,13 +5,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, filled
 from fitops.batch import Batch, Domain
 from fitops.errors import STATUSES
 from fitops.inputs.layout import Layout
 from fitops.inputs.points import read_points
 from fitops.results.record import Record
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array, Entry, filled
 
 quietly = np.errstate(all="ignore")  # failed members hold NaN and infinity
 

@@ -5,7 +5,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fitops.arrays import Array, put, some, take
 from fitops.calculus.evaluators import Called, Traced
 from fitops.errors import NOT_CONVERGED, OK
 from fitops.iterative.marquardt import CONVERGED, minimize
@@ -19,6 +18,7 @@ from fitops.search.residuals import noise_bump
 from fitops.search.scanning import SCANNED_ROWS
 from fitops.search.terms import oddities
 from fitops.search.views import sample
+from fitops.support.arrays import Array, put, some, take
 
 Guess: TypeAlias = Callable[[Problem], Array]
 SAMPLE_ROWS = 4096  # of long data, for the first steps from a start and for a glance at residuals

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.calculus.evaluators import Traced
 from fitops.search.chance import Chance
 from fitops.search.sizing import Sizer
+from fitops.support.arrays import Array
 
 _FROM_POOL = 0.08  # the share of a traced formula's draws that ignore its structure
 

@@ -4,11 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.calculus.evaluators import Traced
 from fitops.search.cycles import strongest_cycles
 from fitops.search.residuals import bumps
 from fitops.search.views import View, sample
+from fitops.support.arrays import Array
 
 _PERIODOGRAM_ROWS, _PEAKS, _BUMPS = 1 << 18, 8, 12
 _AIMED = 0.4  # the share of guided candidates that take both place and width from one bump

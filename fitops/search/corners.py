@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fitops.arrays import Array, norm, put
 from fitops.calculus.evaluators import Traced
 from fitops.errors import NOT_CONVERGED, OK
 from fitops.iterative.polish import Outcome, cov_factor_of, polish
 from fitops.iterative.problem import Problem
+from fitops.support.arrays import Array, norm, put
 
 _ON_A_POINT = 0.05  # of the distance to the next
 _PROBE = 0.02  # in standard errors: how far to either side the RSS must be seen to rise

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fitops.arrays import Array
+from fitops.support.arrays import Array
 
 _MAX_CELLS = 1 << 21  # of one transform
 _JOINT_COLUMNS = 3  # past this, a grid over all the columns would be too coarse to help

@@ -4,7 +4,6 @@ from itertools import combinations
 
 import numpy as np
 
-from fitops.arrays import Array, norm, put
 from fitops.calculus.evaluators import Traced
 from fitops.errors import OK
 from fitops.iterative.marquardt import minimize
@@ -12,6 +11,7 @@ from fitops.iterative.polish import Outcome
 from fitops.iterative.problem import Problem
 from fitops.search.corners import fitted_with, on_points
 from fitops.search.scanning import candidate_rss, descend, distinct
+from fitops.support.arrays import Array, norm, put
 
 _SWEEPS, _TRIED = 12, 16  # rounds at most, and the candidates that get steps in each
 _FEWEST_MOVES, _MOST_MOVES, _MOVED_VALUES = 32, 400, 2_000_000  # for one parameter in one round

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, Index, as_entry, norm, some
 from fitops.calculus.evaluators import Traced
 from fitops.errors import OK
 from fitops.iterative.polish import Outcome
@@ -13,6 +12,7 @@ from fitops.iterative.problem import Problem
 from fitops.linear.triangles import orthogonalize
 from fitops.search.residuals import correlation, greatest_bump, in_order, is_patterned, noise_bump
 from fitops.search.terms import handicapped, has_waves, terms_of
+from fitops.support.arrays import Array, Entry, Index, as_entry, norm, some
 
 FALSE_ALARMS = 0.04  # the most of pure noise that may pass for a signal
 _DRIFT = 4.0  # what a point that is drifting off must gain over a true optimum, in χ²

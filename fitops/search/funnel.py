@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.calculus.evaluators import Traced
 from fitops.iterative.polish import polish
 from fitops.iterative.problem import Problem
@@ -15,6 +14,7 @@ from fitops.search.evidence import merit, patterned
 from fitops.search.scanning import candidate_rss, descend, distinct, promising
 from fitops.search.terms import terms_of
 from fitops.search.views import View
+from fitops.support.arrays import Array
 
 _FEW_STEPS, _MANY_STEPS = 8, 25
 _FULL_EFFORT_ROWS = 3000  # on more, the draws are cut in proportion

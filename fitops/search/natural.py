@@ -9,7 +9,6 @@ from itertools import combinations
 
 import numpy as np
 
-from fitops.arrays import Array, norm, some
 from fitops.calculus.evaluators import Traced
 from fitops.errors import OK
 from fitops.iterative.marquardt import minimize
@@ -17,6 +16,7 @@ from fitops.iterative.polish import Outcome
 from fitops.iterative.problem import Problem
 from fitops.search.cycles import grid_step
 from fitops.search.terms import has_waves, swapped, terms_of
+from fitops.support.arrays import Array, norm, some
 
 _STRETCH = 1.0137  # takes x off its grid, on which a frequency repeats just as a phase does
 _MOST_MIRRORED = 6  # nonlinear parameters among which to look for mirror images

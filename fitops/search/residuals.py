@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fitops.arrays import Array, across, norm, some
+from fitops.support.arrays import Array, across, norm, some
 
 _LAG_LIMIT = 3.0  # in standard errors: noise passes it about once in a thousand fits
 _BUMP_MARGIN = 2.0  # in standard errors, over the greatest bump that noise would have

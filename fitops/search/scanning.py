@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fitops.arrays import Array, blocks, norm
 from fitops.calculus.evaluators import Traced
 from fitops.iterative.marquardt import minimize
 from fitops.iterative.problem import TILE, Problem
@@ -13,6 +12,7 @@ from fitops.search.candidates import draw
 from fitops.search.chance import Chance
 from fitops.search.terms import handicapped
 from fitops.search.views import View, in_order_of_x, sample
+from fitops.support.arrays import Array, blocks, norm
 
 SCANNED_ROWS = 256
 _QUICK_DRAWS, _WIDE_DRAWS, _WAVE_DRAWS = 320, 2000, 100  # candidates

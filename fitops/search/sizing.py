@@ -9,11 +9,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.calculus.derivatives import COMPARISONS
 from fitops.calculus.evaluators import Traced
 from fitops.search.chance import Chance
 from fitops.search.terms import WAVES
+from fitops.support.arrays import Array
 
 _SUMS = {"add", "subtract", "maximum", "minimum", "heaviside", "logaddexp", "hypot", *COMPARISONS}
 _EXPONENTS = {"square": 2.0, "absolute": 1.0, "fabs": 1.0, "sqrt": 0.5, "cbrt": 1 / 3}

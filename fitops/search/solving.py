@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, any_along, every, put, some
 from fitops.errors import NOT_CONVERGED, OK, UNDETERMINED
 from fitops.iterative.polish import Outcome, cov_factor_of
 from fitops.iterative.problem import Problem
@@ -17,11 +16,12 @@ from fitops.search.residuals import correlation, in_order
 from fitops.search.scanning import quick_scan
 from fitops.search.stages import is_simple, search
 from fitops.search.views import sample, view_of
+from fitops.support.arrays import Array, any_along, every, put, some
 
 _CLEARLY_BETTER = 0.9  # share of the √RSS at which another optimum overrules a start
 
 
-class Answer(NamedTuple):
+class Finding(NamedTuple):
     outcome: Outcome
     chance: Array  # that noise would have fitted as well, given where the search looked
 
@@ -31,7 +31,7 @@ def refit(problem: Problem, start: Array, null: Null) -> Outcome:
     return finished(problem, _completed(problem, start), null, patient=True)
 
 
-def solve(problem: Problem, start: Array, null: Null, guess: Guess | None, warm: bool) -> Answer:
+def solve(problem: Problem, start: Array, null: Null, guess: Guess | None, warm: bool) -> Finding:
     """`start` is NaN where none is given. A `warm` one is trusted, and nothing else is tried."""
     best, everyone = Best(problem, null, start, guess), np.arange(problem.size)
     lacking = np.isnan(start[:, problem.nonlinear])
@@ -39,7 +39,7 @@ def solve(problem: Problem, start: Array, null: Null, guess: Guess | None, warm:
     if len(given := everyone[complete]):
         best.offer(given, _completed(best.part(given), start[given]), patient=True)
     if not lacking.size or (warm and every(complete)):
-        return Answer(best.outcome, best.chance(everyone))
+        return Finding(best.outcome, best.chance(everyone))
     chance = best.local_chance(everyone)
     if len(given) < problem.size and len(hinted := everyone[~complete & ~lacking.all(axis=1)]):
         search(best, hinted)
@@ -53,7 +53,7 @@ def solve(problem: Problem, start: Array, null: Null, guess: Guess | None, warm:
         chance[rest] = best.searched_chance(rest)
         _own_up(best, rest[chance[rest] <= FALSE_ALARMS])
     relocate(problem, best.outcome, natural(problem, best.outcome, start), null)
-    return Answer(best.outcome, chance)
+    return Finding(best.outcome, chance)
 
 
 def _completed(problem: Problem, start: Array) -> Array:

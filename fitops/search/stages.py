@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fitops.arrays import Array
 from fitops.calculus.evaluators import Traced
 from fitops.errors import OK, FitError, Status
 from fitops.iterative.problem import Problem
@@ -19,6 +18,7 @@ from fitops.search.growing import grow
 from fitops.search.scanning import SCANNED_ROWS, differs_only_in_y, quick_scan, wave_scan, wide_scan
 from fitops.search.terms import has_waves, is_sum, peaks_of, terms_of
 from fitops.search.views import can_average, shows_all, view_of
+from fitops.support.arrays import Array
 
 MAX_SEARCHED = 30  # nonlinear parameters
 _FUNNELLED = 9  # nonlinear parameters: with more, a sum of peaks is found by growth or not at all

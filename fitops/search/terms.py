@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, norm
 from fitops.calculus.evaluators import Traced
 from fitops.iterative.problem import Problem
+from fitops.support.arrays import Array, norm
 
 WAVES = {"sin", "cos", "tan", "remainder"}
 _TOWERING = 1.5  # times the range of y: a peak so tall is being cancelled by another term

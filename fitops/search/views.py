@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, Entry
 from fitops.calculus.evaluators import Traced
 from fitops.iterative.problem import Problem
 from fitops.search.residuals import bumps
 from fitops.search.terms import has_waves
+from fitops.support.arrays import Array, Entry
 
 _BUMPS = 10  # that a view shows in detail
 _DETAIL = np.linspace(-2.5, 2.5, 21)  # where it cuts around one, in widths

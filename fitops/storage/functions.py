@@ -9,17 +9,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fitops import models
-from fitops.arrays import Array
 from fitops.batch import Batch
 from fitops.composing.applied import Applied, Spread
 from fitops.composing.nesting import layers
 from fitops.composing.operator import lift
-from fitops.curves import Curves, predictions
 from fitops.errors import FitError
-from fitops.expression import Function, show
 from fitops.families import Counts, Family
 from fitops.fitting.least_squares import LeastSquares
-from fitops.freezing import frozen_function
 from fitops.lifting.fitted import as_fitted
 from fitops.lifting.plain import Plain
 from fitops.models import Model
@@ -28,7 +24,11 @@ from fitops.models.polynomials import Combination, Polynomial
 from fitops.operators.reweighted import reweighted
 from fitops.operators.transformed import transformed
 from fitops.operators.units import Units
+from fitops.solutions.curves import Curves, predictions
 from fitops.storage.values import Node, floats, plain
+from fitops.support.arrays import Array
+from fitops.support.expression import Function, show
+from fitops.support.freezing import frozen_function
 
 C = TypeVar("C", bound=Curves)
 _NUMPY: dict[str, Any] = {name: f for name, f in vars(np).items() if isinstance(f, np.ufunc)} | {

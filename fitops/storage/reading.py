@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import Entry, entries_of
 from fitops.batch import Batch, Domain, Outputs
-from fitops.curves import Curves, NoCurves
 from fitops.errors import STATUSES, FitError, Status
 from fitops.fitting.design import computed_design, declared_design
 from fitops.fitting.model_curves import LinearCurves, NonlinearCurves
@@ -19,21 +17,23 @@ from fitops.lifting.fitted import PlainCurves, frozen_fitted
 from fitops.linear.solving import Frame
 from fitops.models import Model
 from fitops.models.formula import Formula, is_open_ended
-from fitops.models.outputs import ByCell
+from fitops.models.outputs import adapted
 from fitops.operators.bootstrap import failed_draws
 from fitops.operators.profiled import Profiled
 from fitops.operators.ranking import Candidate, ranking_of, winners
 from fitops.operators.resampled import Resampled
 from fitops.operators.units import TransformedCurves, TransformedUncertainty, Units
-from fitops.parts import Parts, PartsUncertainty, Piece
 from fitops.results.batch_fit import BatchFit
 from fitops.results.fit import Fit
 from fitops.results.record import Record
-from fitops.solution import ErrorScale, Extra, Solution, Sums
+from fitops.solutions.curves import Curves, NoCurves
+from fitops.solutions.parts import Parts, PartsUncertainty, Piece
+from fitops.solutions.solution import ErrorScale, Extra, Solution, Sums
+from fitops.solutions.uncertainty import LINEARISED, Borrowed, Uncertainty
 from fitops.storage.functions import C, Supplied, read_family, read_function, recognised
 from fitops.storage.values import Node, floats, read_labels, unsealed
 from fitops.storage.writing import sample_of
-from fitops.uncertainty import LINEARISED, Borrowed, Uncertainty
+from fitops.support.arrays import Entry, entries_of
 
 
 @np.errstate(all="ignore")
@@ -156,9 +156,7 @@ class _Reader:
             and names != [model.arguments[-1].name]
         ):
             model = model.with_count(count)
-        packed, outputs = self.sample.source.packed, self.sample.source.outputs
-        model = model if packed is None else model.given_tuples(packed)
-        model = ByCell(model, outputs) if outputs else model
+        model = adapted(model, self.sample.source)
         if len(model.names(columns)) != count or names not in (None, list(model.names(columns))):
             raise TypeError
         return model

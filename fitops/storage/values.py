@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fitops.arrays import Array, Entry
 from fitops.errors import FitError
+from fitops.support.arrays import Array, Entry
 
 Node: TypeAlias = dict[str, Any]
 FORMAT, VERSION = "fitops.fit", 1

@@ -6,11 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fitops.arrays import filled, side_by_side
 from fitops.batch import Batch, Domain, Source
-from fitops.curves import Curves, NoCurves
 from fitops.errors import STATUSES
-from fitops.expression import Function, show
 from fitops.fitting.model_curves import LinearCurves, NonlinearCurves
 from fitops.inputs.layout import Layout
 from fitops.inputs.outputs import as_cells
@@ -19,11 +16,14 @@ from fitops.lifting.returned import unpack
 from fitops.operators.profiled import Profiled
 from fitops.operators.resampled import Resampled
 from fitops.operators.units import TransformedCurves, TransformedUncertainty, Units
-from fitops.parts import Parts, PartsUncertainty
-from fitops.solution import Extra, Solution
+from fitops.solutions.curves import Curves, NoCurves
+from fitops.solutions.parts import Parts, PartsUncertainty
+from fitops.solutions.solution import Extra, Solution
+from fitops.solutions.uncertainty import Borrowed, Uncertainty
 from fitops.storage.functions import plain_family, plain_function, users
 from fitops.storage.values import Node, Unsavable, plain, plain_labels, require_room, sealed
-from fitops.uncertainty import Borrowed, Uncertainty
+from fitops.support.arrays import filled, side_by_side
+from fitops.support.expression import Function, show
 
 _SAMPLE_POINTS = 7
 

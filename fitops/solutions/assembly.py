@@ -6,11 +6,11 @@ from itertools import chain, islice
 import numpy as np
 from toolz import concat, unique
 
-from fitops.arrays import Array, Entry, Index, some
 from fitops.errors import TOO_FEW_POINTS
-from fitops.parts import Parts, PartsUncertainty, Piece
-from fitops.solution import Extra, Key, Solution
-from fitops.uncertainty import LINEARISED
+from fitops.solutions.parts import Parts, PartsUncertainty, Piece
+from fitops.solutions.solution import Extra, Key, Solution
+from fitops.solutions.uncertainty import LINEARISED
+from fitops.support.arrays import Array, Entry, Index, some
 
 Part = tuple[Index, Solution]  # which members of the whole, and their solution
 

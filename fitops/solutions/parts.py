@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, Index, filled, take
 from fitops.batch import Batch
-from fitops.curves import Curves
-from fitops.solution import Solution
-from fitops.uncertainty import Limits, Uncertainty
+from fitops.solutions.curves import Curves
+from fitops.solutions.solution import Solution
+from fitops.solutions.uncertainty import Limits, Uncertainty
+from fitops.support.arrays import Array, Entry, Index, filled, take
 
 
 class Piece(NamedTuple):

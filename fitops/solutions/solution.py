@@ -5,7 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import (
+from fitops.batch import Batch, Domain
+from fitops.errors import NO_SIGNAL, NOT_CONVERGED, OK, FitError
+from fitops.families import Family
+from fitops.linear.triangles import orthogonalize
+from fitops.noise import is_absolute
+from fitops.solutions.curves import Curves, predictions
+from fitops.solutions.postponed import Postponed
+from fitops.solutions.uncertainty import LINEARISED, Uncertainty
+from fitops.support.arrays import (
     Array,
     Entry,
     Index,
@@ -18,14 +26,6 @@ from fitops.arrays import (
     some,
     take,
 )
-from fitops.batch import Batch, Domain
-from fitops.curves import Curves, predictions
-from fitops.errors import NO_SIGNAL, NOT_CONVERGED, OK, FitError
-from fitops.families import Family
-from fitops.linear.triangles import orthogonalize
-from fitops.noise import is_absolute
-from fitops.postponed import Postponed
-from fitops.uncertainty import LINEARISED, Uncertainty
 
 _EXPLAINED_FAILURES = 3  # in a batch; the rest have only their status
 

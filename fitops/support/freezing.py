@@ -15,7 +15,7 @@ import numpy as np
 from toolz import curry, valfilter
 
 from fitops.errors import FitError
-from fitops.purity import NUMPYS_OWN
+from fitops.support.purity import NUMPYS_OWN
 
 _UNCHANGING = {int, float, complex, bool, str, bytes, type(None), np.float64, np.ufunc}
 _HOLDERS = (SimpleNamespace, Namespace, np.vectorize)  # libraries' classes that hold users' values

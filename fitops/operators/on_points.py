@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from fitops.errors import FitError, Status, require_callable
-from fitops.expression import Expression
 from fitops.inputs.containers import columns_of, is_frame
+from fitops.support.expression import Expression
 
 T = TypeVar("T")
 

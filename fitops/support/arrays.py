@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fitops.unrolling import StandIn
+from fitops.support.unrolling import StandIn
 
 Array: TypeAlias = NDArray[Any]
 Entry: TypeAlias = Any

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, Index
 from fitops.batch import Batch
-from fitops.curves import Curves
+from fitops.solutions.curves import Curves
+from fitops.support.arrays import Array, Entry, Index
 
 if TYPE_CHECKING:
-    from fitops.solution import Solution
+    from fitops.solutions.solution import Solution
 
 
 @dataclass(eq=False, repr=False)

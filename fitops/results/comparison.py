@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.arrays import Array, filled
 from fitops.errors import FitError, counted, warn
-from fitops.extras import require
 from fitops.noise import is_absolute
 from fitops.results.fit import Fit
-from fitops.solution import Solution
+from fitops.solutions.solution import Solution
+from fitops.support.arrays import Array, filled
+from fitops.support.extras import require
 
 _ROUNDING = 1e-6  # the share by which two fits at one optimum may differ
 

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, PerMember, across, norm
 from fitops.batch import Batch
-from fitops.curves import Curves, no_errors
-from fitops.extras import require
+from fitops.solutions.curves import Curves, no_errors
+from fitops.support.arrays import Array, Entry, PerMember, across, norm
+from fitops.support.extras import require
 
 if TYPE_CHECKING:
-    from fitops.solution import Solution
+    from fitops.solutions.solution import Solution
 
 USUAL_LEVEL = 0.95
 Limits = tuple[Array, Array]

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fitops.arrays import Array, Entry, PerMember
 from fitops.batch import Batch
 from fitops.errors import FitError, NoCurve
+from fitops.support.arrays import Array, Entry, PerMember
 
 
 class Curves(PerMember):
