@@ -211,13 +211,9 @@ class Batch(NamedTuple):
     def take(self, members: Index) -> "Batch":
         """Some of the members; an index array may repeat them."""
         x, noise, rows, whole = take([self.x, self.noise, self.rows, self.whole], members)
+        settings = self._settings_of(members)
         return self._replace(
-            x=x,
-            y=self.y[members],
-            noise=noise,
-            rows=rows,
-            whole=whole,
-            **self._settings_of(members),
+            x=x, y=self.y[members], noise=noise, rows=rows, whole=whole, **settings
         )
 
     def _settings_of(self, members: Index) -> dict[str, Any]:

@@ -69,9 +69,8 @@ class Covariance(Noise):
         return _lower_inverse(self.factor)
 
     def whiten(self, residuals: Array, members: int | Index | None = None) -> Array:
-        inverse = (
-            self.inverse_factor if members is None else of_member(self.inverse_factor, members)
-        )
+        inverse = self.inverse_factor
+        inverse = inverse if members is None else of_member(inverse, members)
         return mixed(inverse, residuals)
 
     def unwhiten(self, residuals: Array) -> Array:

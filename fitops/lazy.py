@@ -41,13 +41,8 @@ def summarize_chunk(
     rows = np.arange(batch.n)[None] if batch.rows is None else batch.rows
     summary = fitter.summarize(batch._replace(rows=rows + first_row))
     source = batch.source._replace(original=None, row_labels=None)
-    return summary, batch.with_arrays(
-        lambda array: array[:, :0].copy(),
-        rows=None,
-        whole=None,
-        source=source,
-        options=dict(batch.options),
-    )
+    rowless = batch.with_arrays(lambda array: array[:, :0].copy(), rows=None, whole=None)
+    return summary, rowless._replace(source=source, options=dict(batch.options))
 
 
 @np.errstate(all="ignore")

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fitops.batch import Batch
-from fitops.calculus.evaluators import as_predictions
+from fitops.calculus.calling import as_predictions
 from fitops.errors import NUMERICAL_FAILURES, FitError, require_callable, unknown_keyword
 from fitops.families import Family, Likelihood, Predict, likelihood_of
 from fitops.inputs.gate import read

@@ -1,26 +1,19 @@
-"""A formula bound to a batch's x: traced where that can be proved right, else called."""
+"""The two ways to evaluate a formula on a batch's x: from its trace, or by calling it."""
 
-import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fitops.batch import NOTHING
+from fitops.calculus.calling import call_on_rows
 from fitops.calculus.differences import slope_along
 from fitops.calculus.metering import metered
-from fitops.calculus.program import Program, compiled
+from fitops.calculus.program import Program
 from fitops.calculus.pruning import pruned
-from fitops.calculus.tracing import Graph, SymbolTable, Untraceable
-from fitops.errors import FitError, suggestion
-from fitops.support.arrays import EPSILON, Array, Entry, Index, entries_of, of_member, take
-from fitops.support.hushing import hushed
+from fitops.support.arrays import EPSILON, Array, Entry, Index, entries_of, of_member
 
-_Pins: TypeAlias = Mapping[Any, Entry]  # by position among the parameters
-_CHECKED: WeakKeyDictionary[object, tuple[Program, ...]] = WeakKeyDictionary()  # the latest traces
+Pins: TypeAlias = Mapping[Any, Entry]  # by position among the parameters
 
 
 class Signature(NamedTuple):
@@ -32,7 +25,7 @@ class Signature(NamedTuple):
     origin: object = None  # what the function is made from, if that outlasts it
     state: Hashable | None = None  # with the origin, all that decides its trace; if that is known
 
-    def call(self, x: Any, free: Any, pins: _Pins) -> Any:
+    def call(self, x: Any, free: Any, pins: Pins) -> Any:
         rest = iter(free)
         return self.function(
             x, *(pins[j] if j in pins else next(rest) for j in range(self.n_params))
@@ -54,7 +47,7 @@ class Traced(NamedTuple):
             inputs=[a if a.shape[1] == 1 else _rows_of(a, rows) for a in self.inputs]
         )
 
-    def holding(self, values: _Pins, zeros: tuple[int, ...] = ()) -> "Traced":
+    def holding(self, values: Pins, zeros: tuple[int, ...] = ()) -> "Traced":
         """In fewer parameters: some have these values, and some linear ones are zero."""
         program = pruned(self.program, tuple(values), zeros, len(self.inputs))
         held = [np.reshape(value, (-1, 1)) for value in values.values()]
@@ -89,7 +82,7 @@ class Called(NamedTuple):
         present = np.arange(self.x.shape[1])[None] if self.rows is None else self.rows
         return self._replace(rows=_rows_of(present, rows))
 
-    def holding(self, values: _Pins, zeros: tuple[int, ...] = ()) -> "Called":
+    def holding(self, values: Pins, zeros: tuple[int, ...] = ()) -> "Called":
         free = [j for j in range(self.signature.n_params) if j not in self.pins]
         held = {**values, **dict.fromkeys(zeros, 0.0)}
         return self._replace(
@@ -153,169 +146,6 @@ def _rows_of(array: Array, rows: Index) -> Array:
     if isinstance(rows, slice) or rows.ndim == 1:
         return array[:, rows]
     return array[:, rows[0]] if len(rows) == 1 else np.take_along_axis(array, rows, axis=1)
-
-
-def bind(signature: Signature, x: Array, pins: _Pins = NOTHING) -> Evaluator:
-    """Bind a formula to x, of shape (members or 1, n[, columns]). Pinned parameters drop out."""
-    return (
-        trace_pointwise(signature, x, pins)
-        or _trace_on_values(signature, x, pins)
-        or Called(signature, x, dict(pins))
-    )
-
-
-def trace_pointwise(
-    signature: Signature, x: Array, pins: _Pins = NOTHING, check: bool = True
-) -> Traced | None:
-    """With symbols for x too. To `check` the trace, it also calls the function on numbers."""
-    columns = columns_in(x)
-    inputs = columns + [np.reshape(pin, (-1, 1)) for pin in pins.values()]
-    known = [] if signature.state is None else _known(*signature[1:], x.ndim, *pins)
-    if known:
-        return Traced(known[0], inputs, pointwise=True)
-    graph = Graph()
-    symbols = [graph.add_input("rows", column) for column in columns]
-    table = symbols[0] if x.ndim == 2 else SymbolTable(symbols, signature.columns)
-    if (program := _record(graph, signature, table, pins)) is None:
-        return None
-    traced = Traced(program, inputs, pointwise=True)
-    if check and not _is_checked(traced, signature, x, pins):
-        return None
-    known += [program] * check
-    return traced
-
-
-def columns_in(x: Array) -> list[Array]:
-    """A pointwise trace's first inputs."""
-    return [x] if x.ndim == 2 else list(x.transpose(2, 0, 1))
-
-
-@lru_cache(maxsize=256)
-def _known(*key: Hashable) -> list[Program]:
-    """A place for the trace that this key decides."""
-    return []
-
-
-def _is_checked(traced: Traced, signature: Signature, x: Array, pins: _Pins) -> bool:
-    """Check a pointwise trace once, on a few of x's rows and a few of order one."""
-    key = signature.origin or signature.function
-    with suppress(TypeError):  # not every callable can be a weak key
-        if traced.program in _CHECKED.get(key, ()):
-            return True
-    own = x[:1, :: max(1, x.shape[1] // 4)].reshape(-1, *x.shape[2:])
-    rows = np.concatenate([own, _ordinary((4, *x.shape[2:]))])[None]
-    columns = columns_in(rows)
-    probe = traced._replace(inputs=columns + [pin[:1] for pin in traced.inputs[len(columns) :]])
-    if not _agrees(probe, Called(signature, rows, dict(pins))):
-        return False
-    with suppress(TypeError):
-        _CHECKED[key] = (traced.program, *_CHECKED.get(key, ())[:15])
-    return True
-
-
-def _agrees(traced: Traced, called: Called) -> bool:
-    """Whether one real call gives what the trace does. Symbols cannot notice everything."""
-    point = _ordinary((1, len(traced.program.slopes)))
-    with np.errstate(all="ignore"), hushed():
-        try:
-            real = called.call(0, point[0])
-        except Exception:
-            return False
-        recorded = traced.evaluate(point)[0]
-        size = np.abs(real[np.isfinite(real)])
-        slack = 1e-9 * (np.abs(real) + size.min(initial=1.0))
-        return bool(
-            np.all((abs(real - recorded) <= slack) | ~(np.isfinite(real) | np.isfinite(recorded)))
-        )
-
-
-def _ordinary(shape: tuple[int, ...]) -> Array:
-    """Numbers between 0.5 and 1.5, with no simple relation among them."""
-    return 0.5 + (np.arange(1, 1 + math.prod(shape)).reshape(shape) * 0.6180339887) % 1
-
-
-def _trace_on_values(signature: Signature, x: Array, pins: _Pins) -> Traced | None:
-    """With real x and symbolic parameters, whatever the model makes of x becomes an input."""
-    traces: list[Traced] = []
-    for member, rows in enumerate(x):
-        graph = Graph(n_rows=len(rows))
-        own_pins = take(dict(pins), slice(member, member + 1)) if len(x) > 1 else pins
-        program = _record(graph, signature, as_argument(rows, signature.columns), own_pins)
-        if program is None or (traces and program is not traces[0].program):
-            return None
-        traces.append(Traced(program, graph.inputs, pointwise=False))
-    if not _agrees(traces[0], Called(signature, x, dict(pins))):
-        return None
-    inputs = [np.concatenate(parts) for parts in zip(*(trace.inputs for trace in traces))]
-    return traces[0]._replace(inputs=inputs)
-
-
-def _record(graph: Graph, signature: Signature, x: Any, pins: _Pins) -> Program | None:
-    fixed = {j: graph.add_input("fixed", np.reshape(pin, (-1, 1))) for j, pin in pins.items()}
-    free = [graph.add("param", j) for j in range(signature.n_params - len(pins))]
-    try:
-        output = graph.position_of(signature.call(x, free, fixed))
-        return compiled(tuple(graph.nodes), output, len(free))
-    except (Untraceable, Exception):  # a real bug shows again when the model is called on numbers
-        return None
-
-
-class _NamedColumns(np.ndarray[Any, Any]):
-    """A DataFrame's values, for models that say `x["dose"]` and those that say `x[:, 0]`."""
-
-    names: tuple[str, ...] = ()
-
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, str) and key not in self.names:
-            raise FitError(f"x has no column {key!r}. {suggestion(key, self.names)}")
-        return np.asarray(self)[(..., self.names.index(key)) if isinstance(key, str) else key]
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self.names:
-            raise AttributeError(name)
-        return self[name]
-
-
-def as_argument(x: Array, names: tuple[str, ...] | None) -> Array:
-    """A copy, since a model may write to its x."""
-    if names is None or x.ndim == 1:
-        return x.copy()
-    table = x.copy().view(_NamedColumns)
-    table.names = names
-    return table
-
-
-def call_on_rows(function: Callable[[Any], Any], x: Array, names: tuple[str, ...] | None) -> Array:
-    """One prediction for each row of x, point by point if the function takes only numbers."""
-    try:
-        values = function(as_argument(x, names))
-    except (TypeError, ValueError) as error:
-        if not any(sign in str(error) for sign in _WANTS_SCALARS):
-            raise
-        values = [function(point) for point in x.tolist()]
-    return as_predictions(values, len(x))
-
-
-_WANTS_SCALARS = ("converted to Python scalars", "truth value of an array", "must be real number")
-
-
-def as_predictions(values: Any, n: int) -> Array:
-    """Check what a model or curve returned, so that nothing broadcasts to n × n."""
-    predictions = np.ma.filled(values, np.nan) if hasattr(values, "filled") else np.asarray(values)
-    if predictions.dtype.kind == "c":
-        raise FitError("The model returned complex numbers; return their real part or modulus.")
-    if predictions.dtype.kind != "f":
-        if values is None:
-            raise FitError("The model returned None. Does it end with a return statement?")
-        predictions = predictions.astype(float)
-    if predictions.shape == (n,):
-        return predictions
-    if predictions.shape not in ((), (n, 1)):
-        raise FitError(
-            f"The model must return one prediction a row, in shape ({n},), "
-            f"but it returned shape {predictions.shape}."
-        )
-    return np.broadcast_to(predictions.reshape(-1), (n,))
 
 
 def deviation(evaluator: Evaluator, params: Array, cov_factor: Array, n: int) -> Array:

@@ -53,9 +53,8 @@ class _Prober:
         for attempt, point in enumerate(_probe_points(self.model.x[0], start)):
             point = np.clip(point, self.lower, self.upper)
             trusted = attempt == 0 and not np.isnan(start).any()
-            budget = (
-                np.inf if trusted else self.model.budget or _PROBE_BUDGET + 200 * self.model.x.size
-            )
+            usual = self.model.budget or _PROBE_BUDGET + 200 * self.model.x.size
+            budget = np.inf if trusted else usual
             try:
                 values, work = metered(partial(self.model.call, 0, point), budget)
             except Exception as error:
@@ -121,9 +120,8 @@ class _Prober:
                 np.clip(trials, self.lower, self.upper), linear
             )
             columns = np.array(terms)
-            rounding = (
-                1e3 * self.model.precision * (np.abs(columns[:, 0]).max(axis=1) + offset.any())
-            )
+            sizes = np.abs(columns[:, 0]).max(axis=1) + offset.any()
+            rounding = 1e3 * self.model.precision * sizes
             coupled |= ~(np.abs(columns[:, 1:] - columns[:, :1]).max(axis=2) <= rounding[:, None])
         return {k: tuple(j for j, on in zip(others, row) if on) for k, row in zip(linear, coupled)}
 
@@ -151,14 +149,8 @@ def _probe_points(x: Array, start: Array) -> Iterator[Array]:
         if attempt == 1:
             drawn = np.quantile(x, rng.uniform(0.3, 0.7, count))
         if attempt >= _TAME_PROBES:
-            wild = [
-                drawn,
-                2 * reach,
-                -2 * reach,
-                0.3 / reach,
-                -drawn,
-                10 ** rng.uniform(-9, 9, count),
-            ]
+            decades = 10 ** rng.uniform(-9, 9, count)
+            wild = [drawn, 2 * reach, -2 * reach, 0.3 / reach, -drawn, decades]
             drawn = np.choose(rng.integers(len(wild), size=count), np.broadcast_arrays(*wild))
         given = ~np.isnan(start) & (attempt < _TAME_PROBES // 2)
         yield np.where(given, start, drawn) * rng.uniform(0.97, 1.03, count)

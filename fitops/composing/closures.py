@@ -32,12 +32,11 @@ def seeing_through(fitter: Fitter) -> Callable[[Batch], Solution] | None:
 
     if not any(map(unwatched, layers(fitter))):
         return None
-    watching = with_cores(
-        fitter,
-        lambda core: (
-            replace(core, watched=True) if isinstance(core, Plain) and unwatched(core) else core
-        ),
-    )
+
+    def watched(core: Fitter) -> Fitter:
+        return replace(core, watched=True) if isinstance(core, Plain) and unwatched(core) else core
+
+    watching = with_cores(fitter, watched)
 
     beneath = reduce(
         or_, (layer.beneath for layer in layers(fitter) if isinstance(layer, Composite))

@@ -134,11 +134,8 @@ def batch_operator(
     """
     require_callable("The argument of batch_operator", definition)
     kinds = [p.kind for p in inspect.signature(definition).parameters.values()]
-    if (
-        len(kinds) < 2
-        or kinds[1] > _Parameter.POSITIONAL_OR_KEYWORD
-        or _Parameter.VAR_POSITIONAL in kinds
-    ):
+    takes_batch = len(kinds) > 1 and kinds[1] <= _Parameter.POSITIONAL_OR_KEYWORD
+    if not takes_batch or _Parameter.VAR_POSITIONAL in kinds:
         raise TypeError(
             f"{show(definition)} must take (fit, batch), then any settings, each with a name."
         )

@@ -52,7 +52,7 @@ def fit_correlated(
     params = parameters.expanded(outcome.params)
     factor = parameters.expanded_factor(outcome.params, outcome.cov_factor)
     assert isinstance(first.curves, NonlinearCurves)
-    on_bound = ((outcome.params <= problem.lower) | (outcome.params >= problem.upper)).any(axis=1)
+    on_bound = problem.on_bound(outcome.params).any(axis=1)
     solution = first._replace(
         params=dict(zip(parameters.names, params)),
         curves=replace(first.curves, params=params, unscaled_factor=factor),
@@ -62,10 +62,6 @@ def fit_correlated(
         status=np.where(filled(first.status, batch.size) == AT_BOUND, OK, first.status),
     )
     sound = solution.status == OK
-    return solution.marked(
-        sound & on_bound, AT_BOUND, lambda _: "A parameter is on a bound."
-    ).marked(
-        sound & (outcome.status != OK),
-        NOT_CONVERGED,
-        lambda _: "The fit did not converge under the correlations of ycov.",
-    )
+    reason = "The fit did not converge under the correlations of ycov."
+    solution = solution.marked(sound & on_bound, AT_BOUND, lambda _: "A parameter is on a bound.")
+    return solution.marked(sound & (outcome.status != OK), NOT_CONVERGED, lambda _: reason)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.calculus.evaluators import Evaluator, Signature, Traced, bind, trace_pointwise
+from fitops.calculus.binding import bind, trace_pointwise
+from fitops.calculus.evaluators import Evaluator, Signature, Traced
 from fitops.calculus.program import Program
 from fitops.calculus.pruning import pruned
 from fitops.calculus.tracing import Symbol, SymbolTable

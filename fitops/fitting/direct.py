@@ -76,14 +76,11 @@ class LinearFit(NamedTuple):
             answer = self._with_fewer_columns(source, answer)
         params, free = answer.params[design.places], len(names) - len(pins)
         _, frame, span, residual_norm, _, _, total_norm, weight_norm, finite = answer
+        curves = LinearCurves(model, batch.columns, frame, design.places)
+        # Unlike Python's, NumPy's 0 can be divided by.
+        sums = Sums(n, free, batch.weighting, residual_norm, np.float64(total_norm), weight_norm)
         solution = Solution(
-            size,
-            dict(zip(names, params)),
-            LinearCurves(model, batch.columns, frame, design.places),
-            # Unlike Python's, NumPy's 0 can be divided by.
-            Sums(n, free, batch.weighting, residual_norm, np.float64(total_norm), weight_norm),
-            OK,
-            Domain.of(batch, span),
+            size, dict(zip(names, params)), curves, sums, OK, Domain.of(batch, span)
         )
         if determined and every(finite & (n >= (free or 1))):
             return solution

@@ -277,13 +277,8 @@ class LeastSquares(Fitter):
             starts = [self._starts(batches[i], setups[i])[0] for i in usable]
             places = [free.index(name) for name in shared]
             with quiet_trials(prepared[usable[0]][1]):
-                fitted = fit_together(
-                    [setups[i] for i in usable],
-                    [batches[i] for i in usable],
-                    starts,
-                    places,
-                    self.fit,
-                )
+                chosen = [setups[i] for i in usable], [batches[i] for i in usable]
+                fitted = fit_together(*chosen, starts, places, self.fit)
             for i, solution in zip(usable, fitted):
                 solutions[i] = on_all_of_x(solution)
         return solutions

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from fitops.batch import Batch
-from fitops.calculus.evaluators import Evaluator, bind, deviation
+from fitops.calculus.binding import bind
+from fitops.calculus.evaluators import Evaluator, deviation
 from fitops.fitting.parameters import bind_rows
 from fitops.linear.solving import Frame
 from fitops.models.base import Columns, Model

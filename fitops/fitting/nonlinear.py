@@ -43,17 +43,9 @@ class NonlinearFit(NamedTuple):
             couplings = evaluator.program.couplings
         else:
             evaluator, couplings = examined(evaluator, start[0], lower, upper)
-        return Problem(
-            evaluator,
-            batch.x,
-            batch.y,
-            batch.noise.roots(),
-            lower,
-            upper,
-            couplings,
-            batch.noise.absolute,
-            batch.slack if isinstance(evaluator, Traced) and evaluator.program.smooth else 0.0,
-        )
+        smooth = isinstance(evaluator, Traced) and evaluator.program.smooth
+        data, slack = (batch.x, batch.y, batch.noise.roots()), batch.slack * smooth
+        return Problem(evaluator, *data, lower, upper, couplings, batch.noise.absolute, slack)
 
     def fit(self, batch: Batch, start: Array, warm: bool, evaluator: Evaluator | None) -> Solution:
         norms = total_and_weight_norms(batch)
@@ -64,12 +56,8 @@ class NonlinearFit(NamedTuple):
             finding = solve(problem, start, null, guess, warm)
             outcome = finding.outcome
             if type(self.model) is not Formula:  # which has no form of its own to report
-                relocate(
-                    problem,
-                    outcome,
-                    self.parameters.canonical(self.model, batch, outcome.params),
-                    null,
-                )
+                canonical = self.parameters.canonical(self.model, batch, outcome.params)
+                relocate(problem, outcome, canonical, null)
         return self.solution(batch, problem, finding, null, norms)
 
     def _guess(self, problem: Problem) -> Array:
@@ -103,32 +91,22 @@ class NonlinearFit(NamedTuple):
         curves = NonlinearCurves(
             self.model, batch.columns, params, cov_factor, problem.model.pointwise
         )
-        solution = Solution(
-            batch.size,
-            dict(zip(self.parameters.names, params)),
-            curves,
-            sums,
-            domain=domain_of(batch),
-        )
+        named = dict(zip(self.parameters.names, params))
+        solution = Solution(batch.size, named, curves, sums, domain=domain_of(batch))
         solution = self._with_statuses(solution, problem, finding, null)
         return self._with_ties_checked(solution) if self.parameters.ties else solution
 
     def _with_ties_checked(self, solution: Solution) -> Solution:
         """The solver keeps only the free parameters within their bounds."""
-        names, table, (lower, upper) = (
-            self.parameters.names,
-            solution.table(),
-            self.parameters.limits,
-        )
+        (names, _, (lower, upper), _), table = self.parameters, solution.table()
         outside = (table < lower) | (table > upper)
-        return solution.overruled(
-            outside.any(axis=1) & (solution.status <= AT_BOUND),
-            NOT_CONVERGED,
-            lambda i: (
-                f"A tie puts {listed(compress(names, outside[i]))} out of bounds. Bound what it is "
-                "tied to."
-            ),
-        )
+
+        def explain(member: int) -> str:
+            guilty = listed(compress(names, outside[member]))
+            return f"A tie puts {guilty} out of bounds. Bound what it is tied to."
+
+        failed = outside.any(axis=1) & (solution.status <= AT_BOUND)
+        return solution.overruled(failed, NOT_CONVERGED, explain)
 
     def _can_lack_signal(self, problem: Problem) -> bool:
         found_linear = not self.parameters.pins and not problem.nonlinear
@@ -167,26 +145,20 @@ class NonlinearFit(NamedTuple):
                 f"mean little.{_shift_advice(problem, outcome, i)}"
             )
 
-        quiet = (
-            (chance > FALSE_ALARMS)
-            & (outcome.residual_norm < np.inf)
-            & self._can_lack_signal(problem)
-        )
+        quiet = (chance > FALSE_ALARMS) & (outcome.residual_norm < np.inf)
+        quiet &= self._can_lack_signal(problem)
         if some(quiet) and _is_far(problem.x):
             quiet &= ~_is_out_of_reach(problem, outcome, quiet & (outcome.status != OK))
-        on_bound = (outcome.params <= problem.lower) | (outcome.params >= problem.upper)
+        on_bound = problem.on_bound(outcome.params)
         if not (some(outcome.status) or some(quiet) or some(on_bound)):
             return solution
         bad_pin = ~np.isfinite(sum(self.parameters.pins.values(), np.float64(0)))
         failed = np.where(outcome.status == UNDETERMINED, UNDETERMINED, NOT_CONVERGED)
+        unsettled, bounded = (outcome.status != OK) & ~quiet, on_bound.any(axis=1)
         return (
             solution.marked(bad_pin, INVALID_DATA, lambda i: "A pin is not finite.")
-            .marked(
-                (outcome.status != OK) & ~quiet, failed, partial(self._failure, problem, outcome)
-            )
-            .marked(
-                on_bound.any(axis=1), AT_BOUND, lambda i: f"On a bound: {self._named(on_bound[i])}."
-            )
+            .marked(unsettled, failed, partial(self._failure, problem, outcome))
+            .marked(bounded, AT_BOUND, lambda i: f"On a bound: {self._named(on_bound[i])}.")
             .marked(quiet, NO_SIGNAL, no_signal)
         )
 
@@ -200,7 +172,7 @@ def _is_out_of_reach(problem: Problem, outcome: Outcome, asked: Array) -> Array:
     found = np.zeros(problem.size, bool)
     for i in np.flatnonzero(asked).tolist():
         if _shift_advice(problem, outcome, i):
-            found[i] = patterned(problem.take(slice(i, i + 1)), outcome.params[i, None])[0]
+            found[i] = patterned(problem.member(i), outcome.params[i, None])[0]
     return found
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from fitops.batch import NOTHING, Batch
-from fitops.calculus.evaluators import Evaluator, Signature, bind
+from fitops.calculus.binding import bind
+from fitops.calculus.evaluators import Evaluator, Signature
 from fitops.fitting.ties import Ties, with_ties
 from fitops.models.base import Model
 from fitops.support.arrays import Array, Entry, entries_of, side_by_side
@@ -91,17 +92,13 @@ class ParameterMap(NamedTuple):
 
     def canonical(self, model: Model, batch: Batch, free_values: Array) -> Array:
         """The free values in the form that the model reports, as far as the constraints allow."""
-        params, held = (
-            side_by_side(self.expanded(free_values), batch.size),
-            [*self.pins, *self.ties],
-        )
+        params = side_by_side(self.expanded(free_values), batch.size)
+        held = [*self.pins, *self.ties]
 
         def allowed(other: Array) -> Array:
-            wanted = (
-                side_by_side(self.expanded(other[:, self.free]), batch.size)
-                if self.ties
-                else params
-            )
+            wanted = params
+            if self.ties:
+                wanted = side_by_side(self.expanded(other[:, self.free]), batch.size)
             inside = (other >= self.limits[0]) & (other <= self.limits[1])
             kept: Array = inside.all(axis=1) & (other[:, held] == wanted[:, held]).all(axis=1)
             return kept

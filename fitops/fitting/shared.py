@@ -59,14 +59,10 @@ def _best_choice(
     choices: Array,
 ) -> Array:
     """The shared values with which a few of the curves fit best."""
-    few = [
-        (
-            setups[i]._replace(parameters=take(setups[i].parameters, some)),
-            batches[i].take(some),
-            take(starts[i], some),
-        )
-        for i, some in pilots_of(batches, _JUDGES)
-    ]
+    few = []
+    for i, some in pilots_of(batches, _JUDGES):
+        setup = setups[i]._replace(parameters=take(setups[i].parameters, some))
+        few.append((setup, batches[i].take(some), take(starts[i], some)))
 
     def residual_norm(values: Array) -> float:
         problem = SharedProblem([_block(*curves, shared, values) for curves in few], shared)
@@ -80,9 +76,8 @@ def _require_determined(problem: SharedProblem, run: Run, names: list[str]) -> N
         run.ending[0] == STALLED and distance_left(problem, run)[0] < 1e-2
     )
     if not (settled and problem.determines(run.local)):
-        status = (
-            Status.NOT_CONVERGED if run.local.residual_norm[0] == np.inf else Status.UNDETERMINED
-        )
+        finite = run.local.residual_norm[0] < np.inf
+        status = Status.UNDETERMINED if finite else Status.NOT_CONVERGED
         raise FitError(
             (
                 f"The curves cannot determine the shared {listed(names)}. Give "
@@ -101,30 +96,21 @@ def _solutions(
     sigma = norm(np.concatenate([outcome.residual_norm for outcome in outcomes])) / np.sqrt(
         dof or np.nan
     )
-    scale = (
-        ErrorScale(1.0, np.inf) if batches[0].noise.absolute else ErrorScale(sigma, dof or np.nan)
-    )
+    absolute = batches[0].noise.absolute
+    scale = ErrorScale(1.0, np.inf) if absolute else ErrorScale(sigma, dof or np.nan)
     solutions = []
     for setup, batch, block, outcome, cov_factor in zip(
         setups, batches, blocks, outcomes, problem.cov_factors(values, run.local)
     ):
         suspects = problem.joined(outcome.suspects, np.zeros(len(values))) > 0
-        whole = Outcome(
-            problem.joined(outcome.params, values),
-            outcome.residual_norm,
-            cov_factor,
-            outcome.status,
-            suspects,
-        )
+        params = problem.joined(outcome.params, values)
+        whole = outcome._replace(params=params, cov_factor=cov_factor, suspects=suspects)
         norms = total_and_weight_norms(batch)
         null = null_of(block.problem, filled(norms[0], batch.size))
         null = null._replace(extra=max(null.extra - len(values), 1), dof=null.dof + len(values))
         finding = Finding(whole, chance_of(null, whole.residual_norm, batch.noise.absolute))
-        solutions.append(
-            setup.solution(batch, block.problem, finding, null, norms)._replace(
-                scale=scale, joint_dof=dof
-            )
-        )
+        solution = setup.solution(batch, block.problem, finding, null, norms)
+        solutions.append(solution._replace(scale=scale, joint_dof=dof))
     return solutions
 
 

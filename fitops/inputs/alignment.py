@@ -33,11 +33,8 @@ def row_labels(**arguments: object) -> tuple[str, Axis] | None:
     """The first labelled argument's rows. Rows pair by position, so the others' must match."""
     first = None
     for name, value in arguments.items():
-        if (
-            type(value) is not np.ndarray
-            and (axes := axes_of(value))
-            and axes[0].labels is not None
-        ):
+        axes = () if type(value) is np.ndarray else axes_of(value)
+        if axes and axes[0].labels is not None:
             if first:
                 require_same_labels(*first, name, axes[0])
             first = first or (name, axes[0])
@@ -172,20 +169,14 @@ class _Axes:
             )
         return value if len(others) == len(dims) else arranged_as(value, wanted)
 
+    def _is_laid_out_as_y(self, name: str, shape: tuple[int, ...], own: tuple[Axis, ...]) -> bool:
+        """A frame x whose rows are labelled as y's columns holds predictors instead."""
+        rows, columns = (_holds(self.axes[1], axis.labels) for axis in own)
+        sized = all(a.labels is None or len(a.labels) == n for a, n in zip(self.axes, shape))
+        return sized and (name != "x" or self.points == 0 or columns or not rows)
+
     def _by_labels(self, name: str, value: Any, own: tuple[Axis, ...]) -> object:
-        if (
-            len(own) == len(self.axes) == 2
-            and all(
-                a.labels is None or len(a.labels) == length
-                for a, length in zip(self.axes, value.shape)
-            )
-            and (
-                name != "x"
-                or self.points == 0
-                or _holds(self.axes[1], own[1].labels)
-                or not _holds(self.axes[1], own[0].labels)
-            )
-        ):
+        if len(own) == len(self.axes) == 2 and self._is_laid_out_as_y(name, value.shape, own):
             for ours, theirs in zip(self.axes, own):
                 require_same_labels("y", ours, name, theirs)
             return value

@@ -46,9 +46,8 @@ def shape_of(values: Any) -> tuple[int, ...]:
         return (len(values), *shape_of(values[0])) if values else (0,)
     if hasattr(values, "shape"):
         return tuple(values.shape)
-    return (
-        (len(values),) if isinstance(values, Sized) and not isinstance(values, str | bytes) else ()
-    )
+    has_rows = isinstance(values, Sized) and not isinstance(values, str | bytes)
+    return (len(values),) if has_rows else ()
 
 
 def series_values(values: Any) -> Any:
@@ -142,10 +141,8 @@ def categories_of(column: Any) -> tuple[Array, Array] | None:
         return np.append(np.argsort(order), -1)[codes], np.asarray(distinct)[order]
     if is_from("pyarrow", column) and getattr(column.type, "ordered", False):
         return categories_of(column.to_pandas())
-    if (
-        not is_from("polars", column)
-        or (wrapped := _narwhals(column)).dtype.__class__.__name__ != "Enum"
-    ):
+    wrapped = _narwhals(column) if is_from("polars", column) else None
+    if wrapped is None or type(wrapped.dtype).__name__ != "Enum":
         return None
     present = set(wrapped.unique().to_list())
     labels = [label for label in wrapped.dtype.categories if label in present]
@@ -163,11 +160,8 @@ def levels_of(labels: Any) -> list[Any] | None:
 
 
 def without_zone(times: Any) -> Any:
-    return (
-        times.array.tz_convert(None)
-        if getattr(getattr(times, "dtype", None), "tz", None)
-        else times
-    )
+    zoned = getattr(getattr(times, "dtype", None), "tz", None)
+    return times.array.tz_convert(None) if zoned else times
 
 
 # Masks and units
@@ -251,6 +245,5 @@ def coordinates_of(
 
 def arranged_as(value: Any, dims: Sequence[Hashable]) -> Any:
     """An xarray's values with these dimensions first, of length one where it lacks them."""
-    return (
-        value.expand_dims([dim for dim in dims if dim not in value.dims]).transpose(*dims, ...).data
-    )
+    lacking = [dim for dim in dims if dim not in value.dims]
+    return value.expand_dims(lacking).transpose(*dims, ...).data

@@ -66,10 +66,8 @@ def read_rows(
     """One table of rows. A chunk of a longer table gives its `first_row`, and may be empty."""
     labels = None
     noise = given_noise(options) if options else {}
-    if (
-        any(type(own) is not np.ndarray or own.ndim > 1 for own in (x, y, *noise.values()))
-        or "ycov" in options
-    ):
+    bare = all(type(own) is np.ndarray and own.ndim < 2 for own in (x, y, *noise.values()))
+    if not bare or "ycov" in options:
         x, y, options = flattened(materialized(x, "x"), materialized(y, "y"), dict(options))
         x = along_y(x, y)
         noise = given_noise(options) if options else {}
@@ -83,14 +81,10 @@ def read_rows(
         raise FitError("x and y are empty: there is nothing to fit.", Status.TOO_FEW_POINTS)
     if outputs:
         require_same_outputs(y, noise)
-        rows, masks = (
-            Batch(xs[None], np.zeros((1, len(ys))), UNWEIGHTED, source, args),
-            [] if x_mask is None else [x_mask[None]],
-        )
+        rows = Batch(xs[None], np.zeros((1, len(ys))), UNWEIGHTED, source, args)
+        masks = [] if x_mask is None else [x_mask[None]]
         return screen(
-            *with_outputs(rows, masks, ys, y_mask, outputs, noise),
-            options,
-            first_row or 0,
+            *with_outputs(rows, masks, ys, y_mask, outputs, noise), options, first_row or 0
         )
     masks = [mask[None] for mask in (x_mask, y_mask) if mask is not None]
     weighting = {}
@@ -137,20 +131,13 @@ def _read_y(y: object) -> tuple[Array, Array | None, Outputs | None]:
         )
     if is_complex or shape[1:] not in ((), (1,)):
         return array, mask, Outputs(() if shape[1:] == (1,) else shape[1:], is_complex)
-    return (
-        (array, mask, None)
-        if len(shape) == 1
-        else (array[:, 0], mask if mask is None else mask[:, 0], None)
-    )
+    return array.reshape(-1), None if mask is None else mask.reshape(-1), None
 
 
 def _unequal_lengths(x: Array, y: Array) -> FitError:
     sideways = x.ndim == 2 and x.shape[1] == len(y)
-    cure = (
-        "Put predictors in columns: np.column_stack(x), or tuple(x)."
-        if sideways
-        else "Give one x for each y." + " To fit many curves, use each(fitter)." * (y.ndim > 1)
-    )
+    cure = "Give one x for each y." + " To fit many curves, use each(fitter)." * (y.ndim > 1)
+    cure = "Put predictors in columns: np.column_stack(x), or tuple(x)." if sideways else cure
     return FitError(f"x and y differ in length: their shapes are {x.shape} and {y.shape}. {cure}")
 
 

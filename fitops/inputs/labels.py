@@ -56,11 +56,7 @@ class Directory:
         self.kinds = [column.dtype.kind for column in labels.columns]
         keys = list(zip(*map(_keys_of, labels.columns, self.kinds)))
         self.positions = dict(zip(keys, range(len(keys))))
-        self.repeated = (
-            set()
-            if len(self.positions) == len(keys)
-            else {key for i, key in enumerate(keys) if self.positions[key] != i}
-        )
+        self.repeated = {key for i, key in enumerate(keys) if self.positions[key] != i}
 
     def positions_of(self, labels: Labels) -> list[int | None]:
         """Of many at once; None where `position_of` must take a closer look."""
@@ -84,11 +80,8 @@ class Directory:
 def _keys_of(labels: Array, kind: str) -> list[object]:
     """Times are the same label whatever their unit or type."""
     if kind in "Mm":
-        labels = (
-            np.array([getattr(label, "asm8", label) for label in labels])
-            if labels.dtype == object
-            else labels
-        )
+        if labels.dtype == object:
+            labels = np.array([getattr(label, "asm8", label) for label in labels])
         labels = labels.astype(f"{kind}8[ns]")
     return list(labels.tolist())
 
@@ -96,11 +89,8 @@ def _keys_of(labels: Array, kind: str) -> list[object]:
 def _exportable(column: Array) -> Array:
     """Polars reads times only in some units."""
     kind = column.dtype.kind
-    if (
-        kind in "Mm"
-        and np.datetime_data(column.dtype)[0] not in ("ms", "us", "ns")
-        and column.dtype != "M8[D]"
-    ):
+    unit = np.datetime_data(column.dtype)[0] if kind in "Mm" else "ms"
+    if unit not in ("ms", "us", "ns") and column.dtype != "M8[D]":
         return column.astype(f"{kind}8[ms]")
     return column.copy()
 

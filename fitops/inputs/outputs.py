@@ -111,9 +111,8 @@ def _spread(values: Array, name: str, has_parts: bool, rows: Batch, outputs: Out
             f"{name} could be by row or by output, since both are {n}. Give it y's shape."
         )
     whole = (rows.size, n, *own)
-    padded = (
-        (1, n, *[1] * len(own)) if shape == (n,) else (*[1] * (len(whole) - len(shape)), *shape)
-    )
+    padded = (*[1] * (len(whole) - len(shape)), *shape)
+    padded = (1, n, *[1] * len(own)) if shape == (n,) else padded
     try:
         spread = np.broadcast_to(
             values.reshape(*padded, -1), (padded[0], *whole[1:], 1 + outputs.is_complex)

@@ -37,11 +37,8 @@ def holds_predictors(x: Any, shape: tuple[int, ...]) -> bool:
         return False
     if len(shape_of(x)) != len(shape) + 1 or not len(x) > 0:
         return False
-    if (
-        len(shape) == 1
-        and len(x) == shape[0]
-        and (len(x) == 1 or isinstance(x[0], list | tuple) or isinstance(x, list))
-    ):
+    square = len(shape) == 1 and len(x) == shape[0]
+    if square and (len(x) == 1 or isinstance(x[0], list | tuple) or isinstance(x, list)):
         return False
     open_grid = all(
         len(own := shape_of(a)) == len(shape) and all(k in (1, n) for k, n in zip(own, shape))
@@ -64,11 +61,8 @@ def flattened(
 
     def flat(values: object, name: str) -> object:
         own = shape_of(values)
-        return (
-            as_masked(values, name).reshape(*own[: -len(shape)], -1)
-            if own[-len(shape) :] == shape
-            else values
-        )
+        is_image = own[-len(shape) :] == shape
+        return as_masked(values, name).reshape(*own[: -len(shape)], -1) if is_image else values
 
     noise = {name: flat(values, name) for name, values in given_noise(options).items()}
     return Packed.of(x), flat(y, "y"), {**options, **noise}
@@ -79,11 +73,6 @@ def flattened_curves(
 ) -> tuple[object, object, dict[str, object]]:
     """For `each`, where a list with one item for each curve is still each curve's own x."""
     whole, own = shape_of(y), shape_of(x)
-    if (
-        not isinstance(x, list | tuple)
-        or len(own) < 2
-        or len(own) > len(whole)
-        or len(x) == whole[0]
-    ):
+    if not isinstance(x, list | tuple) or not 2 <= len(own) <= len(whole) or len(x) == whole[0]:
         return x, y, options
     return flattened(x, y, options, len(whole) - len(own) + 1)

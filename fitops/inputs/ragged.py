@@ -21,18 +21,13 @@ def is_ragged(x: Any, y: Any) -> bool:
         return False
     tables = isinstance(x, list | tuple) and len(x) > 0 and is_frame(x[0])
     flat = getattr(y[0], "ndim", 1) == 1
-    return (
-        boxed
-        or tables
-        or len(set(map(len, y))) > 1
-        or (flat and any(axes_of(curve) for curve in y if type(curve) is not np.ndarray))
-    )
+    labelled = flat and any(axes_of(curve) for curve in y if type(curve) is not np.ndarray)
+    return boxed or tables or labelled or len(set(map(len, y))) > 1
 
 
 def _is_column(value: Any) -> bool:
-    return (
-        hasattr(value, "__len__") and not isinstance(value, str) and getattr(value, "ndim", 1) > 0
-    )
+    sized = hasattr(value, "__len__") and not isinstance(value, str)
+    return sized and getattr(value, "ndim", 1) > 0
 
 
 def read_ragged(
@@ -105,9 +100,5 @@ def _end_to_end(curves: list[Screened]) -> Screened:
         rows=np.hstack([np.arange(b.n)[None] if b.rows is None else b.rows for b in batches]),
         shape=(len(curves),),
     )
-    return Screened(
-        table,
-        flags("omitted"),
-        flags("invalid"),
-        next(filter(None, (c.complaint for c in present)), ""),
-    )
+    complaint = next(filter(None, (curve.complaint for curve in present)), "")
+    return Screened(table, flags("omitted"), flags("invalid"), complaint)

@@ -15,9 +15,7 @@ from fitops.support.arrays import Array
 def read_span(window: Any) -> Any:
     """A positive number, or a timedelta64."""
     if isinstance(window, datetime.timedelta):
-        window = (
-            window.to_timedelta64() if hasattr(window, "to_timedelta64") else np.timedelta64(window)
-        )
+        window = np.timedelta64(getattr(window, "asm8", window))  # pandas' has nanoseconds
     if isinstance(window, np.timedelta64) and np.datetime_data(window.dtype)[0] in "YM":
         raise ValueError("Months and years vary in length. Give window in days, or a shorter unit.")
     if cure := conversion_of(window, "window"):
@@ -53,12 +51,8 @@ def span_starts(on: Any, window: Any, order: Array | None, starts: Array, stops:
         window = int(np.ceil(window))  # stay exact: such integers may be nanoseconds
     edges = values - window
     values = values.astype(edges.dtype, copy=False)
-    firsts = np.concatenate(
-        [
-            start + values[start:stop].searchsorted(edges[start:stop], "right")
-            for start, stop in zip(starts, stops)
-        ]
-    )
+    groups = map(slice, starts, stops)
+    firsts = np.concatenate([g.start + values[g].searchsorted(edges[g], "right") for g in groups])
     return np.asarray(np.minimum(firsts, np.arange(len(values))))
 
 

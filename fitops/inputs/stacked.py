@@ -45,15 +45,9 @@ def read_stacked(
         array, mask = as_floats(values, name)
         arrays[name] = stack.spread(array, name)
         masks.append(None if mask is None else stack.spread(mask, name))
-    batch = Batch(
-        xs,
-        stack.flat(ys),
-        noise_from(arrays),
-        source,
-        args,
-        shape=stack.outline,
-        members=np.arange(ys.size // stack.n),
-    )
+    members = np.arange(ys.size // stack.n)
+    batch = Batch(xs, stack.flat(ys), noise_from(arrays), source, args)
+    batch = batch._replace(shape=stack.outline, members=members)
     found = [mask for mask in masks if mask is not None]
     if is_complex:
         noise = {name: _with_parts(values, name, stack) for name, values in weighting.items()}
@@ -85,9 +79,8 @@ class _Stack:
         """From y's axes, and any more after them, to (members or 1, n, ...)."""
         count = len(self.shape)
         moved = np.moveaxis(array, self.axis, count - 1)
-        members = (
-            self.outline if np.prod(moved.shape[: count - 1]) > 1 else moved.shape[: count - 1]
-        )
+        own = moved.shape[: count - 1]
+        members = self.outline if np.prod(own) > 1 else own
         return np.broadcast_to(moved, (*members, self.n, *array.shape[count:])).reshape(
             -1, self.n, *array.shape[count:]
         )
@@ -121,10 +114,8 @@ def _read_curves_x(x: Any, stack: _Stack) -> tuple[Array, Array | None, Source]:
     count = len(stack.shape)
     if stack.fits(shape[:count]) and shape[stack.axis] == stack.n and len(shape) <= count + 1:
         xs, mask = as_floats(x, "x")
-        xs, mask = (
-            stack.flat(xs),
-            None if mask is None else any_along(np.atleast_3d(stack.flat(mask)), 2),
-        )
+        xs = stack.flat(xs)
+        mask = None if mask is None else any_along(np.atleast_3d(stack.flat(mask)), 2)
         one_column = xs.shape[2:] == (1,)
         return xs[:, :, 0] if one_column else xs, mask, Source(one_column=one_column)
     if shape[:1] != (stack.n,) or len(shape) > 2:

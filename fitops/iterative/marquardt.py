@@ -97,11 +97,8 @@ def minimize(
                 final = _unless_worse(problem, final, state, stepper.noise(state))
             if len(members) == len(params) and every(done):
                 return Run(final, state.local, ending)
-            put(
-                [run.params, *run.local, run.ending],
-                members[done],
-                take([final, *state.local, ending], done),
-            )
+            ended = take([final, state.local, ending], done)
+            put(run, members[done], ended)
             if every(done):
                 break
             going = np.flatnonzero(~done)

@@ -33,9 +33,8 @@ class SharedProblem:
         first = blocks[0].problem
         self.blocks, self.shared = list(blocks), shared
         self.own = [j for j in range(len(first.lower)) if j not in shared]
-        self.lower, self.upper = (
-            tuple(side[j] for j in shared) for side in (first.lower, first.upper)
-        )
+        self.lower = tuple(first.lower[j] for j in shared)
+        self.upper = tuple(first.upper[j] for j in shared)
         self.n = sum(block.problem.size * (block.problem.n - len(self.own)) for block in blocks)
         self._least_residual_norm = np.inf
         self._shared_lengths = np.full(len(shared), np.nan)  # before the own columns are taken out
@@ -57,12 +56,8 @@ class SharedProblem:
     def linearize(self, params: Array, exact: bool) -> Linearization:
         outcomes = [block.fit_own(params[0], block.own) for block in self.blocks]
         count = len(self.own)
-        factors = np.concatenate(
-            [
-                self._factor(block, outcome.params, params[0], bounded=True)
-                for block, outcome in zip(self.blocks, outcomes)
-            ]
-        )
+        pairs = zip(self.blocks, outcomes)
+        factors = np.concatenate([self._factor(b, o.params, params[0], True) for b, o in pairs])
         local = Linearization.of_rows(
             factors[:, count:, count:].reshape(1, -1, len(self.shared) + 1)
         )
@@ -89,7 +84,7 @@ class SharedProblem:
         lengths, _, factor = problem.linearize(params, exact=True)
         assert factor is not None
         order = [*self.own, *self.shared, params.shape[1]]
-        held = bounded & ((params <= problem.lower) | (params >= problem.upper))
+        held = bounded & problem.on_bound(params)
         stuck = np.zeros(lengths.shape, bool)
         stuck[:, : len(self.own)] = (held | (lengths[:, :-1] == 0))[:, self.own]
         rows = (factor * lengths[:, None, :])[:, :, order] * ~stuck[:, None, :]

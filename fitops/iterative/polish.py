@@ -48,13 +48,8 @@ def polish(
     run = minimize(problem, params, _QUICK_STEPS)
     cov_factor, inflation = cov_factor_of(run.local)
     if not some(run.ending) and every(inflation < _WELL_CONDITIONED):
-        return Outcome(
-            run.params,
-            run.local.residual_norm,
-            cov_factor,
-            np.full(len(cov_factor), OK),
-            inflation < 0,
-        )
+        status = np.full(len(cov_factor), OK)
+        return Outcome(run.params, run.local.residual_norm, cov_factor, status, inflation < 0)
     outcome = judged(problem, run)
     unsettled = np.flatnonzero(
         (run.ending != CONVERGED) | ~(inflation.max(axis=1, initial=0) < _WELL_CONDITIONED)
@@ -87,11 +82,8 @@ def judged(problem: Problem, run: Run) -> Outcome:
         # At a kink, or under the noise of differences, the gradient never quite vanishes.
         near = distance_left(problem, take(run, short)) < (1e-3 if problem.smooth else 1.0)
         short = short[~(near & (run.ending[short] == STALLED))]
-        errors = (
-            norm(cov_factor[short])
-            * run.local.residual_norm[short, None]
-            / max(problem.n - cov_factor.shape[1], 1) ** 0.5
-        )
+        sigma = problem.sigma(run.local.residual_norm[short, None])
+        errors = norm(cov_factor[short]) * sigma
         loose = errors > 1e3 * np.abs(run.params[short])
         status[short] = np.where(loose.any(axis=1), UNDETERMINED, NOT_CONVERGED)
         shares = np.nan_to_num(errors / np.abs(run.params[short]))

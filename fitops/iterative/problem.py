@@ -1,7 +1,7 @@
 """A batch of nonlinear least-squares problems, and its linear approximation at a point."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -99,6 +99,15 @@ class Problem(NamedTuple):
             for j, k in found.items()
             if k in self.couplings and self.is_unbounded(j) and self.is_unbounded(k)
         }
+
+    def on_bound(self, params: Array) -> Array:
+        return (params <= self.lower) | (params >= self.upper)
+
+    def sigma(self, residual_norm: Entry) -> Entry:
+        return residual_norm / max(self.dof, 1) ** 0.5
+
+    def member(self, i: int | np.integer[Any]) -> "Problem":
+        return self.take(slice(i, i + 1))
 
     def is_unbounded(self, j: int) -> bool:
         return -self.lower[j] == self.upper[j] == np.inf
@@ -218,10 +227,8 @@ class Problem(NamedTuple):
             for j, k in self.phases.items():
                 sign = np.where(values[k] < 0, -1, 1)
                 turn = np.arctan2(sign * values[j], sign * values[k])
-                values[k], values[j] = (
-                    sign * np.hypot(values[j], values[k]),
-                    params[members, j] + turn,
-                )
+                values[k] = sign * np.hypot(values[j], values[k])
+                values[j] = params[members, j] + turn
             for j, value in values.items():
                 params[members, j] = value
         return params

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fitops.batch import Batch
-from fitops.calculus.evaluators import as_predictions
+from fitops.calculus.calling import as_predictions
 from fitops.errors import NoCurve
 from fitops.lifting.returned import unpack
 from fitops.models import Model, polynomial
@@ -125,11 +125,8 @@ def with_fitted(solution: Solution, batch: Batch, fitted_fn: FittedFunction) -> 
         own = Record({name: column[member] for name, column in columns.items()})
         results[member] = own if returned is None else returned
     given = PlainCurves(frozen_fitted(as_fitted(fitted_fn)), results)
-    other = (
-        solution.measured(batch)
-        .unmeasured()
-        ._replace(curves=given, uncertainty=Borrowed(solution.uncertainty, solution.curves))
-    )
+    errors = Borrowed(solution.uncertainty, solution.curves)
+    other = solution.measured(batch).unmeasured()._replace(curves=given, uncertainty=errors)
     if not solution.curves.transformed:
         return other
     # It may be written in the fit's units or in the caller's; in the wrong ones it fits nothing.

@@ -87,12 +87,8 @@ class Plain(Fitter):
                     raise
                 errors[member] = error
                 continue
-            if (
-                isinstance(result, Fit)
-                and self.watched
-                and self.maker is None
-                and result._solution.makers
-            ):
+            veiled = self.watched and self.maker is None
+            if veiled and isinstance(result, Fit) and result._solution.makers:
                 raise Unveiled(self, batch, result._solution.makers)
             # An estimator's fit returns the estimator, which the next fit would overwrite.
             results[member] = result if isinstance(result, Fit) else frozen(result)
@@ -110,9 +106,7 @@ class Plain(Fitter):
         """Nothing of a returned `Fit` is lost; nor of one that failed, which its error holds."""
 
         def part(member: int) -> Part:
-            fit = (
-                fits[member] if member not in errors else getattr(errors[member], "_attempt", None)
-            )
+            fit = getattr(errors[member], "_attempt", None) if member in errors else fits[member]
             place = slice(member, member + 1)
             if fit is None:
                 error = errors[member]
@@ -135,9 +129,8 @@ class Plain(Fitter):
         curves = self._curves(results, batch)
         solution = Solution(batch.size, params, curves, Sums(batch.n, free, batch.weighting))
         solution = _with_failures(solution, errors) if errors else solution
-        if (
-            free > 0
-        ):  # one NaN among several numbers may be meant, as a correlation is for constant y
+        # One NaN among several numbers may be meant, as a correlation is for constant y.
+        if free > 0:
             finite = reduce(or_, [abs(value) < np.inf for value in params.values()])
             if not every(finite):
                 reason = f"{self} returned no finite parameter."

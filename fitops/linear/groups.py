@@ -21,10 +21,8 @@ def group_summaries(basis: Basis, table: Batch, codes: Array, n: Array) -> tuple
     for values in series[len(origins) :]:
         origins.append(np.zeros(len(n)))
         origins[-1][codes] = values  # one of the group's own
-    sums, step = (
-        np.zeros(((basis.count + 2) * (basis.count + 3) // 2, len(n))),
-        max(_ROWS, 8 * len(n)),
-    )
+    sums = np.zeros(((basis.count + 2) * (basis.count + 3) // 2, len(n)))
+    step = max(_ROWS, 8 * len(n))
     for rows in blocks(table.n, 1, step):
         own = codes[rows]
         *offsets, y = (v[rows] - origin.take(own) for v, origin in zip(series, origins))

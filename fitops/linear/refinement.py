@@ -122,11 +122,9 @@ def _stepped(
     own = [Double(value) + move for value, move in zip(unknowns, moves)]
     other = _moved(basis, own, origins, -1 if free is None else 1)
     params, coefs = ([value.rounded() for value in values] for values in (own, other))
-    return (
-        [coefs, params, moves]
-        if free is None
-        else [params, coefs, basis.shift_coefs(moves, origins)]
-    )
+    if free is None:
+        return [coefs, params, moves]
+    return [params, coefs, basis.shift_coefs(moves, origins)]
 
 
 def _moved(basis: Basis, coefs: list[Double], origins: list[Entry], sign: int) -> list[Double]:

@@ -110,13 +110,8 @@ def _solve_pinned(
     cancels = terms * triangle[0][0] > 1e3 * magnitude(triangle[-1])
     determined = _SOLVER_BLUR * conditioning < 1.0
     rounding_error = rounding * (_mean_ratio(reach, solved) if free else 0.0)
-    return [
-        params,
-        coefs,
-        inverse,
-        cancels,
-        [reduced[-1][-1], determined, rounding_error, *_totals(triangle, params)],
-    ]
+    rest = [reduced[-1][-1], determined, rounding_error, *_totals(triangle, params)]
+    return [params, coefs, inverse, cancels, rest]
 
 
 def _recentred(frame: Frame, triangle: Triangle) -> Frame:

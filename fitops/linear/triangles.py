@@ -87,11 +87,8 @@ def forward_substitute(triangle: Triangle, target: Sequence[Entry]) -> list[Entr
 
 def inverse_rows(triangle: Triangle) -> list[list[Entry]]:
     """The rows of R⁻¹, each from its diagonal on."""
-    if (
-        len(triangle) > _WIDE
-        and isinstance(triangle[-1][-1], float)
-        and all(column[-1] for column in triangle)
-    ):
+    is_wide = len(triangle) > _WIDE and isinstance(triangle[-1][-1], float)
+    if is_wide and all(column[-1] for column in triangle):
         inverse = np.linalg.inv(np.array(dense(triangle, len(triangle))).T)
         return [row[i:] for i, row in enumerate(inverse.tolist())]
     rows = []

@@ -113,11 +113,8 @@ class _Side:
         if windows.spans:
             self.x = values[0] if windows.basis.single_column else windows.x.take(rows, mode="clip")
         self.weighted, self.core = windows.roots is not None, core
-        roots = (
-            np.ones((*rows.shape[:2], 1))
-            if windows.roots is None
-            else windows.roots.take(rows, mode="clip")
-        )
+        roots = np.ones((*rows.shape[:2], 1))
+        roots = roots if windows.roots is None else windows.roots.take(rows, mode="clip")
         self.columns = [roots, *(own * roots if self.weighted else own for own in self.columns)]
         roots[0, 0] *= step < 0  # one side has the anchor; its other columns are zero already
         if core:

@@ -157,8 +157,5 @@ def _opening(panel: Panel, solution: Solution, starts: Array) -> Entry:
     before = np.r_[0, fitted][firsts]
     short = solution.status == TOO_FEW_POINTS
     ever = panel.by_row(fitted[panel.stops - 1]) > before
-    return (
-        (fitted == before)
-        & (starts == firsts)
-        & (short | (ever & (solution.status != INVALID_DATA)))
-    )
+    excused = short | (ever & (solution.status != INVALID_DATA))
+    return (fitted == before) & (starts == firsts) & excused

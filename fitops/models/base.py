@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fitops.calculus.evaluators import Signature, call_on_rows
+from fitops.calculus.calling import call_on_rows
+from fitops.calculus.evaluators import Signature
 from fitops.calculus.tracing import Symbol, SymbolTable
 from fitops.errors import FitError, counted, listed
 from fitops.inputs.containers import column_names, is_frame, materialized

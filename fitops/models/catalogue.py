@@ -136,12 +136,8 @@ def _positive_width(height: Array, center: Array, width: Array) -> tuple[Array, 
 
 
 def _top_above_bottom(bottom: Array, top: Array, ec50: Array, slope: Array) -> tuple[Array, ...]:
-    return (
-        np.minimum(bottom, top),
-        np.maximum(bottom, top),
-        ec50,
-        np.where(top < bottom, -slope, slope),
-    )
+    slope = np.where(top < bottom, -slope, slope)
+    return np.minimum(bottom, top), np.maximum(bottom, top), ec50, slope
 
 
 def _positive_wave(amplitude: Array, period: Array, phase: Array) -> tuple[Array, ...]:

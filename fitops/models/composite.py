@@ -30,13 +30,8 @@ class Joined(Model):
             raise TypeError(
                 f"Only models combine with {first}. Wrap a function f(x, a, b) as model(f)."
             )
-        return cls(
-            tuple(
-                part
-                for own in (first, second)
-                for part in (own.parts if isinstance(own, cls) else [own])
-            )
-        )
+        left, right = (own.parts if isinstance(own, cls) else (own,) for own in (first, second))
+        return cls(left + right)
 
     @property
     def leaves(self) -> tuple[Model, ...]:
@@ -67,11 +62,8 @@ class Joined(Model):
         found = [(own, of_part(leaf)) for leaf in self.leaves for own in leaf.names(columns)]
         if not any(values for _, values in found):
             return {}
-        return {
-            name: values[own]
-            for name, (own, values) in zip(self.names(columns), found)
-            if own in values
-        }
+        pairs = zip(self.names(columns), found)
+        return {name: values[own] for name, (own, values) in pairs if own in values}
 
     def starts(self, columns: Columns) -> dict[str, float]:
         return self._renamed(columns, lambda part: part.starts(columns))

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fitops.calculus.evaluators import Signature, trace_pointwise
+from fitops.calculus.binding import trace_pointwise
+from fitops.calculus.evaluators import Signature
 from fitops.calculus.tracing import Node
 
 _LONGEST = 160

@@ -132,11 +132,9 @@ class Formula(Model):
 
 def is_open_ended(model: Model) -> bool:
     """Whether a start may yet say that it has more parameters."""
-    return (
-        type(model) is Formula
-        and not model.count
-        and (model.is_variadic or len(model.arguments) == 1)
-    )
+    if type(model) is not Formula or model.count:
+        return False
+    return model.is_variadic or len(model.arguments) == 1
 
 
 def _as_vector(params: tuple[object, ...]) -> Array:
@@ -157,13 +155,8 @@ def _leading(function: Function, given: list[_Parameter], fitted: tuple[_Paramet
     ):
         return 0  # a decorator that passes on only keywords
     pairs = zip(given[1:], fitted)
-    return len(
-        list(
-            takewhile(
-                lambda pair: pair[0] is pair[1] and pair[0].kind < _Parameter.VAR_POSITIONAL, pairs
-            )
-        )
-    )
+    by_position = (own is arg and own.kind < _Parameter.VAR_POSITIONAL for own, arg in pairs)
+    return sum(takewhile(bool, by_position))
 
 
 def _uncurried(function: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fitops.batch import Outputs, Source
-from fitops.calculus.evaluators import as_argument
+from fitops.calculus.calling import as_argument
 from fitops.calculus.tracing import Untraceable
 from fitops.models.base import Allowed, Columns, Model
 from fitops.support.arrays import Array, every
@@ -58,11 +58,9 @@ class ByCell(Model):
             rows = table[::count] if whole_rows else table
             own = as_argument(rows[:, :-1] if _own(columns) else rows[:, 0], _own(columns))
             cells = self.outputs.cells_of(function(own, *params), len(rows))
-            return (
-                cells.ravel()
-                if whole_rows
-                else cells[np.arange(len(rows)), rows[:, -1].astype(int)]
-            )
+            if whole_rows:
+                return cells.ravel()
+            return np.take_along_axis(cells, rows[:, -1:].astype(int), 1).ravel()
 
         return by_cell
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fitops.calculus.evaluators import call_on_rows
+from fitops.calculus.calling import call_on_rows
 from fitops.errors import FitError, listed, require_callable, require_count
 from fitops.models.base import Columns, Model, own_copy, require_one_column, signed_sum
 from fitops.models.equations import variables
@@ -33,11 +33,7 @@ class Polynomial(Model):
         return _horner
 
     def expression(self, params: Sequence[float], columns: Columns, digits: int) -> str:
-        powers = [
-            "",
-            "x",
-            *(f"x{power}".translate(_SUPERSCRIPTS) for power in range(2, len(params))),
-        ]
+        powers = ["", "x", *(f"x{k}".translate(_SUPERSCRIPTS) for k in range(2, len(params)))]
         return signed_sum(
             [f"{coef:.{digits}g}{power}" for coef, power in zip(params, powers)][::-1]
         )

@@ -90,11 +90,8 @@ def _draws(
     for group in blocks(len(members), draws * width, budget):
         chosen, rng = members[group], np.random.default_rng(seed)
         everyone = len(chosen) == batch.size
-        draw = (
-            drawer(batch, solution)
-            if everyone
-            else drawer(batch.take(chosen), solution.take(chosen))
-        )
+        own = (batch, solution) if everyone else (batch.take(chosen), solution.take(chosen))
+        draw = drawer(*own)
         for run in blocks(draws, width, budget):
             rows = rng.integers(batch.n, size=(run.stop - run.start, batch.n))
             yield (chosen[:, None] * draws + np.arange(run.start, run.stop)).ravel(), draw(rows)
@@ -150,11 +147,8 @@ def _require_no_hidden_rows(fit: Refit, batch: Batch, solution: Solution) -> Non
 def _with_failures(solution: Solution, refits: Solution, resample: str) -> Solution:
     lost = ~filled(refits.usable, refits.size).reshape(solution.size, -1)
     failed = np.where(solution.usable, lost.sum(axis=1), 0)
-    cure = (
-        'Try resample="residuals", which keeps every x.'
-        if resample == "rows"
-        else "Use a simpler model."
-    )
+    cure = 'Try resample="residuals", which keeps every x.'
+    cure = cure if resample == "rows" else "Use a simpler model."
 
     def too_many(member: int) -> str:
         share = f"{failed[member]} of {lost.shape[1]}"

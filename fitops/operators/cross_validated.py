@@ -42,9 +42,7 @@ def cross_validated(
     True
     """
     solution = fit.screened(Screened(batch))
-    codes = (
-        folds.of_rows(batch) if isinstance(folds, RowLabels) else _shuffled(batch.n, folds, seed)
-    )
+    codes = folds.of_rows(batch) if isinstance(folds, RowLabels) else _shuffled(batch, folds, seed)
     solution = _with_enough_rows(
         solution._replace(scores={**solution.scores, "cv_r2": np.nan}), codes, folds
     )
@@ -64,15 +62,14 @@ def cross_validated(
         predicted[members[:, None, None], held] = values.reshape(len(members), *held.shape)
         solution = _with_failed_folds(solution, members, trained)
     scores = {**solution.scores, "cv_r2": r2.formula(sums_of(batch, predicted, np.nan))}
-    return solution._replace(scores=scores).marked(
-        ~np.isfinite(predicted).all(axis=1),
-        NOT_CONVERGED,
-        lambda _: "The curve is not finite on a fold that was left out.",
-    )
+    lost = ~np.isfinite(predicted).all(axis=1)
+    reason = "The curve is not finite on a fold that was left out."
+    return solution._replace(scores=scores).marked(lost, NOT_CONVERGED, lambda _: reason)
 
 
-def _shuffled(n: int, folds: object, seed: int) -> Array:
+def _shuffled(batch: Batch, folds: object, seed: int) -> Array:
     assert isinstance(folds, int)
+    n = batch.n
     sizes = n // folds + (np.arange(min(folds, n)) < n % folds)
     codes = np.empty((1, n), np.min_scalar_type(len(sizes)))
     codes[0, np.random.default_rng(seed).permutation(n)] = np.arange(len(sizes)).repeat(sizes)
@@ -90,11 +87,9 @@ def _with_enough_rows(solution: Solution, codes: Array, folds: object) -> Soluti
 
 def _splits(codes: Array, batch: Batch) -> Iterator[tuple[Array, Array, Array]]:
     """Members with the same folds, and for some folds of one size, the rows held out and kept."""
-    patterns, which = (
-        (codes, np.zeros(batch.size, int))
-        if len(codes) == 1
-        else np.unique(codes, axis=0, return_inverse=True)
-    )
+    patterns, which = codes, np.zeros(batch.size, int)
+    if len(codes) > 1:
+        patterns, which = np.unique(codes, axis=0, return_inverse=True)
     for i, pattern in enumerate(patterns):
         members, sizes = np.flatnonzero(which.ravel() == i), np.bincount(pattern)
         width = len(members) * batch.x[0].size

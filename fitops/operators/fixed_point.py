@@ -116,10 +116,8 @@ def _with_residuals(scheme: Scheme, present: Round) -> Round:
 
 
 def _is_still(scheme: Scheme, present: Round, before: Array, refit: int) -> Array:
-    fit, moves = (
-        scheme.fit,
-        np.abs(scheme.residuals(present, present.predicted - before)).max(axis=1),
-    )
+    fit = scheme.fit
+    moves = np.abs(scheme.residuals(present, present.predicted - before)).max(axis=1)
     still = moves <= _tolerance(fit, refit) * present.scale + 4 * present.rounding
     still &= scheme.may_stop(present)
     return filled(fit.pooled(still[:, None]).all(axis=1), len(still))

@@ -123,9 +123,7 @@ def empty_bins(y: Array) -> Array | None:
         values, counts = np.unique(y[member], return_counts=True)
         if len(values) > 2 and counts.max() >= 0.45 * y.shape[1]:
             steps = np.abs(values - values[counts.argmax()]) / np.diff(values).min()
-            if (
-                np.allclose(steps, steps.round())
-                and counts[(steps > 0.5) & (steps < 2.5)].sum() > 1
-            ):
+            neighbours = counts[(steps > 0.5) & (steps < 2.5)].sum()
+            if np.allclose(steps, steps.round()) and neighbours > 1:
                 flags[member] = y[member] == values[counts.argmax()]
     return flags if flags.any() else None

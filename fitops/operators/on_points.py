@@ -45,8 +45,5 @@ class on_points(Expression, Generic[T]):
 def _as_column(values: tuple[Any, ...]) -> Any:
     """An array where that loses nothing, since a plain function may expect one."""
     plain = all(issubclass(kind, int | float | np.number) for kind in set(map(type, values)))
-    return (
-        np.array(values, float)
-        if plain and not isinstance(values[0], np.timedelta64 | np.complexfloating)
-        else list(values)
-    )
+    real = not isinstance(values[0], np.timedelta64 | np.complexfloating)
+    return np.array(values, float) if plain and real else list(values)

@@ -151,9 +151,8 @@ class TransformedCurves(Curves):
 
     def __post_init__(self) -> None:
         self.pointwise, self.predicts = self.inner.pointwise, self.inner.predicts
-        self.transformed = (
-            self.inner.transformed + "x" * bool(self.units.x) + "y" * bool(self.units.y)
-        )
+        own = "x" * bool(self.units.x) + "y" * bool(self.units.y)
+        self.transformed = self.inner.transformed + own
 
     def predict(self, points: Batch) -> Array:
         return self.units.back(self.inner.predict(self.units.with_x(points)), points)

@@ -83,11 +83,8 @@ def plot(
 
 def _require_drawable(fits: tuple[Curve, ...], batch: Batch, of_curve: bool, grouped: bool) -> None:
     for fit in fits:
-        if (
-            isinstance(fit, Fitter | Spread | Model)
-            or not callable(fit)
-            or (isinstance(fit, BatchFit) and not grouped)
-        ):
+        too_many = isinstance(fit, BatchFit) and not grouped
+        if too_many or isinstance(fit, Fitter | Spread | Model) or not callable(fit):
             raise TypeError(
                 "plot draws single fits or curves, such as linear_r2(x, y) or fits.at(0). For a "
                 "grouped result, give the rows' labels as by=."
@@ -164,14 +161,8 @@ def _draw_data(ax: Any, along: Array, batch: Batch, color: str | None) -> Any:
 
 
 def _panel_of(ax: Any) -> Any:
-    return next(
-        (
-            own
-            for own in ax.get_shared_x_axes().get_siblings(ax)
-            if own.get_gid() == f"{_PANEL} {id(ax)}"
-        ),
-        None,
-    )
+    siblings = ax.get_shared_x_axes().get_siblings(ax)
+    return next((own for own in siblings if own.get_gid() == f"{_PANEL} {id(ax)}"), None)
 
 
 def _residual_panel(ax: Any, batch: Batch) -> Any:

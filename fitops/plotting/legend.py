@@ -24,11 +24,8 @@ def described(curve: Curve, batch: Batch, name: str | None) -> str:
     sums = sums_of(batch, predictions_of(curve, batch)[None], np.nan)
     if isinstance(curve, Fit):
         own = curve._solution.sums
-        sums = (
-            own
-            if own.weighting and own.residual_norm is not None and not curve._solution.altered
-            else sums
-        )
+        if own.weighting and own.residual_norm is not None and not curve._solution.altered:
+            sums = own
         title = curve._equation() or repr(curve.params).strip("()")
     else:
         title = "curve" if getattr(curve, "__name__", "<lambda>") == "<lambda>" else show(curve)

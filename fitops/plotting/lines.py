@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fitops.batch import Batch
-from fitops.calculus.evaluators import as_predictions
+from fitops.calculus.calling import as_predictions
 from fitops.errors import FitError
 from fitops.results.fit import Fit
 from fitops.scores import Curve
@@ -63,11 +63,9 @@ def _lowest(curve: Curve, batch: Batch) -> float:
     """The least positive x; or, with a zero dose, as far below as the curve needs to level off."""
     xs = batch.x[0]
     tries = xs[xs > 0].min() / 10.0 ** np.arange(4 if xs.min() == 0 else 1)
-    gaps = (
-        np.abs(_values(curve, tries, batch) - _values(curve, np.zeros(1), batch))
-        if len(tries) > 1
-        else 0
-    )
+    if len(tries) == 1:
+        return float(tries[0])
+    gaps = np.abs(_values(curve, tries, batch) - _values(curve, np.zeros(1), batch))
     return float(tries[min(np.sum(gaps > _COARSE / 4 * np.ptp(batch.y)), len(tries) - 1)])
 
 

@@ -71,12 +71,8 @@ def _require_comparable(simple: Fit, full: Fit) -> None:
         raise TypeError("compare needs two Fits, such as compare(f(x, y), g(x, y)).")
     one, other = simple._solution, full._solution
     for solution in (one, other):
-        if np.any(
-            solution.usable
-            & np.isnan(
-                solution.sums.free + filled(solution.objective_norm, solution.size).astype(float)
-            )
-        ):
+        objective = filled(solution.objective_norm, solution.size).astype(float)
+        if np.any(solution.usable & np.isnan(solution.sums.free + objective)):
             raise TypeError(
                 "compare needs fits that maximise a likelihood and count their parameters. Robust "
                 "and reweighted fits do not, nor does a plain function without a fitted function."
@@ -86,18 +82,16 @@ def _require_comparable(simple: Fit, full: Fit) -> None:
     kinds = [
         (s.size, s.sums.weighting, s.family, "y" in s.curves.transformed) for s in (one, other)
     ]
-    differ = kinds[0] != kinds[1] or np.any(
-        one.usable
-        & other.usable
-        & (
-            (one.sums.n != other.sums.n)
-            | ~np.isclose(one.sums.total_norm, other.sums.total_norm, 1e-7, 0)
-        )
-    )
+    differ = kinds[0] != kinds[1] or np.any(one.usable & other.usable & ~_same_rows(one, other))
     if differ:
         raise FitError(
             "compare needs two fits to the same rows of the same y, with the same noise."
         )
+
+
+def _same_rows(one: Solution, other: Solution) -> Array:
+    same_spread = np.isclose(one.sums.total_norm, other.sums.total_norm, 1e-7, 0)
+    return np.asarray((one.sums.n == other.sums.n) & same_spread)
 
 
 def _totals(solution: Solution, usable: Array, joint: bool) -> tuple[Array, Array]:

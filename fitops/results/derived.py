@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fitops.calculus.evaluators import Called, Signature, bind, deviation
+from fitops.calculus.binding import bind
+from fitops.calculus.evaluators import Called, Signature, deviation
 from fitops.results.record import Record
 from fitops.support.arrays import Array
 

@@ -103,12 +103,8 @@ class Fit(View):
         extra = self._solution.extras[name]
         if extra.shown is None:
             return self._counted(extra.values)
-        shown = list(
-            map(
-                extra.shown,
-                np.broadcast_to(extra.values, (self._solution.size, *extra.values.shape[1:])),
-            )
-        )
+        values = np.broadcast_to(extra.values, (self._solution.size, *extra.values.shape[1:]))
+        shown = list(map(extra.shown, values))
         return shown if self._shape else shown[0]
 
     # How it went
@@ -233,10 +229,8 @@ class Fit(View):
         readings, one that has no single answer is NaN.
         """
         row_labels(y=y, weights=weights, yerr=yerr)
-        y, weights, yerr = (
-            self._layout.arranged(v, name)
-            for name, v in {"y": y, "weights": weights, "yerr": yerr}.items()
-        )
+        given = {"y": y, "weights": weights, "yerr": yerr}
+        y, weights, yerr = map(self._layout.arranged, given.values(), given)
         values, shape = as_floats(y, "y")[0], self._shape
         if values.size == 1 and shape:
             values = values.reshape(())

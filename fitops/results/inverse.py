@@ -23,21 +23,14 @@ def inverted(
     results = np.empty((3, flat.size))
     for run in blocks(flat.size, _GRID, 1 << 19):
         owners = np.arange(run.start, run.stop) // count
-        own, ends = (
-            (solution.take(owners), take([low, high], owners))
-            if solution.size > 1
-            else (solution, [low, high])
-        )
+        own = solution.take(owners) if solution.size > 1 else solution
+        ends = take([low, high], owners)
         results[:, run] = _invert(own, flat.take(run), *ends)
     x, stderr, crossings = results.reshape(3, *readings.y.shape)
     missed = (crossings != 1) & across(solution.usable) & ~np.isnan(readings.y)
     if missed.any():
-        _report(
-            readings.y[missed],
-            crossings[missed],
-            None if readings.y.size > 1 else (low[0], high[0]),
-            within,
-        )
+        alone = None if readings.y.size > 1 else (low[0], high[0])
+        _report(readings.y[missed], crossings[missed], alone, within)
     return np.where(crossings == 1, x, np.nan), np.where(crossings == 1, stderr, np.nan)
 
 
@@ -77,9 +70,7 @@ def _invert(solution: Solution, readings: Batch, low: Array, high: Array) -> tup
         return predictions(curves, readings.at(x)) - readings.y
 
     grid = low[:, None] + (high - low)[:, None] * np.linspace(0, 1, _GRID)
-    scan = readings.take(slice(solution.size)).at(
-        grid
-    )  # one curve is scanned once for all readings
+    scan = readings.take(slice(solution.size)).at(grid)  # once for all of a curve's readings
     if not treats_rows_alone(curves, scan.at(grid[:, ::64])):
         raise FitError("inverse needs a model whose value at one x does not depend on the other x.")
     left, right, crossings = _bracket(grid, predictions(curves, scan) - readings.y, readings.y)

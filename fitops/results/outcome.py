@@ -42,11 +42,8 @@ def single(solution: Solution, options: Mapping[str, object], maker: object) -> 
 def _failure(solution: Solution, status: int) -> FitError:
     error = FitError(report.message(solution), STATUSES[status])
     error._attempt = Fit(solution)
-    if (
-        status in (UNDETERMINED, NOT_CONVERGED)
-        and solution.params
-        and np.isfinite(solution.table()).all()
-    ):
+    has_curve = solution.params and np.isfinite(solution.table()).all()
+    if status in (UNDETERMINED, NOT_CONVERGED) and has_curve:
         error.fit = Fit(solution._replace(scale=ErrorScale(np.nan, np.nan)), despite_failure=True)
     return error
 

@@ -27,11 +27,8 @@ def cell(value: object, error: float = math.nan) -> str:
     """Six digits, or as many more as reach the second digit of the error."""
     if isinstance(value, float | np.floating):
         ratio = abs(float(value)) / error if error > 0 else math.inf if error == 0 else 1.0
-        digits = (
-            min(_MOST_DIGITS, math.ceil(math.log10(min(max(ratio, 1.0), 1e20))) + 2)
-            if value == value
-            else 0
-        )
+        wanted = math.ceil(math.log10(min(max(ratio, 1.0), 1e20))) + 2 if value == value else 0
+        digits = min(_MOST_DIGITS, wanted)
         return f"{value + 0.0:.{max(6, digits)}g}"  # adding 0.0 turns -0 into 0
     return " ".join(str(value).split())
 
@@ -76,11 +73,8 @@ def single_table(
     rows += [[name, cell(value), ""] for name, value in scores.items()]
     status = STATUSES[np.asarray(solution.status).item()]
     facts = [counted(np.asarray(solution.sums.n).item(), "point"), f"status {status}"]
-    notes = [
-        note
-        for note in (", ".join(facts), _goodness(solution), message(solution), *remarks(solution))
-        if note
-    ]
+    remarked = _goodness(solution), message(solution), *remarks(solution)
+    notes = [", ".join(facts), *filter(None, remarked)]
     return Table(equation, ["", "value", "stderr" if errors else ""], rows, notes)
 
 
@@ -104,12 +98,8 @@ def batch_table(solution: Solution, heads: list[Any], columns: Mapping[str, list
     rows = [list(row) for row in zip(map(cell, heads), *cells)]
     if len(rows) < solution.size:
         rows.insert(len(rows) // 2, ["…"] * len(rows[0]))
-    return Table(
-        None,
-        ["", *columns],
-        rows,
-        [f"{counted(solution.size, 'fit')}: {tally(filled(solution.status, solution.size))}"],
-    )
+    note = f"{counted(solution.size, 'fit')}: {tally(filled(solution.status, solution.size))}"
+    return Table(None, ["", *columns], rows, [note])
 
 
 def as_text(table: Table) -> str:

@@ -62,11 +62,8 @@ class View:
         factor = self._solution.uncertainty.cov_factor(self._solution)
         if factor is not None and self._despite_failure:
             factor = factor * np.nan
-        return (
-            None
-            if factor is None
-            else np.broadcast_to(factor, (self._solution.size, *factor.shape[1:]))
-        )
+        size = self._solution.size
+        return None if factor is None else np.broadcast_to(factor, (size, *factor.shape[1:]))
 
     def _status(self) -> Any:
         return STATUSES[self._counted(self._solution.status)]
@@ -92,12 +89,8 @@ class View:
         return np.asarray(entry).item()
 
     def _points(self, x: Any) -> tuple[Batch, tuple[int, ...]]:
-        return read_points(
-            self._layout.arranged(x, "x") if self._layout.dims else x,
-            self._domain,
-            self._shape,
-            self._layout.by_row,
-        )
+        x = self._layout.arranged(x, "x") if self._layout.dims else x
+        return read_points(x, self._domain, self._shape, self._layout.by_row)
 
     def _at_points(self, values: Array, points: Batch, outline: tuple[int, ...]) -> Any:
         whole = np.shape(values) == points.y.shape

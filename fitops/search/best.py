@@ -51,9 +51,8 @@ class Best:
         return self.problem if len(members) == self.problem.size else self.problem.take(members)
 
     def fits(self, members: Array) -> Outcome:
-        fits: Outcome = (
-            self.outcome if len(members) == self.problem.size else take(self.outcome, members)
-        )
+        whole = len(members) == self.problem.size
+        fits: Outcome = self.outcome if whole else take(self.outcome, members)
         return fits
 
     def offer(self, members: Array, starts: Array, patient: bool = False) -> None:
@@ -66,10 +65,8 @@ class Best:
             self.outcome = rival
         else:
             held = self.fits(members)
-            same = (
-                np.abs(rival.residual_norm - held.residual_norm)
-                <= _SAME_OPTIMUM * rival.residual_norm + 1e3 * part.rounding()
-            )
+            gap = np.abs(rival.residual_norm - held.residual_norm)
+            same = gap <= _SAME_OPTIMUM * rival.residual_norm + 1e3 * part.rounding()
             better = evidence.merit(part, rival) < evidence.merit(part, held) * (1 - 1e-9)
             self.agreed[members] = same | (self.agreed[members] & ~better)
             self.adopt(members, rival, better)
@@ -131,15 +128,10 @@ class Best:
         """Far from a signal, with not a hint of one left, in data that a scan covers wholly."""
         n, fits = self.problem.n, self.fits(members)
         # A fit much worse than the null has not been found yet.
-        as_good = (
-            fits.residual_norm
-            <= 1.1 * self.null.residual_norm[members] + 1e3 * self.part(members).rounding()
-        )
-        quiet = (
-            as_good
-            & (n <= SCANNED_ROWS)
-            & (self.searched_chance(members) > _FAR_FROM_SIGNAL * FALSE_ALARMS)
-        )
+        rounding = self.part(members).rounding()
+        as_good = fits.residual_norm <= 1.1 * self.null.residual_norm[members] + 1e3 * rounding
+        far = self.searched_chance(members) > _FAR_FROM_SIGNAL * FALSE_ALARMS
+        quiet = as_good & (n <= SCANNED_ROWS) & far
         if some(quiet):
             left = Leftovers.of(self.part(members[quiet]), fits.params[quiet])
             quiet[quiet] = (left.correlation < 2) & (left.bump * n < 1.3 * noise_bump(n))

@@ -73,11 +73,9 @@ class Chance:
         """A row and a width for each candidate; the width is 0 for those that are not aimed."""
         problem, x = self.problem, self.columns[0]
         roots = np.ones(problem.n) if problem.roots is None else problem.roots[0]
-        left = (
-            self.fitted[0].problem.residuals(self.fitted[1][None])[0] / roots
-            if self.fitted
-            else problem.y[0]
-        )
+        left = problem.y[0]
+        if self.fitted:
+            left = self.fitted[0].problem.residuals(self.fitted[1][None])[0] / roots
         left = np.nan_to_num(left / np.abs(left).max())
         if len(self.columns) > 1:
             runs = np.argsort(-np.abs(left - np.median(left)) * roots)[:_BUMPS, None].repeat(
@@ -108,11 +106,8 @@ class Chance:
         left = whole.residuals(self.fitted[1][None]) if self.fitted else whole.y
         if whole.roots is not None:  # each row should count by its weight
             roots = whole.roots / whole.roots.max()
-            left = (
-                left * roots
-                if self.fitted
-                else (left - np.average(left, weights=roots**2)) * roots**2
-            )
+            left = left if self.fitted else (left - np.average(left, weights=roots**2)) * roots
+            left = left * roots
         peaks = strongest_cycles(whole.x[0], left[0], _PEAKS)
         return peaks[self.favouring_first(len(peaks))]
 
@@ -125,17 +120,10 @@ class Chance:
         """Scales that any parameter might have."""
         which = (self.unit() * len(self.columns)).astype(int)
         rows, span = self.places(), np.ptp(self.columns, axis=1)[which]
-        place = np.choose(
-            which,
-            [np.interp(rows, np.arange(self.problem.n), c) for c in self.columns[:64]],
-            mode="wrap",
-        )
+        along = [np.interp(rows, np.arange(self.problem.n), c) for c in self.columns[:64]]
+        place = np.choose(which, along, mode="wrap")
         length = self.mix((3, span * self.widths()), (1, np.abs(place) * self.decades(0.3, 3)))
-        sizes: list[tuple[float, Array]] = [
-            (3, np.abs(self.order_one())),
-            (2, length),
-            (2, 1 / length),
-        ]
+        sizes = [(3.0, np.abs(self.order_one())), (2, length), (2, 1 / length)]
         places = [(2, place)]
         if not isinstance(self.problem.model, Traced):
             turns = np.choose(

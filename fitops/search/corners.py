@@ -51,7 +51,7 @@ def _settled(one: Problem, params: Array, knots: list[int]) -> Outcome | None:
         cov_factor, inflation = cov_factor_of(one.linearize(point[None], exact=True))
         if rest.status != OK or rest.residual_norm > reached or not (inflation < 1e8).all():
             continue
-        steps = _PROBE * norm(cov_factor[0]) * rest.residual_norm / max(one.dof, 1) ** 0.5
+        steps = _PROBE * norm(cov_factor[0]) * one.sigma(rest.residual_norm)
         beside = (
             fitted_with(one, point, held | {j: point[j] + way * steps[j]})[1].residual_norm
             for j in held

@@ -48,9 +48,8 @@ def _peaks(columns: Array, y: Array, count: int) -> Array:
     ]
     bins = np.minimum(np.round(wanted), most // 2 - 1).astype(int)
     # Padding resolves each peak. Bins finer than the points already cost enough.
-    padded = 2 ** np.ceil(np.log2(np.minimum(bins * (8 if width == 1 else 3), most / 1.5))).astype(
-        int
-    )
+    cells = np.minimum(bins * (8 if width == 1 else 3), most / 1.5)
+    padded = 2 ** np.ceil(np.log2(cells)).astype(int)
     cells = np.ravel_multi_index(tuple(np.rint(places * bins[:, None]).astype(int)), bins + 1)
     grid = np.bincount(cells, level, np.prod(bins + 1)).reshape(bins + 1)
     power = np.abs(np.fft.rfftn(grid, padded, range(width)))

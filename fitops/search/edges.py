@@ -75,13 +75,8 @@ def _gaps_near(x: Array, value: float, count: int) -> Array:
     if len(middles) <= count:
         return np.asarray(middles)
     offsets = np.r_[: count // 4, np.geomspace(count // 4, len(middles), count // 4).astype(int)]
-    return np.asarray(
-        middles[
-            np.unique(
-                np.clip(middles.searchsorted(value) + np.r_[offsets, -offsets], 0, len(middles) - 1)
-            )
-        ]
-    )
+    places = middles.searchsorted(value) + np.r_[offsets, -offsets]
+    return np.asarray(middles[np.unique(places.clip(0, len(middles) - 1))])
 
 
 def with_edges_placed(problem: Problem, outcome: Outcome, ceiling: Array) -> Outcome:
@@ -90,7 +85,7 @@ def with_edges_placed(problem: Problem, outcome: Outcome, ceiling: Array) -> Out
     if suspects := list(model.program.edges if isinstance(model, Traced) else problem.nonlinear):
         limit = np.inf if isinstance(model, Traced) else ceiling  # looking takes many calls
         for member in np.flatnonzero((outcome.status != OK) & (outcome.residual_norm < limit)):
-            one, params = problem.take(slice(member, member + 1)), outcome.params[member]
+            one, params = problem.member(member), outcome.params[member]
             edges = [
                 j
                 for j in suspects
@@ -124,7 +119,7 @@ def _placed(one: Problem, params: Array, edges: list[int]) -> Outcome | None:
     suspects[:, free] = rest.suspects
     # Errors are multiples of the residuals' size, and an edge has one even if the fit is exact.
     residual_norm = np.maximum(rest.residual_norm, 1e-10 * one.rounding())
-    sigma = 1.0 if one.absolute else residual_norm[0] / max(one.dof, 1) ** 0.5
+    sigma = 1.0 if one.absolute else one.sigma(residual_norm[0])
     errors = [_error(one, point, j, gap, sigma) / sigma for j, gap in zip(edges, gaps)]
     cov_factor = _joined(one, point, rest.cov_factor[0], dict(zip(edges, errors)))
     return Outcome(point[None], residual_norm, cov_factor[None], rest.status, suspects)
@@ -177,9 +172,8 @@ def _sudden_piece(
     curves = np.broadcast_to(one.model.evaluate(points)[0], (len(points), one.n))
     changes = np.abs(np.diff(curves, axis=0))
     floor = max(least, one.model.precision**0.5 * np.abs(curves[0]).max())
-    sizes = np.where(changes > np.maximum(4 * np.median(changes, axis=0), floor), changes, 0).max(
-        axis=1
-    )
+    sudden = changes > np.maximum(4 * np.median(changes, axis=0), floor)
+    sizes = np.where(sudden, changes, 0).max(axis=1)
     if not sizes.any():
         return None
     piece = int(np.argmax(sizes > 0))

@@ -75,12 +75,8 @@ def _parts(one: Problem) -> Array:
     else:
         terms += combinations(nonlinear, 2) if len(nonlinear) <= 4 else pairwise(nonlinear)
     terms = list(dict.fromkeys(terms))
-    parts = [
-        *terms * 3,
-        *(a + b for a, b in pairwise(terms)),
-        *((j,) for j in nonlinear),
-        range(width),
-    ]
+    neighbours = (a + b for a, b in pairwise(terms))
+    parts = [*terms * 3, *neighbours, *((j,) for j in nonlinear), range(width)]
     return np.array([np.isin(np.arange(width), part) for part in parts])
 
 

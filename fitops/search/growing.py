@@ -235,6 +235,6 @@ class _Growth:
         """Each term's amplitude, in standard errors."""
         one = self.view.problem
         local = one.linearize(params[None])
-        errors = norm(cov_factor_of(local)[0][0]) * local.residual_norm[0] / max(one.dof, 1) ** 0.5
+        errors = norm(cov_factor_of(local)[0][0]) * one.sigma(local.residual_norm[0])
         ratios = np.nan_to_num(np.abs(params) / errors)
         return {term: ratios[list(term.linear)].max() for term in self.terms}

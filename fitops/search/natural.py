@@ -87,11 +87,10 @@ class _Mover:
         """Whether a whole turn leaves the curve as it is, at any x, and half a turn does not."""
         model = self.problem.model
         if isinstance(model, Traced):
-            model = model._replace(
-                inputs=[
-                    a * _STRETCH if a.shape[1] > 1 and a.dtype != bool else a for a in model.inputs
-                ]
-            )
+            inputs = [
+                a * _STRETCH if a.shape[1] > 1 and a.dtype != bool else a for a in model.inputs
+            ]
+            model = model._replace(inputs=inputs)
         else:
             model = model._replace(x=model.x * _STRETCH)
         turned = [
@@ -155,7 +154,7 @@ class _Mover:
                 )
 
     def _choose_mirror(self, member: int, rates: list[int]) -> None:
-        one, params = self.problem.take(slice(member, member + 1)), self.params[member : member + 1]
+        one, params = self.problem.member(member), self.params[member : member + 1]
         negative = [j for j in rates if params[0, j] < 0]
         flips = [*([j] for j in negative), *[negative] * (len(negative) > 1)]
         trials = [
@@ -163,10 +162,8 @@ class _Mover:
         ]
         for i, j in combinations(rates, 2):
             if params[0, i] > params[0, j] > 0:
-                trial, free = (
-                    swapped(params, (i,), (j,)),
-                    [k for k in range(params.shape[1]) if k not in (i, j)],
-                )
+                trial = swapped(params, (i,), (j,))
+                free = [k for k in range(params.shape[1]) if k not in (i, j)]
                 held = one.holding({i: trial[0, i], j: trial[0, j]})
                 run = minimize(held, trial[:, free], 20, project=True)
                 trial[:, free] = run.params
@@ -188,7 +185,7 @@ class _Mover:
         """On evenly spaced x, a wave that is too fast to see fits as well as its slow alias."""
         frequencies = {j: ~self.is_phase(j) for j in self.problem.nonlinear}
         for member in members if self.problem.x.ndim == 2 else ():
-            one = self.problem.take(slice(member, member + 1))
+            one = self.problem.member(member)
             if step := grid_step(one.x[0]):
                 for j in (j for j, flags in frequencies.items() if flags[member]):
                     any(
@@ -223,18 +220,10 @@ class _Mover:
             cycles = abs(params[j]) ** exponent * step / turn
             slow = abs(cycles - np.round(cycles))
             folded = (slow * turn / step) ** exponent
-            if (
-                0.5 < cycles < 1e6
-                and slow
-                and self.problem.lower[j] <= folded <= self.problem.upper[j]
-            ):
-                partners = [
-                    k
-                    for term in self.terms
-                    if j in term.nonlinear
-                    for k in term.nonlinear
-                    if k != j
-                ]
+            allowed = self.problem.lower[j] <= folded <= self.problem.upper[j]
+            if 0.5 < cycles < 1e6 and slow and allowed:
+                shapes = (term.nonlinear for term in self.terms if j in term.nonlinear)
+                partners = [k for shape in shapes for k in shape if k != j]
                 trials = np.tile(params, (1 + 3 * len(partners), 1))
                 trials[:, j] = folded
                 for i, k in enumerate(partners):

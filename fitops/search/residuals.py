@@ -72,10 +72,7 @@ def bumps(values: Array, weights: Array, count: int) -> Array:
     while len(runs) and len(chosen) < count:
         chosen.append(runs[0])
         widths, distance = np.diff(runs)[:, 0] + 1, np.abs(runs.mean(axis=1) - runs[0].mean())
-        echo = (
-            (distance < 1.5 * np.maximum(widths, widths[0]))
-            & (widths > widths[0] / 8)
-            & (widths < widths[0] * 8)
-        )
+        near = distance < 1.5 * np.maximum(widths, widths[0])
+        echo = near & (widths > widths[0] / 8) & (widths < widths[0] * 8)
         runs = runs[~echo]
     return np.array(chosen)

@@ -38,10 +38,8 @@ def candidate_rss(problem: Problem, candidates: Array) -> Array:
             total = total - 2 * (y @ offset.T) / units + (norm(offset) / units) ** 2
         rss = total - inner(shares, shares)
         if not all(map(problem.is_unbounded, problem.linear)):
-            rss = (
-                rss
-                + problem.linear_values(triangle, [share * units for share in shares])[1] / units**2
-            )
+            excess = problem.linear_values(triangle, [share * units for share in shares])[1]
+            rss = rss + excess / units**2
         scores[:, tile] = np.where(rss > -1e-9 * problem.n, rss, np.inf)  # else lost in rounding
     return scores
 

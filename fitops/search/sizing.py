@@ -70,9 +70,8 @@ class Sizer:
             np.interp(rows, np.arange(len(c)), c) if len(c) > 1 else c[0] for c in self.inputs
         ]
         params = {j: values[:, None] for j, values in self.values.items()}
-        return np.broadcast_to(self.program.run((node,), params, inputs)[0], rows.shape).astype(
-            float
-        )
+        (values,) = self.program.run((node,), params, inputs)
+        return np.broadcast_to(values, rows.shape).astype(float)
 
     def length(self, node: int, exponent: float, role: str) -> Array:
         """A size typical of a closed part, raised to the power ±1."""

@@ -58,11 +58,9 @@ def solve(problem: Problem, start: Array, null: Null, guess: Guess | None, warm:
 
 def _completed(problem: Problem, start: Array) -> Array:
     lacking = np.isnan(start).any(axis=1, keepdims=True)
-    return (
-        np.where(lacking, problem.projected(np.nan_to_num(start)), start)
-        if some(lacking)
-        else start
-    )
+    if not some(lacking):
+        return start
+    return np.where(lacking, problem.projected(np.nan_to_num(start)), start)
 
 
 def _second_opinion(best: Best, members: Array, complete: Array) -> None:
@@ -88,14 +86,10 @@ def _second_opinion(best: Best, members: Array, complete: Array) -> None:
                 rival.offer(everyone, quick_scan(rival.problem, rival.hints))
             else:
                 search(rival, everyone)
-            better = (
-                rival.outcome.residual_norm < _CLEARLY_BETTER * best.outcome.residual_norm[chosen]
-            )
-            best.adopt(
-                chosen,
-                rival.outcome,
-                better & (rival.outcome.status == OK) & ~rival.is_patterned(everyone),
-            )
+            goal = _CLEARLY_BETTER * best.outcome.residual_norm[chosen]
+            better = rival.outcome.residual_norm < goal
+            clean = (rival.outcome.status == OK) & ~rival.is_patterned(everyone)
+            best.adopt(chosen, rival.outcome, better & clean)
 
 
 def _own_up(best: Best, members: Array) -> None:
@@ -109,7 +103,7 @@ def _own_up(best: Best, members: Array) -> None:
         members := members[(status[members] == UNDETERMINED) | best.is_odd(members)]
     ):
         for member in members[best.is_patterned(members)]:
-            one = best.problem.take(slice(member, member + 1))
+            one = best.problem.member(member)
             if status[member] == OK or _can_be_determined(one, best.outcome.params[member]):
                 status[member] = NOT_CONVERGED
                 best.outcome.suspects[member] |= not best.outcome.suspects[member].any()
@@ -132,10 +126,8 @@ def relocate(problem: Problem, outcome: Outcome, params: Array, null: Null) -> N
         members = np.flatnonzero(moved)
         again = finished(problem.take(members), params[members], null.take(members))
         failed = outcome.status[members] == NOT_CONVERGED  # a verdict on the search, which stands
-        again.status[failed], again.suspects[failed] = (
-            NOT_CONVERGED,
-            outcome.suspects[members[failed]],
-        )
+        again.status[failed] = NOT_CONVERGED
+        again.suspects[failed] = outcome.suspects[members[failed]]
         limit = outcome.residual_norm[members] * (1 + 5 / problem.n) ** 0.5  # as for an alias
         same = again.residual_norm <= limit + 1e3 * problem.take(members).rounding()
         put(outcome, members[same], [field[same] for field in again])

@@ -61,13 +61,8 @@ def _is_simple_and_short(best: Best) -> bool:
 def _is_long_wave(best: Best) -> bool:
     problem = best.problem
     traced_wave = isinstance(problem.model, Traced) and has_waves(problem)
-    return (
-        traced_wave
-        and is_simple(best)
-        and len(terms_of(problem)) == 1
-        and problem.x.ndim == 2
-        and problem.n > SCANNED_ROWS
-    )
+    long = problem.x.ndim == 2 and problem.n > SCANNED_ROWS
+    return traced_wave and long and is_simple(best) and len(terms_of(problem)) == 1
 
 
 def _is_sum(best: Best) -> bool:
@@ -144,7 +139,7 @@ def _each(method: Callable[..., Array], rows: int, seed: int, **settings: float)
     def attempt(best: Best, members: Array) -> None:
         starts = []
         for i in members:
-            view = view_of(best.problem.take(slice(i, i + 1)), rows, best.outcome.params[i])
+            view = view_of(best.problem.member(i), rows, best.outcome.params[i])
             starts.append(method(view, best.hints[i], np.random.default_rng(seed), **settings))
         best.offer(members, np.array(starts))
 
@@ -230,10 +225,7 @@ def _sweep_knots(best: Best, members: Array) -> None:
     knots = list(model.program.knots) if isinstance(model, Traced) else []
     scanned = len(best.problem.nonlinear) == 1 and best.problem.n <= SCANNED_ROWS  # in every gap
     if knots and not scanned:
-        starts = [
-            swept(best.problem.take(slice(i, i + 1)), best.outcome.params[i], knots)
-            for i in members
-        ]
+        starts = [swept(best.problem.member(i), best.outcome.params[i], knots) for i in members]
         best.offer(members, np.array(starts))
 
 

@@ -75,9 +75,8 @@ def oddities(problem: Problem, params: Array, sign: int = 0) -> Array:
     zeroed[:, problem.linear] = 0
     shapes = model.linear_terms(zeroed, amplitudes)[1:]
     curves = np.stack([params[:, k, None] * shape for k, shape in zip(amplitudes, shapes)], axis=1)
-    count += (np.abs(curves).max(axis=2) > _TOWERING * np.ptp(problem.y, axis=1)[:, None]).sum(
-        axis=1
-    )
+    towering = np.abs(curves).max(axis=2) > _TOWERING * np.ptp(problem.y, axis=1)[:, None]
+    count += towering.sum(axis=1)
     if sign:
         count += (sign * curves.sum(axis=2) < 0).sum(axis=1)
     else:

@@ -48,9 +48,8 @@ def can_average(problem: Problem) -> bool:
 
 def shows_all(problem: Problem, count: int) -> bool:
     """Whether a view of `count` rows is the data itself."""
-    return problem.n <= (
-        2 * count if isinstance(problem.model, Traced) else max(2 * count, _CALLED_ROWS)
-    )
+    least = 0 if isinstance(problem.model, Traced) else _CALLED_ROWS
+    return problem.n <= max(2 * count, least)
 
 
 def view_of(one: Problem, count: int, params: Array) -> View:

@@ -76,11 +76,8 @@ def no_errors() -> FitError:
 def predictions(curves: Curves, points: Batch) -> Array:
     """Predictions in exactly the shape (members, n)."""
     values = curves.predict(points)
-    return (
-        values
-        if getattr(values, "shape", ()) == points.y.shape
-        else np.broadcast_to(values, points.y.shape)
-    )
+    whole = getattr(values, "shape", ()) == points.y.shape
+    return values if whole else np.broadcast_to(values, points.y.shape)
 
 
 def treats_rows_alone(curves: Curves, points: Batch, reverse: bool = True) -> bool:

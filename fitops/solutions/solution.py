@@ -1,6 +1,7 @@
 """What a fitter returns for a batch: entries, one number for each member."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -213,11 +214,8 @@ class Solution(NamedTuple):
         solution = self._replace(domain=self.domain or domain_of(batch), sums=sums, altered=False)
         if every(sums.residual_norm < np.inf):
             return solution
-        return solution.marked(
-            ~np.isfinite(sums.residual_norm),
-            NOT_CONVERGED,
-            lambda i: not_finite(batch, predicted, i),
-        )
+        explain = partial(not_finite, batch, predicted)
+        return solution.marked(~np.isfinite(sums.residual_norm), NOT_CONVERGED, explain)
 
     def unmeasured(self, scale: ErrorScale | None = None) -> "Solution":
         """Its errors stay, or get this `scale`; its sums are to be taken on the caller's data."""
@@ -269,11 +267,8 @@ def total_and_weight_norms(batch: Batch) -> tuple[Entry, Entry]:
 def _norms_about_levels(batch: Batch) -> tuple[Entry, Entry]:
     """About the best level for each output, also where the rows are correlated."""
     outputs = batch.source.outputs
-    levels = (
-        [batch.x[:, :, -1] == j for j in range(outputs.cells)]
-        if outputs
-        else [np.ones((1, batch.n))]
-    )
+    ones = [np.ones((1, batch.n))]
+    levels = [batch.x[:, :, -1] == j for j in range(outputs.cells)] if outputs else ones
     columns = [
         np.broadcast_to(batch.weighted(1.0 * own), batch.y.shape) for own in (*levels, batch.y)
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -150,12 +151,8 @@ class _Reader:
     def _adapted(self, model: Model, count: int, node: Node) -> Model:
         """As the fit had it: with this many parameters, under their names, on its form of x."""
         names, columns = node["model"].get("parameters"), self.sample.columns
-        if (
-            isinstance(model, Formula)
-            and is_open_ended(model)
-            and names != [model.arguments[-1].name]
-        ):
-            model = model.with_count(count)
+        if isinstance(model, Formula) and is_open_ended(model):
+            model = model if names == [model.arguments[-1].name] else model.with_count(count)
         model = adapted(model, self.sample.source)
         if len(model.names(columns)) != count or names not in (None, list(model.names(columns))):
             raise TypeError
@@ -164,20 +161,12 @@ class _Reader:
     def _model(self, node: Node, model: Model) -> Curves:
         params = floats(node["parameters"])
         model = self._adapted(model, params.shape[1], node)
-        return NonlinearCurves(
-            model,
-            self.sample.columns,
-            entries_of(params),
-            floats(node["factor"]),
-            node["row_by_row"],
-        )
+        numbers = entries_of(params), floats(node["factor"])
+        return NonlinearCurves(model, self.sample.columns, *numbers, node["row_by_row"])
 
     def _linear(self, node: Node, model: Model) -> Curves:
-        columns, coefs, factor = (
-            self.sample.columns,
-            floats(node["coefficients"]),
-            floats(node["factor"]),
-        )
+        columns = self.sample.columns
+        coefs, factor = floats(node["coefficients"]), floats(node["factor"])
         count, design = coefs.shape[1], declared_design(model, columns)
         if design is None:
             model = self._adapted(model, count - 2, node)
@@ -193,11 +182,8 @@ class _Reader:
     def _transformed(self, node: Node, size: int) -> TransformedCurves:
         inner, transform = self.curves(node["curves"], size), node["transform"]
         if "user" in transform:
-            return self._built(
-                transform,
-                self.supplied.units(),
-                lambda units: TransformedCurves(inner, units.frozen()),
-            )
+            offered = map(Units.frozen, self.supplied.units())
+            return self._built(transform, offered, partial(TransformedCurves, inner))
         x, forth, back = (
             transform[key] and read_function(transform[key]) for key in ("x", "y", "y_inverse")
         )

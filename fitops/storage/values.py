@@ -48,11 +48,8 @@ def plain_labels(labels: Array) -> Node:
         return {"type": str(labels.dtype), "values": labels.view(np.int64).tolist()}
     if labels.dtype.kind in "iuf":
         return {"type": labels.dtype.name, "values": plain(labels)}
-    node = {
-        "type": "any",
-        "shape": list(labels.shape),
-        "values": list(map(_plain_label, labels.flat)),
-    }
+    values = list(map(_plain_label, labels.flat))
+    node = {"type": "any", "shape": list(labels.shape), "values": values}
     if not (read_labels(node) == labels).all():
         raise Unsavable("its labels would not come back as they are")
     return node
@@ -73,11 +70,7 @@ def read_labels(node: Node) -> Array:
     if node["type"] == "any":
         return np.fromiter(map(_read_label, node["values"]), object).reshape(node["shape"])
     dtype = np.dtype(node["type"])
-    return (
-        np.array(node["values"], np.int64).view(dtype)
-        if dtype.kind in "Mm"
-        else np.array(node["values"], dtype)
-    )
+    return np.array(node["values"], np.int64 if dtype.kind in "Mm" else dtype).view(dtype)
 
 
 def _read_label(node: object) -> object:

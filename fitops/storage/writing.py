@@ -109,11 +109,8 @@ def sample_of(domain: Domain, solution: Solution | None = None) -> Batch:
     count, low, high = _SAMPLE_POINTS, 1.0, 2.0
     if solution and np.any(solution.usable):
         first = int(np.argmax(solution.usable))
-        count = (
-            count
-            if solution.curves.pointwise
-            else min(int(filled(solution.sums.n, solution.size)[first]), 10_000)
-        )
+        if not solution.curves.pointwise:
+            count = min(int(filled(solution.sums.n, solution.size)[first]), 10_000)
         if domain.low is not None:
             low, high = (filled(end, solution.size)[first] for end in (domain.low, domain.high))
     count = max(2, count // domain.outputs.cells) if domain.outputs else count
@@ -151,11 +148,8 @@ class _Writer:
                 }
             case TransformedCurves():
                 inner = self._within(curves.units).curves(curves.inner, size)
-                return {
-                    "kind": "transformed",
-                    "transform": self._units(curves, size),
-                    "curves": inner,
-                }
+                transform = self._units(curves, size)
+                return {"kind": "transformed", "transform": transform, "curves": inner}
             case PlainCurves():
                 function = curves.fitted_fn and self.function(curves.fitted_fn, curves, size)
                 returned = list(map(_returned, filled(curves.results, size)))
@@ -212,19 +206,12 @@ class _Writer:
                 return {"kind": "transformed", "curves": self.curves(curves, size), "errors": inner}
             case Borrowed():
                 curves_node = self.curves(uncertainty.curves, size)
-                return {
-                    "kind": "of other curves",
-                    "curves": curves_node,
-                    "errors": self.errors(uncertainty.inner, size),
-                }
+                inner = self.errors(uncertainty.inner, size)
+                return {"kind": "of other curves", "curves": curves_node, "errors": inner}
             case Profiled():
                 inner = self.errors(uncertainty.inner, size)
-                return {
-                    "kind": "profiled",
-                    "level": uncertainty.level,
-                    "limits": plain(uncertainty.limits),
-                    "errors": inner,
-                }
+                level, limits = uncertainty.level, plain(uncertainty.limits)
+                return {"kind": "profiled", "level": level, "limits": limits, "errors": inner}
             case Resampled():
                 require_room(uncertainty.usable.size)
                 return {
@@ -252,8 +239,5 @@ def _returned(result: object) -> Node | None:
     if isinstance(result, np.ndarray | Real):
         return {"form": "array", "values": plain(result)}
     form = "dict" if isinstance(result, Mapping) else "named" if names else type(result).__name__
-    return {
-        "form": form,
-        "names": names,
-        "values": [plain(float(v) if isinstance(v, Real) else None) for v in values],
-    }
+    numbers = [plain(float(v) if isinstance(v, Real) else None) for v in values]
+    return {"form": form, "names": names, "values": numbers}
