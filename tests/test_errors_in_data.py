@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from odrpack import odr_fit
 from scipy.optimize import curve_fit
 
@@ -117,3 +118,11 @@ def test_bad_errors_are_named(options, message):
 def test_operators_that_treat_rows_alone_refuse_correlations(fitter):
     with pytest.raises(TypeError, match="ycov"):
         fitter(T, Y, ycov=COV)
+
+
+def test_a_large_covariance_is_statsmodels_gls():
+    t = np.arange(150.0)
+    cov = 0.7 ** np.abs(t - t[:, None]) * np.outer(1 + t / 99, 1 + t / 99)
+    peer = sm.GLS(t + np.sin(t), sm.add_constant(t), cov).fit()
+    fit = fo.linear_fit(t, t + np.sin(t), ycov=cov)
+    close([*fit, fit.rss], [*peer.params, peer.ssr], 1e-9)

@@ -99,6 +99,12 @@ def test_windows_of_long_data_are_as_if_fitted_alone(name, window):
         same_fit(fits.at(end - 1), scored(model)(X[rows], Y[rows], **pins, **own), 1e-7)
 
 
+def test_a_wild_row_that_has_left_a_long_window_leaves_no_trace():
+    x, y = np.r_[1e6, X[1:]], np.r_[1e18, Y[1:]]
+    fits = fo.rolling(fo.linear_r2, 100_000)(x, y)
+    close(fits.at(-1), fo.linear_r2(x[-100_000:], y[-100_000:]), 1e-11)
+
+
 @given(st.lists(st.integers(0, 40), min_size=60, max_size=60), st.integers(20, 400))
 def test_windows_of_any_shape_match_exact_arithmetic(gaps, span):
     on, x, y = np.cumsum(gaps), 1e6 + X[:60], Y[:60]

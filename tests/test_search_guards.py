@@ -1,5 +1,7 @@
 """Cases that fail when one of the search's heuristics is switched off. test_search has more."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
@@ -82,6 +84,14 @@ def test_a_peak_with_a_dip_cut_into_it_must_be_clearly_better_than_two_peaks():
 X = np.linspace(0, 10, 50)
 NOISE = np.random.default_rng(0).normal(0, 0.1, (100, 50))
 PEAK = m.gaussian + m.constant
+
+
+def test_a_wave_that_is_not_traced_comes_back_at_its_lowest_alias():
+    rng = np.random.default_rng(3)
+    x = np.arange(rng.integers(12, 40)) * rng.choice([1, 0.1, 7])
+    rate = rng.uniform(0.3, 2.5)
+    y = 2 * np.cos(rate * x + 1) + rng.normal(0, 0.1, len(x))
+    close(fo.least_squares(lambda x, a, w, p: a * math.sin(w * x + p))(x, y).w, rate, 0.01)
 
 
 def test_a_catalogue_guess_spares_the_scan(work):

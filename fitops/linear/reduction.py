@@ -64,19 +64,18 @@ def summarize(basis: Basis, batch: Batch) -> Summary:
 
 def _of_long(basis: Basis, one: Batch) -> Summary:
     """One long member is a batch of pieces, merged."""
-    parts, sizes = [of_pieces(basis, one)], [one.n // PIECE]
-    if rest := one.n % PIECE:
+    count, rest = divmod(one.n, PIECE)
+    parts = [of_pieces(basis, one, _trend(basis, one) if count >= _MANY_PIECES else None)]
+    if rest:
         parts.append(_of_one(basis, one.with_arrays(lambda array: array[:, -rest:])))
-    return combined(parts, [*sizes, 1][: len(parts)])
+    return combined(parts, [count, 1][: len(parts)])
 
 
-def of_pieces(basis: Basis, one: Batch) -> Summary:
+def of_pieces(basis: Basis, one: Batch, trend: _Trend | None = None) -> Summary:
     """With a member for each whole piece of the rows."""
     count = one.n // PIECE
     pieces = one.with_arrays(lambda a: a[0, : count * PIECE].reshape(count, PIECE, *a.shape[2:]))
-    if count == 1:
-        return _of_one(basis, pieces)
-    return _of_many(basis, pieces, _trend(basis, one) if count >= _MANY_PIECES else None)
+    return _of_one(basis, pieces) if count == 1 else _of_many(basis, pieces, trend)
 
 
 def _trend(basis: Basis, one: Batch) -> _Trend | None:

@@ -157,9 +157,8 @@ def _first_windows(starts: Array, stops: Array) -> Array:
     """The first window of each anchor. The anchor is its last row, which the others hold too."""
     stride = int(starts.searchsorted(stops[0]))
     firsts = np.arange(0, len(starts), stride)
-    if every(starts.take(firsts + (stride - 1), mode="clip") < stops[firsts]) and every(
-        starts[firsts[1:]] >= stops[firsts[:-1]]
-    ):
+    hold_it = starts.take(firsts + (stride - 1), mode="clip") < stops[firsts]
+    if every(hold_it) and every(starts[firsts[1:]] >= stops[firsts[:-1]]):  # evenly, as is usual
         return firsts
     begins, ends = np.ascontiguousarray(starts).data, np.ascontiguousarray(stops).data
     found = [0]

@@ -15,7 +15,7 @@ from fitops.operators.hunting import DEEPER, Hunt
 from fitops.protocol import Fitter
 from fitops.solutions.solution import Solution
 from fitops.solutions.uncertainty import Limits, Uncertainty, quantile, require_level, required
-from fitops.support.arrays import Array, filled, norm, put
+from fitops.support.arrays import Array, across, filled, norm, put
 
 _SLACK = 2e-3  # in standard errors, of a pinned fit: its square is the error in χ²
 MAX_STEPS = 100  # refits for one limit; a side that is still open after them is infinite
@@ -43,14 +43,12 @@ def profiled(fit: Refit, batch: Batch, level: float = 0.95) -> Solution:
     if not np.any(solution.usable):
         return solution
     _require_likelihood(solution)
-    errors = np.broadcast_to(
-        norm(required(solution.uncertainty.cov_factor(solution))), solution.table().shape
-    )
+    errors = norm(required(solution.uncertainty.cov_factor(solution)))
+    errors = np.broadcast_to(errors, solution.table().shape)
+    varies = across(solution.usable) & (errors > 0) & (errors < np.inf)
     profiles, curved = {}, np.zeros(batch.size, bool)
     for j, name in enumerate(solution.params):
-        both = np.flatnonzero(
-            solution.usable & (errors[:, j] > 0) & (errors[:, j] < np.inf)
-        ).repeat(2)
+        both = np.flatnonzero(varies[:, j]).repeat(2)
         if len(both) and name in (solution.bounds or solution.params):
             own = _Profile(fit, batch.take(both), solution.take(both), name, errors[both, j], level)
             profiles[j] = both, own
@@ -63,9 +61,7 @@ def profiled(fit: Refit, batch: Batch, level: float = 0.95) -> Solution:
 
 
 def _require_likelihood(solution: Solution) -> None:
-    if np.isnan(
-        filled(solution.objective_norm, solution.size)[filled(solution.usable, solution.size)]
-    ).any():
+    if np.any(solution.usable & np.isnan(filled(solution.objective_norm, solution.size))):
         raise TypeError(
             "profiled needs a fit that maximises a likelihood, which robust and reweighted fits "
             "do not. Use bootstrap for their intervals."
@@ -85,9 +81,7 @@ class _Profile:
         # The valley so far: its last point, that point's distance, and the way that it was going.
         self.params = np.array(best.table())
         self.reached, self.heading = np.zeros(best.size), np.zeros(self.params.shape)
-        self.failed = np.zeros(
-            best.size, bool
-        )  # whether the latest refit beyond it found no optimum
+        self.failed = np.zeros(best.size, bool)  # the latest refit beyond it found no optimum
         self.goal = filled(quantile(level, best.error_scale().dof), best.size)
         self.hunt = Hunt(self.goal, np.minimum((self.ends - self.value) / self.stride, _FARTHEST))
         self.steps = iter(range(MAX_STEPS))
