@@ -42,6 +42,9 @@ class Noise:
         roots = self.roots()
         return residuals if roots is None else residuals / roots
 
+    def uncorrelated(self) -> "Noise":
+        return self
+
     def map_arrays(self, change: Callable[[Array], Array]) -> Self:
         """With its members or rows selected or rearranged."""
         return self

@@ -181,3 +181,9 @@ def test_a_true_null_is_rejected_one_time_in_twenty(case):
 def test_refusals(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         quiet(call)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_profiles_in_any_units(unit):
+    limits = fo.profiled(fo.linear_fit)(T, Y * unit).interval()
+    close(np.divide(limits, unit), fo.linear_fit(T, Y).interval(), 1e-6)

@@ -269,3 +269,26 @@ def test_a_zero_weight_is_a_deleted_row(table, junk):
         fo.linear_r2(x, y, weights=w),
     )
     close([*fit, *fit.stderr, fit.dof], [*deleted, *deleted.stderr, len(x) - 2])
+
+
+@pytest.mark.parametrize(("degree", "decades"), [(1, 18), (2, 8), (3, 6)])
+@pytest.mark.parametrize(
+    "way",
+    [
+        lambda f, x, y, **o: f(x, y, **o),
+        lambda f, x, y, **o: fo.each(f)(x, [y, y], **o).at(1),
+        lambda f, x, y, **o: fo.rolling(f, 19)(
+            *np.c_[[x, y], [x, y]], **o | {"yerr": np.tile(o["yerr"], 2)}
+        ).at(-1),
+        lambda f, x, y, yerr, **o: fo.streamed(f)(
+            [(x[i : i + 5], y[i : i + 5], {"yerr": yerr[i : i + 5]}) for i in (0, 5, 10, 15)], **o
+        ),
+    ],
+)
+def test_relative_errors_over_many_decades(degree, decades, way):
+    x = np.logspace(0, decades, 19)
+    y = np.polyval([4, 3, 2, 1][-degree - 1 :], x) * (1 + wig(19) / 100)
+    expected = exact_fit(x, y, degree, y**-2.0)[:-1]
+    fitter = fo.least_squares(fo.polynomial(degree))
+    close(way(fitter, x, y, yerr=y / 100), expected, 1e-7)
+    close(way(fitter, x, y, yerr=y / 100, c0=expected[0]), expected, 1e-7)

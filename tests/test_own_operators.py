@@ -149,3 +149,20 @@ def test_spans_and_pins_of_many_series():
     close(fo.each(fitter)(X, Y, on=X**1.5).slope[3], fitter(X, Y[3], on=X**1.5).slope)
     fits = fo.each(fo.rolling(fo.linear_fit, 5))(X, Y, intercept=[1, 2, 3, 4])
     close(fits.slope[2], fo.rolling(fo.linear_fit, 5)(X, Y[2], intercept=3).slope)
+
+
+@pytest.mark.parametrize("x", [np.arange(6.0), np.arange(18.0).reshape(6, 3) ** 2])
+def test_a_curve_of_other_columns_is_not_scored_on_the_callers(x):
+    def squares(x):
+        first = x.reshape(6, -1)[:, 0]
+        return np.c_[first, first**2]
+
+    @fo.batch_operator
+    def widened(fit, batch):
+        return fit(batch.replace(x=squares(batch.x)[None]))
+
+    y = 1 + squares(x) @ [2, 3]
+    close(widened(fo.linear_fit)(x, y), [1, 2, 3], 1e-8)
+    for fitter in (widened(fo.linear_fit), lambda x, y: fo.linear_fit(squares(x), y)):
+        with pytest.raises(fo.FitError, match="fitted to 2 columns"):
+            fo.with_r2(fitter)(x, y)

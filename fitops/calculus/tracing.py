@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from fitops.support.arrays import Array
+from fitops.support.purity import is_compiled
 
 # (ufunc, its arguments...), or a leaf: ("param", j), ("const", value), ("rows", i) or ("fixed", i).
 # The last two read input i, which has a number for each row or for each member.
@@ -131,7 +132,13 @@ class Symbol(_Strict):
         self.is_array = graph.rowwise[position]  # so is zeros_like(x), though its rows are alike
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        if method != "__call__" or keywords or ufunc.nout != 1 or ufunc.signature:
+        if (
+            method != "__call__"
+            or keywords
+            or ufunc.nout != 1
+            or ufunc.signature
+            or not is_compiled(ufunc)
+        ):
             raise Untraceable
         return self.graph.apply(ufunc, *inputs)
 

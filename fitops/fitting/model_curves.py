@@ -9,6 +9,7 @@ import numpy as np
 from fitops.batch import Batch
 from fitops.calculus.binding import bind
 from fitops.calculus.evaluators import Evaluator, deviation
+from fitops.errors import NoCurve, counted
 from fitops.fitting.parameters import bind_rows
 from fitops.linear.solving import Frame
 from fitops.models.base import Columns, Model
@@ -28,8 +29,17 @@ class ModelCurves(Curves):
     def __post_init__(self) -> None:
         self.model = self.model.frozen()
 
-    def _bound(self, model: Model, points: Batch) -> Evaluator:
+    def _require_fitting(self, points: Batch) -> None:
         points.require_numbers()
+        own, given = len(self.columns or "x"), (*points.x.shape, 1)[2]
+        if own != given:
+            raise NoCurve(
+                f"{self.model} was fitted to {counted(own, 'column')} of x, so it cannot predict "
+                f"or be scored on {given}. Make the columns in the model, as basis(...) does."
+            )
+
+    def _bound(self, model: Model, points: Batch) -> Evaluator:
+        self._require_fitting(points)
         if points.whole and not (self.on_all_of_x and np.isfinite(points.whole.x).all()):
             points = points._replace(whole=None)
         return bind_rows(model.signature(self.columns), points)
@@ -101,7 +111,7 @@ class LinearCurves(ModelCurves):
         return [level + frame.origins[-1], *rest][self.places]
 
     def predict(self, points: Batch) -> Any:
-        points.require_numbers()
+        self._require_fitting(points)
         return self.frame.predict(points.x)
 
     def root(self, sigma: Entry) -> Array:

@@ -73,7 +73,10 @@ def as_rows(one: Batch, outputs: Outputs) -> tuple[Batch, Array]:
 def as_table(values: Array, places: Array, n: int, outputs: Outputs) -> Array:
     """The values of some cells in the form of y, with the others masked."""
     if outputs.is_complex and (np.bincount(places // 2) == 1).any():
-        raise FitError("A plain function cannot be given only one part of a complex number.")
+        raise TypeError(
+            "This operator parts the real from the imaginary, which a closure cannot be "
+            "given. Put it around least_squares itself."
+        )
     cells = np.full((n, outputs.cells), np.nan)
     cells.flat[places] = values
     table = outputs.from_cells(cells)

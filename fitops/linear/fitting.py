@@ -8,6 +8,7 @@ import numpy as np
 from fitops.batch import Batch
 from fitops.linear.bases import Basis
 from fitops.linear.groups import group_summaries
+from fitops.linear.origins import is_astray
 from fitops.linear.reduction import summarize
 from fitops.linear.refinement import refined
 from fitops.linear.solving import Answer, solve
@@ -44,7 +45,7 @@ def solved(basis: Basis, batch: Batch, pins: Mapping[int, Entry]) -> tuple[Summa
 def solved_windows(
     basis: Basis, table: Batch, starts: Array, stops: Array, pins: Mapping[int, Entry], brief: bool
 ) -> Answer:
-    """All the windows; then, from their own rows, those that overflowed or are in doubt.
+    """All the windows; then, from their own rows, those that lost digits or are in doubt.
 
     A `brief` answer has neither frames nor spans, which would take most of the memory and time.
     """
@@ -60,9 +61,9 @@ def solved_windows(
     def fill(tile: slice) -> None:
         for members, summary in windows.summaries(tile):
             put(answer, members, own := solve(summary, pins))
-            overflowed = ~(own.total_norm < np.inf)
-            if some(flags := overflowed | ((own.rounding_error > _LARGE_ERROR) & own.determined)):
-                errors = np.where(overflowed, 0, own.rounding_error)
+            lost = ~(own.total_norm < np.inf) | (table.weighting is not None and is_astray(summary))
+            if some(flags := lost | ((own.rounding_error > _LARGE_ERROR) & own.determined)):
+                errors = np.where(lost, 0, own.rounding_error)
                 suspects.append((np.r_[members][flags], errors[flags]))
 
     in_parallel(fill, windows.tiles)

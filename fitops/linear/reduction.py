@@ -16,6 +16,7 @@ from fitops.linear.factoring import (
     from_rows,
     take_out,
 )
+from fitops.linear.origins import origins_of
 from fitops.linear.summary import Summary, combined, joined
 from fitops.linear.triangles import Triangle, back_substitute, inner
 from fitops.support.arrays import (
@@ -137,28 +138,18 @@ def _local_columns(
     basis: Basis, batch: Batch, members: int | Index, trend: _Trend | None = None
 ) -> tuple[list[Array], list[Entry], list[Entry]]:
     """The weighted columns about their origins. What all members share has no member axis."""
-    x, y = of_member(batch.x, members), batch.y[members]
-    n, span = y.shape[-1], extremes(x) if batch.x.ndim == 2 else []
-    if basis.single_column:
-        centre = span[0] / 2 + span[1] / 2
-        if x.ndim == 2 and basis.count == 1:  # a line near zero loses nothing by not moving
-            centre *= np.abs(centre) > span[1] - span[0]
-        origins = [centre]
-        columns = basis.expand([x - across(centre) if x.ndim == 1 or some(centre) else x])
-    else:
-        features = basis.features(x)
-        origins = [v.item(n // 2) if v.ndim == 1 else v[:, n // 2] for v in features]
-        columns = [values - across(origin) for values, origin in zip(features, origins)]
-    if trend:
-        level, *slopes = trend.about(basis, origins)
-        columns.append(take_out(y - across(level), slopes, columns))
-    else:  # a value of y as its origin makes constant y exactly zero, which its mean might not
-        level = y.item(n // 2) if y.ndim == 1 else y[:, n // 2]
-        columns.append(y - across(level))
+    x, y, noise = of_member(batch.x, members), batch.y[members], batch.noise
+    n, span, features = y.shape[-1], extremes(x) if batch.x.ndim == 2 else [], basis.features(x)
+    roots = noise.uncorrelated().roots(members)
+    *origins, level = origins_of(basis, [*features, y], span, roots)
+    moved = zip(features, origins)
+    columns = basis.expand([v - across(o) if v.ndim == 1 or some(o) else v for v, o in moved])
+    level, *slopes = trend.about(basis, origins) if trend else [level]
+    columns.append(take_out(y - across(level), slopes, columns) if trend else y - across(level))
     origins.append(level)
-    columns.insert(0, ONES[:n] if n <= PIECE else np.ones(n))
-    if not batch.noise.independent:
-        return [batch.noise.whiten(column, members) for column in columns], origins, span
-    if (roots := batch.noise.roots(members)) is None:
-        return columns, origins, span
-    return [roots, *(column * roots for column in columns[1:])], origins, span
+    ones = ONES[:n] if n <= PIECE else np.ones(n)
+    if roots is None:
+        return [ones, *columns], origins, span
+    if noise.independent:
+        return [roots, *(column * roots for column in columns)], origins, span
+    return [noise.whiten(column, members) for column in (ones, *columns)], origins, span

@@ -50,8 +50,10 @@ def combined(parts: Sequence[Summary], sizes: Sequence[int]) -> Summary:
     if sum(sizes) == 1:
         return parts[0]
     whole = joined(parts, sizes)
-    # Each origin lies in or near the data, so the middle of them does too.
-    centres = [origin.min() / 2 + origin.max() / 2 for origin in whole.origins]
+    # Each origin lies in or near its own rows, so their mean lies among those that count most.
+    shares = (whole.triangle[0][0] / whole.triangle[0][0].max()) ** 2
+    heaviest, shares = shares.argmax(), shares / shares.sum()
+    centres = [own[heaviest] + ((own - own[heaviest]) * shares).sum() for own in whole.origins]
     span = whole.span and [whole.span[0].min(), whole.span[1].max()]
     n = int(filled(whole.n, sum(sizes)).sum())
     return Summary(whole.basis, orthogonalize(whole.rows_about(centres))[0], centres, span, n)

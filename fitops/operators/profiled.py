@@ -140,8 +140,8 @@ class _Profile:
         if pinned.objective_norm is not None and pinned.params:
             own = [pinned.objective_norm, pinned.table(), pinned.status <= AT_BOUND]
             put([norms, found, sound], members, own)
-        squares = np.maximum(norms - best.objective_norm, 0) * (norms + best.objective_norm)
-        return np.sqrt(squares) / best.error_scale().sigma, found, sound
+        now, least = (own / best.error_scale().sigma for own in (norms, best.objective_norm))
+        return np.sqrt(np.maximum(now - least, 0) * (now + least)), found, sound
 
 
 @dataclass(eq=False, repr=False)

@@ -27,6 +27,10 @@ class Work:
     def solution(self) -> "Solution":
         return self.solve()
 
+    def __getstate__(self) -> dict[str, object]:
+        """The rows stay behind."""
+        return {"solution": self.solution, "size": self.size}
+
 
 @dataclass(eq=False, repr=False)
 class Postponed(Curves):

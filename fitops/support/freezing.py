@@ -15,7 +15,7 @@ import numpy as np
 from toolz import curry, valfilter
 
 from fitops.errors import FitError
-from fitops.support.purity import NUMPYS_OWN
+from fitops.support.purity import is_compiled
 
 _UNCHANGING = {int, float, complex, bool, str, bytes, type(None), np.float64, np.ufunc}
 _HOLDERS = (SimpleNamespace, Namespace, np.vectorize)  # libraries' classes that hold users' values
@@ -33,7 +33,7 @@ def frozen(value: Any) -> Any:
 
 def frozen_function(function: Callable[..., Any]) -> Callable[..., Any]:
     """As `frozen`, for what will only be called: an object then goes with its `__call__`."""
-    if type(function) in (*NUMPYS_OWN, FrozenFunction):
+    if is_compiled(function) or type(function) is FrozenFunction:
         return function
     is_object = _is_users(type(function).__module__)
     own: Callable[..., Any] = frozen(
@@ -47,6 +47,7 @@ class FrozenFunction:
 
     def __init__(self, function: FunctionType) -> None:
         self.__wrapped__, self.__name__ = function, function.__name__
+        self.code = function.__code__  # which a reloaded module replaces
         self.captured: dict[str, object] = {}
         # What cannot be copied: attributes of users' modules and classes, and methods' globals.
         self.watched: list[_Watch] = []
@@ -62,7 +63,7 @@ class FrozenFunction:
 
     @cached_property
     def _clone(self) -> Callable[..., object]:
-        function, code = self.__wrapped__, self.__wrapped__.__code__
+        function, code = self.__wrapped__, self.code
         cells = tuple(
             CellType(self.captured[name]) if name in self.captured else cell
             for name, cell in zip(code.co_freevars, function.__closure__ or ())

@@ -8,8 +8,7 @@ from types import CodeType, FunctionType
 
 import numpy as np
 
-NUMPYS_OWN = (np.ufunc, type(np.polyval))
-_SIMPLE = {int, float, bool, type(None), np.float64, np.ufunc}
+_SIMPLE = {int, float, bool, type(None), np.float64}
 _MODULES = {id(np), id(math)}
 _BUILTINS = {"abs", "float", "pow", "sum"}
 _ATTRIBUTES = {name for name, value in vars(np).items() if type(value) in (np.ufunc, float)} | {
@@ -18,9 +17,16 @@ _ATTRIBUTES = {name for name, value in vars(np).items() if type(value) in (np.uf
 _REACHING_OUT = {"IMPORT_NAME", "STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL"}
 
 
+def is_compiled(function: object) -> bool:
+    """NumPy's functions and SciPy's ufuncs; but `np.frompyfunc` makes ufuncs that call Python."""
+    if type(function) is np.ufunc:
+        return not function.__name__.endswith("(vectorized)")
+    return type(function) is type(np.polyval)
+
+
 def state_of(function: object) -> Hashable | None:
     """All that decides what it does, if that is only its code, numbers and NumPy's arithmetic."""
-    if type(function) in NUMPYS_OWN:
+    if is_compiled(function):
         return function
     if type(function) is not FunctionType or function.__kwdefaults__:
         return None
@@ -32,8 +38,10 @@ def state_of(function: object) -> Hashable | None:
     except ValueError:  # a variable that is not yet bound
         return None
     values += function.__defaults__ or ()
-    for value in values:
-        if type(value) not in _SIMPLE and id(value) not in _MODULES:
+    for j, value in enumerate(values):
+        if type(value) in _SIMPLE:
+            values[j] = repr(value)  # which tells 1 from True, and 0.0 from -0.0
+        elif id(value) not in _MODULES and not is_compiled(value):
             return None
     return function.__code__, *values
 
