@@ -112,12 +112,17 @@ def nonlinear():
         Peer("lmfit", lambda: peer.fit(y, x=x, **START)),
         Peer("curve_fit", lambda: curve_fit(peak, x, y, start)),
     )
-    bare, gaussian = y - y.min(), lmfit.models.GaussianModel()
+    bare, gaussian = rng.normal(peak(x, 3, 5, 1, 0), 0.1), lmfit.models.GaussianModel()
     catalogued = fo.with_r2(fo.least_squares(fo.models.gaussian))
     yield (
         "catalogue peak, 50 points, no start",
         lambda: catalogued(x, bare),
         Peer("lmfit guess and fit", lambda: gaussian.fit(bare, gaussian.guess(bare, x=x), x=x)),
+    )
+    yield (
+        "the same, on an offset that the model lacks",
+        lambda: catalogued(x, y - y.min()),
+        Peer("lmfit guess and fit", lambda: gaussian.fit(y - y.min(), gaussian.guess(y, x=x), x=x)),
     )
     x, y = peak_data(10**6)
     yield (

@@ -10,7 +10,7 @@ import numpy as np
 from fitops.batch import Batch
 from fitops.errors import FitError
 from fitops.noise import Sigmas
-from fitops.support.arrays import Array, norm
+from fitops.support.arrays import EPSILON, Array, hypot, norm
 
 Predict: TypeAlias = Callable[[Batch], Array]
 _RIVAL_STEPS = 6
@@ -92,7 +92,7 @@ def nearest(batch: Batch, predict: Predict, near: Array) -> Array:
     assert xerr is not None
     assert yerr is not None
     below, middle, above = (_values(batch, predict, near + side * xerr) for side in (-1, 0, 1))
-    if not (np.abs(above - 2 * middle + below) > 0.1 * np.hypot(yerr, (above - below) / 2)).any():
+    if not (np.abs(above - 2 * middle + below) > 0.1 * hypot(yerr, (above - below) / 2)).any():
         return near
 
     def distance(at: Array) -> Array:
@@ -123,18 +123,19 @@ def toward_curve(batch: Batch, predict: Predict, near: Array) -> Batch:
     xerr, yerr = batch.noise.xerr, batch.noise.values
     assert xerr is not None
     assert yerr is not None
-    step = (near + np.maximum(1e-3 * xerr, 64 * np.spacing(np.abs(near)))) - near
+    step = (near + np.maximum(1e-3 * xerr, 64 * EPSILON * np.abs(near))) - near
     source = batch.source._replace(original=None)
-    below, middle, above = (_values(batch, predict, near + side * step) for side in (-1, 0, 1))
-    slope = np.where(xerr > 0, (above - below) / (2 * step), 0.0)
-    bend = np.where(xerr > 0, (above - 2 * middle + below) / step * (xerr / step) * xerr, 0.0)
-    miss, variance = batch.y - middle, yerr**2 + (slope * xerr) ** 2
-    target = batch.x + xerr**2 * slope * (miss - slope * (batch.x - near)) / variance
-    move = (target - near) / np.maximum(1 - bend * miss / variance, 0.5)  # Newton's step
-    move = move.clip(-2 * xerr, 2 * xerr)
-    slope = slope + np.where(xerr > 0, bend * move / xerr**2, 0.0)
-    noise = Sigmas(np.hypot(yerr, slope * xerr))
-    x = near + move
-    return batch._replace(
-        x=x, y=batch.y - slope * (batch.x - x), noise=noise, source=source, whole=None
-    )
+    below, middle, above = (_values(batch, predict, x) for x in (near - step, near, near + step))
+    # From here on, distances along x are in units of xerr.
+    steps, exact = xerr / step, xerr == 0
+    slope, bend = (above - below) * (steps / 2), (above - 2 * middle + below) * steps * steps
+    away = (batch.x - near) / xerr
+    if exact.any():  # there the curve need not be defined on either side
+        slope, bend, away = (np.where(exact, 0.0, own) for own in (slope, bend, away))
+    miss, variance = batch.y - middle, yerr * yerr + slope * slope
+    move = away + slope * (miss - slope * away) / variance
+    move = (move / np.maximum(1 - bend * miss / variance, 0.5)).clip(-2, 2)  # Newton's step
+    slope += bend * move
+    noise = Sigmas(hypot(yerr, slope))
+    y = batch.y - slope * (away - move)
+    return batch._replace(x=near + move * xerr, y=y, noise=noise, source=source, whole=None)

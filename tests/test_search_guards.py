@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
+from scipy.optimize import curve_fit
 
 import fitops as fo
 from fitops import models as m
@@ -97,6 +98,14 @@ def test_a_wave_that_is_not_traced_comes_back_at_its_lowest_alias():
 def test_a_catalogue_guess_spares_the_scan(work):
     fo.least_squares(m.gaussian)(X, peak(X, 3, 5, 1) + NOISE[0])
     assert work() < 0.01
+
+
+def test_a_close_fit_that_two_attempts_agree_on_needs_no_wide_scan(work):
+    x = np.linspace(0, 10, 50)
+    y = peak(x, 3, 5, 1, 0.2)
+    fit = fo.least_squares(m.gaussian)(x, y)
+    assert work() < 0.2
+    close(fit, curve_fit(lambda x, *p: m.gaussian(p, x), x, y, [3, 5, 1])[0], 1e-4)
 
 
 def test_a_quick_scan_is_enough_for_a_clear_peak(work):

@@ -124,6 +124,11 @@ class Best:
             self.part(members), self.fits(members), self.null.take(members)
         )
 
+    def is_close(self, members: Array) -> Array:
+        """An optimum so near the data that any better curve would have to be much like it."""
+        fits, null = self.fits(members), self.null.residual_norm[members]
+        return np.asarray((fits.status == OK) & (fits.residual_norm < evidence.ROUGH * null))
+
     def is_noise(self, members: Array) -> Array:
         """Far from a signal, with not a hint of one left, in data that a scan covers wholly."""
         n, fits = self.problem.n, self.fits(members)

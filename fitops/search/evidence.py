@@ -18,7 +18,7 @@ FALSE_ALARMS = 0.04  # the most of pure noise that may pass for a signal
 _DRIFT = 4.0  # what a point that is drifting off must gain over a true optimum, in χ²
 _DOMINANCE = 8.0  # how many times the greatest bump left a term must explain, to be beyond doubt
 _MIRROR = 0.4  # of the null's √RSS: a curve that loses less may lead to another optimum
-_ROUGH, _HINT = 0.25, 1.5  # a share of the null's √RSS; a correlation, in standard errors
+ROUGH, _HINT = 0.25, 1.5  # a share of the null's √RSS; a correlation, in standard errors
 _FEWEST_DOF = 9  # to judge residuals by; in a sum, for each nonlinear parameter
 _EXACT = 1e-9  # residuals this small beside y's spread are rounding, whatever their pattern
 
@@ -158,7 +158,7 @@ def is_convincing(problem: Problem, outcome: Outcome, null: Null) -> Array:
     if problem.x.ndim == 3 or has_waves(problem):  # boxes along x may miss what is left
         hidden = np.maximum(hidden, problem.dof / _DOMINANCE)
     # A wrong shape fits roughly. Where the fit is rough, even a hint of a pattern is a doubt.
-    rough = outcome.residual_norm > _ROUGH * null.residual_norm
+    rough = outcome.residual_norm > ROUGH * null.residual_norm
     sound &= ~(rough & (left.correlation + len(problem.lower) / problem.n**0.5 > _HINT))
     strong = _weakest_term(problem, outcome, null) > _DOMINANCE * hidden
     return np.asarray(

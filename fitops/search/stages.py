@@ -154,6 +154,8 @@ def _convincing_or_noise(best: Best, members: Array) -> Array:
     settled = best.is_convincing(members) & (
         not (isinstance(model, Traced) and model.program.knots)
     )
+    if _has_guess(best):  # a model that does not quite suit the data, and so leaves a pattern
+        settled |= best.agreed[members] & best.is_close(members)
     if len(rest := members[~settled]):
         settled[~settled] = best.is_noise(rest)
     return settled
