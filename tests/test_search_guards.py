@@ -102,7 +102,7 @@ def test_a_catalogue_guess_spares_the_scan(work):
 
 def test_a_close_fit_that_two_attempts_agree_on_needs_no_wide_scan(work):
     x = np.linspace(0, 10, 50)
-    y = peak(x, 3, 5, 1, 0.2)
+    y = peak(x, 3, 5, 1) + 0.2
     fit = fo.least_squares(m.gaussian)(x, y)
     assert work() < 0.2
     close(fit, curve_fit(lambda x, *p: m.gaussian(p, x), x, y, [3, 5, 1])[0], 1e-4)

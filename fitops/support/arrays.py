@@ -27,7 +27,7 @@ LONGEST_DOT = 8192  # on many more values BLAS starts threads, which stall when 
 
 # glibc gives freed memory back to the system until it has once seen a block this large freed.
 # Until then every tile's temporaries would be paged in afresh, which doubles the time of a fit.
-np.empty(1 << 20)
+np.empty(1 << 21)
 
 
 def some(flags: Entry) -> bool:

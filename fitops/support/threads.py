@@ -8,7 +8,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 HELPERS = min(os.cpu_count() or 1, 4) - 1  # more would only queue for the interpreter's lock
-_FEWEST_BLOCKS = 3  # to repay starting them
+_FEWEST_BLOCKS = 4  # to repay starting them
 
 
 def in_parallel(work: Callable[[T], None], blocks: Sequence[T], threads: bool = True) -> None:
