@@ -85,7 +85,11 @@ def linear():
     )
     steep = np.arange(10.0**7)
     trend = 2 * steep + rng.normal(size=len(steep))
-    yield "almost exact line, 10⁷ points", lambda: fo.linear_r2(steep, trend), noisy
+    yield (
+        "almost exact line, 10⁷ points",
+        lambda: fo.linear_r2(steep, trend),
+        Peer("our noisy line", lambda: fo.linear_r2(x, y)),
+    )
     x, y = line_data(10**6)
     quintic = fo.with_r2(fo.least_squares(fo.polynomial(5)))
     yield (

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -42,6 +42,7 @@ if TYPE_CHECKING:  # the iterative solvers are imported on first use
     from fitops.fitting.nonlinear import NonlinearFit
 
 MAX_PARAMETERS = 500
+_SetUp: TypeAlias = tuple["LinearFit | NonlinearFit", Evaluator | None]
 
 
 def least_squares(
@@ -83,8 +84,7 @@ class LeastSquares(Fitter):
     start: Any = None
     bounds: Mapping[str, Any] | None = None
     adapted: bool = False  # to one call
-    # Without options, a linear model that has not changed is set up as it last was.
-    _last: ClassVar[tuple[object, "LinearFit | NonlinearFit | None"]] = None, None
+    _last: ClassVar[tuple[object, _SetUp | None]] = None, None
 
     def __reduce__(self) -> tuple[object, ...]:
         return LeastSquares, (self.model, self.start, self.bounds, self.adapted)
@@ -133,13 +133,7 @@ class LeastSquares(Fitter):
         return self._fit(batch._replace(whole=None))
 
     def _fit(self, batch: Batch) -> Solution:
-        usual = not (batch.options or batch.args or batch.source.refusal or batch.whole)
-        state = self.model.state() if usual else None
-        key, (last_key, setup), evaluator = (state, batch.columns), self._last, None
-        if key != last_key or setup is None:
-            setup, evaluator = self._set_up(batch)
-            if state is not None and type(setup) is LinearFit and setup.design.basis.pointwise:
-                vars(self)["_last"] = key, setup
+        setup, evaluator = self._set_up_once(batch)
         parameters, n = setup.parameters, batch.n
         if n <= len(parameters.names) and n < (parameters.n_free or 1):
             return self._too_few(batch, parameters.names, parameters.n_free)
@@ -155,9 +149,18 @@ class LeastSquares(Fitter):
             bounds=dict(zip(parameters.free_names, zip(*parameters.free_limits)))
         )
 
-    def _set_up(
-        self, batch: Batch, direct: bool = True
-    ) -> tuple["LinearFit | NonlinearFit", Evaluator | None]:
+    def _set_up_once(self, batch: Batch) -> _SetUp:
+        """Without options, a linear model that has not changed is set up as it last was."""
+        usual = not (batch.options or batch.args or batch.source.refusal or batch.whole)
+        state, (key, last) = self.model.state() if usual else None, self._last
+        if last and key == (state, batch.columns):
+            return last
+        setup, evaluator = self._set_up(batch)
+        if state is not None and type(setup) is LinearFit and setup.design.basis.pointwise:
+            vars(self)["_last"] = (state, batch.columns), (setup, None)
+        return setup, evaluator
+
+    def _set_up(self, batch: Batch, direct: bool = True) -> _SetUp:
         """The linear or the nonlinear way; and the model bound to x, if that was needed to tell."""
         batch.require_numbers()
         columns = batch.columns

@@ -30,9 +30,7 @@ def _simplified(form: str, left: Any, right: Any) -> Any:
     match form[3:-3], *known:
         case ("*", 0, _) | ("*", _, 0) | ("/", 0, _):
             return 0.0
-        case ("+" | "-", _, 0) | ("*" | "/", _, 1):
-            return left
-        case ("&", _, True):
+        case ("+" | "-", _, 0) | ("*" | "/", _, 1) | ("&", _, True):
             return left
         case ("+", 0, _) | ("*", 1, _) | ("&", True, _):
             return right
