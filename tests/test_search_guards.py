@@ -27,6 +27,7 @@ NEEDED = {
     "corners": ("three joined lines", 3),
     "sweep of the knots": ("noisy trapezium", 0),
     "edges that are not traced": ("step, by if", 0),
+    "splits": ("close triplet", 20),
     "draws aimed at bumps": ("narrow absorption", 1),
     "wild values": ("SI decay", 2),
     "growth in detail": ("narrow on a curve", 11),

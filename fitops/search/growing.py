@@ -32,6 +32,7 @@ _FEWEST_DRAWS, _DRAWN_VALUES = 60, 2_000_000  # on long data there are fewer
 _MATCHES = 4  # new places tried for a term
 _SAME_PLACE = 0.5  # candidates with a greater squared correlation count as one
 _OVERLAP = 0.02  # damps the score of a candidate that the present terms can nearly imitate
+_SPLIT_ANGLE = 0.35  # by which each half of a split turns from the term: half an sd, for a peak
 _ROUNDS = ((2, 6), (3, 2), (8, 1))  # of steps and survivors, for each term that is added
 _LAST_ROUNDS = ((3, 7), (4, 3), (8, 1))  # for the last term, where small differences decide
 _ALWAYS_REGROWN = 2  # the weakest terms; the others only while the fit is in doubt
@@ -171,15 +172,21 @@ class _Growth:
         return np.asarray(points[promising(candidate_rss(one, points)[0], count)])
 
     def added(self, params: Array, present: list[Term], term: Term) -> tuple[Array, float]:
-        """The best fit with one more term: put where it matches the residuals."""
+        """The best fit with one more term: where it matches the residuals, or as half another."""
         params = np.where(
             [j in term.own and j in self.mixing for j in range(len(params))], self.hints, params
         )
         view, free = self.only(present, params)
         columns = np.nan_to_num(view.problem.columns(params[None, free])[0], posinf=0, neginf=0)
-        points = self.matches(params, present, term, columns)
+        slopes = dict(zip(free, columns))
+        points = [self.matches(params, present, term, columns)]
+        points += [
+            _splits(params, slopes, old, term)
+            for old in present
+            if self.kinds[old] == self.kinds[term]
+        ]
         rounds = _LAST_ROUNDS if len(present) + 1 == len(self.terms) else _ROUNDS
-        return self.refitted([*present, term], points, *rounds)
+        return self.refitted([*present, term], np.concatenate(points), *rounds)
 
     def matches(self, params: Array, present: list[Term], term: Term, columns: Array) -> Array:
         """Places for a term, by what it would explain if the present ones could adjust."""
@@ -238,3 +245,18 @@ class _Growth:
         errors = norm(cov_factor_of(local)[0][0]) * one.sigma(local.residual_norm[0])
         ratios = np.nan_to_num(np.abs(params) / errors)
         return {term: ratios[list(term.linear)].max() for term in self.terms}
+
+
+def _splits(params: Array, slopes: dict[int, Array], old: Term, new: Term) -> Array:
+    """The old term as two, which differ in one parameter: side by side, or narrow on wide."""
+    curve = np.sum([params[k] * slopes[k] for k in old.linear], axis=0)
+    size = norm(curve)
+    pairs = [(j, twin) for j, twin in zip(old.own, new.own) if j in slopes]
+    points = np.tile(params, (len(pairs), 1))
+    for j, twin in pairs:
+        points[:, twin] = params[j]
+    for point, (j, twin) in zip(points, pairs):
+        turning = norm(slopes[j] - curve / size * (slopes[j] @ (curve / size)))
+        step = np.nan_to_num(_SPLIT_ANGLE * size / turning, posinf=0)
+        point[j], point[twin] = params[j] - step, params[j] + step
+    return points
