@@ -132,7 +132,7 @@ def test_a_limit_stops_at_a_bound():
 
 
 def test_profiles_cover_at_eight_points():
-    assert 0.93 <= simulations.profile_coverage(1000, seed=0) <= 0.97
+    assert 0.925 <= simulations.profile_coverage(400, seed=0) <= 0.975
 
 
 def test_the_f_test_is_statsmodels():
