@@ -292,3 +292,9 @@ def test_relative_errors_over_many_decades(degree, decades, way):
     fitter = fo.least_squares(fo.polynomial(degree))
     close(way(fitter, x, y, yerr=y / 100), expected, 1e-7)
     close(way(fitter, x, y, yerr=y / 100, c0=expected[0]), expected, 1e-7)
+
+
+def test_a_line_through_the_origin_predicts_exactly_near_it():
+    x = np.array([[1, 2, 1e17], [1e9, 1e9 + 1, 1e9 + 2]])
+    close(fo.linear_fit(x[0], 2 * x[0], intercept=0)([0, 1.0]), [0, 2], 1e-15)
+    close(fo.each(fo.linear_fit)(x, 2 * x, intercept=0)(x), 2 * x, 1e-15)

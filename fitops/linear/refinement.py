@@ -53,7 +53,7 @@ def refined(answer: Answer, batch: Batch) -> Answer:
     """The answer to the data as stored. Where squares overflow, the result is not finite."""
     basis, origins, coefs, inverse, free = answer.frame
     form, unknowns = (basis.algebra, free), coefs if free is None else answer.params
-    members = slice(None) if type(origins[-1]) is np.ndarray else 0
+    members = slice(None) if type(answer.total_norm) is np.ndarray else 0
     series = [*basis.features(of_member(batch.x, members)), batch.y[members]]
     weights = [] if (own := batch.noise.weights()) is None else [of_member(own, members)]
     given = series, weights, list(map(across, unknowns)), list(map(across, origins))

@@ -73,8 +73,16 @@ def solve(summary: Summary, pins: Mapping[int, Entry]) -> Answer:
     form, held = (basis.algebra, tuple(pins)), list(pins.values())
     params, coefs, inverse, cancels, rest = _solve_pinned(form, triangle, origins, held)
     free = tuple(j for j in range(len(params)) if j not in pins)
-    frame = Frame(basis, origins, coefs, inverse, free)
-    return Answer(params, _recentred(frame, triangle) if some(cancels) else frame, span, *rest)
+    # Raw coefficients that do not cancel are the more exact, near zero above all.
+    frame = Frame(basis, [0.0] * len(origins), params, inverse, free)
+    if some(cancels):
+        local = _recentred(Frame(basis, origins, coefs, inverse, free), triangle)
+        chosen = [
+            np.where(cancels, one, other)[()]
+            for one, other in zip(local.origins + local.coefs, frame.origins + params)
+        ]
+        frame = frame._replace(origins=chosen[: len(origins)], coefs=chosen[len(origins) :])
+    return Answer(params, frame, span, *rest)
 
 
 @unrolled
