@@ -166,3 +166,13 @@ def test_a_curve_of_other_columns_is_not_scored_on_the_callers(x):
     for fitter in (widened(fo.linear_fit), lambda x, y: fo.linear_fit(squares(x), y)):
         with pytest.raises(fo.FitError, match="fitted to 2 columns"):
             fo.with_r2(fitter)(x, y)
+
+
+def test_an_operator_never_gets_a_batch_without_rows():
+    @fo.batch_operator
+    def in_percent(fit, batch):
+        return fit(batch.replace(y=100 * batch.y / batch.y.max(axis=1, keepdims=True)))
+
+    fits = fo.rolling(in_percent(fo.linear_r2), 5)([1, 2, 3], [1, 2, 4])
+    assert fits.status.tolist() == ["too_few_points"] * 3
+    assert np.isnan(fits.slope).all()

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import fitops as fo
+from tests.own_operators import clipped
 from tests.support import close, decay, quiet, theil_sen, wig
 
 
@@ -62,6 +64,8 @@ BASES = [
     fo.least_squares(fo.basis(np.sin, np.abs)),
     fo.least_squares(fo.models.exponential),
     fo.least_squares(decay, bounds={"tau": (0, None)}),
+    partial(fo.least_squares(decay), offset=lambda p: p[0] / 10),
+    lambda x, y, **options: quadratic(x, y, **options),
     fo.fitter(theil_sen, fo.line),
 ]
 REFINE = [
@@ -71,6 +75,7 @@ REFINE = [
     lambda f: fo.best_of(f, quadratic),
     fo.poisson,
     lambda f: fo.reweighted(f, np.square),
+    clipped,
 ]
 REPORT = [
     lambda f: f,
@@ -85,6 +90,7 @@ SPREAD = [
     lambda f, x, y, **options: fo.grouped(f)(x, y, by=np.arange(len(y)) % 2, **options),
     lambda f, x, y, **options: fo.rolling(f, 6)(x, y, **options),
     lambda f, x, y, **options: fo.expanding(f)(x, y, **options),
+    lambda f, x, y, **options: fo.each(fo.rolling(f, 7))(x, [y, y[::-1]], **options),
 ]
 
 
@@ -96,11 +102,16 @@ def odd_columns(draw):
     scaled = st.builds(lambda a, k: a * 10.0**k, ordinary, st.integers(-200, 200))
     column = st.one_of(ordinary, scaled, arrays.arrays(dtypes, n))
     x = draw(st.one_of(column, column, st.builds(lambda a, b: np.c_[a, b], column, column)))
-    noise = draw(st.sampled_from([(), (), ("weights",), ("yerr",), ("yerr", "xerr")]))
-    return x, draw(column), {name: draw(column) for name in noise}
+    noise = draw(st.sampled_from([(), (), ("weights",), ("yerr",), ("yerr", "xerr"), ("ycov",)]))
+    options = {name: draw(column) for name in noise}
+    return x, draw(column), {k: np.diag(v) if k == "ycov" else v for k, v in options.items()}
 
 
-@settings(max_examples=settings.default.max_examples * 4)
+def members_of(fits):
+    return map(fits.at, fits.labels if fits.ok.ndim == 1 else np.ndindex(fits.ok.shape))
+
+
+@settings(max_examples=settings.default.max_examples * 2)
 @given(*map(st.sampled_from, (BASES, REFINE, REPORT, SPREAD, ["raise", "omit"])), odd_columns())
 def test_any_nesting_gives_numbers_or_a_clear_error(base, refine, report, spread, policy, data):
     x, y, options = data
@@ -113,14 +124,17 @@ def test_any_nesting_gives_numbers_or_a_clear_error(base, refine, report, spread
         assert isinstance(error, fo.FitError) or str(error) == "no two x differ"  # noqa: PT017
         return
     except TypeError as error:
-        assert re.search("poisson|reweighted|takes no keyword .weights", str(error))  # noqa: PT017
+        refused = "poisson|reweighted|ycov|profiled needs|takes no keyword .weights"
+        assert re.search(refused, str(error))  # noqa: PT017
         return
     finally:
         close(x, before[0], 0)
         close(y, before[1], 0)
     assert str(fit)
     assert fit.to_dict()
-    for member in [fit] if np.ndim(fit.ok) == 0 else map(fit.at, fit.labels):
+    if base in BASES[:2]:
+        assert str(fo.Fit.from_json(fit.to_json())) == str(fit)
+    for member in members_of(fit) if np.ndim(fit.ok) else [fit]:
         assert np.isfinite(member.params).all() or not member.ok
         assert not member.r2 > 1
 

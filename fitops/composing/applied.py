@@ -168,7 +168,10 @@ class Applied(Application, Composite):
         pool: Callable[[Array], Array] | None = None,
     ) -> Solution:
         batch = batch.with_arrays(read_only)
-        solution = self._passed(Refit(self.inner, self._bare, batch, jointly, pool), batch)
+        refit = Refit(self.inner, self._bare, batch, jointly, pool)
+        # With no rows only the names are wanted, and a user's operator need not expect that.
+        rowless = not batch.n and self.role is Role.REFINE
+        solution = refit(batch) if rowless else self._passed(refit, batch)
         if not (isinstance(solution, Solution) and solution.size == batch.size):
             raise TypeError(
                 f"The operator {show(self.operator)} must return what fit(...) returned, for all "

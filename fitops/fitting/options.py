@@ -141,10 +141,7 @@ def require_within(
 
 
 def read_starts(
-    batch: Batch,
-    parameters: ParameterMap,
-    built: Any,
-    defaults: Mapping[str, float],
+    batch: Batch, parameters: ParameterMap, built: Any, defaults: Mapping[str, float]
 ) -> tuple[Array, bool]:
     """(members, free parameters) with NaN where none is given; and whether they are warm."""
     names, free, own = parameters.names, parameters.free, parameters.free_names

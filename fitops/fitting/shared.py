@@ -115,11 +115,7 @@ def _solutions(
 
 
 def _block(
-    setup: NonlinearFit,
-    batch: Batch,
-    start: Array,
-    shared: list[int],
-    values: Array,
+    setup: NonlinearFit, batch: Batch, start: Array, shared: list[int], values: Array
 ) -> Block:
     total_norm = filled(total_and_weight_norms(batch)[0], batch.size)
     own = [j for j in range(start.shape[1]) if j not in shared]

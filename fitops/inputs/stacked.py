@@ -9,11 +9,7 @@ from fitops.batch import Batch, Outputs, Source
 from fitops.errors import FitError, Status
 from fitops.inputs.alignment import Predictors
 from fitops.inputs.containers import materialized
-from fitops.inputs.gate import (
-    Screened,
-    read_x,
-    screen,
-)
+from fitops.inputs.gate import Screened, read_x, screen
 from fitops.inputs.numbers import HasUnits, as_floats, unwrapped
 from fitops.inputs.outputs import read_parts, with_outputs
 from fitops.inputs.predictors import Packed
