@@ -126,3 +126,25 @@ def test_threads_fit_at_once_and_keep_their_warnings():
         close([fit.result().tau for fit in fits], [2, 2], 0.05)
         assert warnings.filters == filters
     assert [str(warning.message) for warning in seen] == ["from the application"]
+
+
+LOG = []
+
+
+def logging_decay(x, size, tau):
+    LOG.append((x, size, tau))
+    return size * np.exp(-x / tau)
+
+
+def logging_plane(x, a, b):
+    LOG.append((x, a, b))
+    return a * np.exp(-x[:, 0] / b) + x[:, 1]
+
+
+@pytest.mark.parametrize(("model", "columns"), [(logging_decay, 0), (logging_plane, slice(2))])
+def test_a_model_may_keep_a_log_of_its_arguments(model, columns):
+    x = np.c_[np.arange(8.0), np.arange(8.0) % 3][:, columns]
+    y = model(x, 5, 2)
+    fit = fo.least_squares(model)(x, y, start=[4, 3])
+    close(pickle.loads(pickle.dumps(fit))(x), y)
+    LOG.clear()

@@ -33,7 +33,7 @@ def same_as_stacked(fit, stacked, y, start, kept=slice(None), **options):
         lambda _, *p: stacked(*p).ravel()[kept], None, y.ravel()[kept], start, ftol=1e-14, **options
     )
     close(fit.params, params, 2e-6)
-    close(fit.covariance, covariance, 1e-3)
+    close(fit.covariance, covariance, 1e-3, 1e-12)
 
 
 def test_outputs_with_an_error_each():
@@ -68,6 +68,43 @@ def test_complex_data():
     fit = fo.least_squares(impedance)(OMEGA, Z)
     same_as_stacked(fit, lambda *p: parts(impedance(OMEGA, *p)), parts(Z), [10, 100, 0.05])
     np.testing.assert_allclose(fit(OMEGA), impedance(OMEGA, *fit))
+
+
+def as_parts(z):
+    return np.ascontiguousarray(z).view(float)
+
+
+FORMS = {
+    "stack": (True, lambda t, a, k: np.stack([a * np.exp(-k * t), k * t], axis=-1)),
+    "turned": (True, lambda t, a, k: np.sqrt(a * np.vstack([np.exp(-k * t), k * t])).T),
+    "linear": (True, lambda t, a, k: np.column_stack([a + k * t, 50 * k - a * t])),
+    "power": (True, lambda t, a, k: a / (1 + (1j * t) ** k)),
+    "tanh": (True, lambda t, a, k: a * np.tanh(np.sqrt(1j * t * k)) / np.sqrt(1j * t * k)),
+    "branch": (True, lambda t, a, k: a * np.sqrt(k - t / 4 + 0j)),
+    "complex stack": (True, lambda t, a, k: np.column_stack([a / (k + 1j * t), a * 1j + k * t])),
+    "array": (False, lambda t, a, k: np.array([a * np.exp(-k * t), k * t]).T),
+    "by output": (False, lambda t, a, k: np.column_stack([a * t, t**k]) * [1, 3]),
+    "modulus": (False, lambda t, a, k: a * 1j / np.abs(k + 1j * t) + k),
+    "conjugate": (False, lambda t, a, k: a / np.conj(k + 1j * t)),
+    "sign": (False, lambda t, a, k: a * np.sign(k + 1j * t)),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_that_are_traced_and_forms_that_cannot_be(form):
+    traced, formula = FORMS[form]
+    calls = []
+
+    def model(t, a, k):
+        calls.append(t)
+        return formula(t, a, k)
+
+    y = formula(T, 2.0, 0.7)
+    y = (as_parts(y) + np.random.default_rng(1).normal(0, 0.02, as_parts(y).shape)).view(y.dtype)
+    fit = fo.with_r2(fo.least_squares(model))(T, y, start=[1.8, 0.72])
+    assert (len(calls) < 10) == traced
+    same_as_stacked(fit, lambda *p: as_parts(formula(T, *p)), as_parts(y), [2, 0.7])
+    close(fit.r2, 1 - np.sum(abs(y - fit(T)) ** 2) / np.sum(abs(y - y.mean(axis=0)) ** 2))
 
 
 def test_each_takes_a_stack_of_tables():

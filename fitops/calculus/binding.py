@@ -11,6 +11,7 @@ import numpy as np
 
 from fitops.batch import NOTHING
 from fitops.calculus.calling import as_argument
+from fitops.calculus.derivatives import require_analytic
 from fitops.calculus.evaluators import Called, Evaluator, Pins, Signature, Traced
 from fitops.calculus.program import Program, compiled
 from fitops.calculus.tracing import Graph, SymbolTable, Untraceable
@@ -120,6 +121,7 @@ def _record(graph: Graph, signature: Signature, x: Any, pins: Pins) -> Program |
     free = [graph.add("param", j) for j in range(signature.n_params - len(pins))]
     try:
         output = graph.position_of(signature.call(x, free, fixed))
+        require_analytic(graph, output)
         return compiled(tuple(graph.nodes), output, len(free))
     except (Untraceable, Exception):  # a real bug shows again when the model is called on numbers
         return None

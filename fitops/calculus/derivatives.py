@@ -82,7 +82,27 @@ _LOGIC = {"logical_and", "logical_or", "logical_not", "isnan", "isfinite"}
 STEPS = COMPARISONS | _LOGIC | {"sign", "floor", "ceil", "rint", "heaviside"}
 _CHOICES: dict[str, Callable[..., Any]] = {"maximum": np.greater_equal, "minimum": np.less_equal}
 JUMPS = STEPS | {"remainder"}
-KINKS = JUMPS | {*_CHOICES, "where", "absolute", "fabs"}
+KINKS = JUMPS | {*_CHOICES, "absolute", "fabs"}
+PARTS = (np.real, np.imag)
+# Their rules hold for complex numbers too.
+_ANALYTIC = {
+    "add", "subtract", "multiply", "divide", "negative", "power", "square", "sqrt", "reciprocal",
+    "exp", "expm1", "log", "log10", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh",
+}  # fmt: skip
+
+
+def require_analytic(graph: Graph, output: int) -> None:
+    """Complex values may pass only through such functions, and must end in their `PARTS`."""
+    found: set[int] = set()
+    for position, (function, *args) in enumerate(graph.nodes):
+        if function is complex:
+            found.add(position)
+        elif not (isinstance(function, str) or function in PARTS or found.isdisjoint(args)):
+            if function.__name__ not in _ANALYTIC or (function is np.power and args[1] in found):
+                raise Untraceable
+            found.add(position)
+    if output in found:
+        raise Untraceable
 
 
 def add_finite(first: Array, second: Array) -> Array:
@@ -110,6 +130,8 @@ def _chain(graph: Graph, position: int, slopes: list[_Factors | None]) -> _Facto
         condition = args[0] if name == "where" else _CHOICES[name](*args)
         chosen = graph.apply(np.where, condition, *map(_product, slopes[-2:]))
         return _times(graph, (None, None), [chosen])
+    if function in PARTS:
+        return _times(graph, (None, None), [graph.apply(function, _product(slopes[0]))])
     if name not in _RULES:
         raise Untraceable
     partials = _RULES[name](Symbol(graph, position), *args)

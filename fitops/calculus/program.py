@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fitops.calculus.derivatives import JUMPS, KINKS, add_finite, differentiate
+from fitops.calculus.derivatives import JUMPS, KINKS, PARTS, add_finite, differentiate
 from fitops.calculus.tracing import Graph, Node
 from fitops.support.arrays import Array
 
@@ -50,9 +50,13 @@ class Program:
         self.functions = {getattr(node[0], "__name__", "") for node in nodes}
         self.phases = dict(self._phases())
         self.couplings = {k: tuple(sorted(self.depends[self.slopes[k]])) for k in self.linear}
-        self.smooth = not self.functions & KINKS
+        self.smooth = not any(
+            self.depends[args[0] if function is np.where else position]
+            for position, (function, *args) in enumerate(nodes)
+            if function is np.where or getattr(function, "__name__", "") in KINKS
+        )
         # The parameters that may move a corner or a jump from one row to the next; a jump.
-        self.knots, self.edges = self._under(KINKS - {"where"}), self._under(JUMPS)
+        self.knots, self.edges = self._under(KINKS), self._under(JUMPS)
         self._plans: dict[tuple[tuple[int, ...], bool], _Plan] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -183,7 +187,7 @@ class Program:
                 continue
             given = [degrees[arg] for arg in args]
             passes_through = (
-                function in (np.add, np.subtract, np.negative, np.positive)
+                function in (np.add, np.subtract, np.negative, np.positive, *PARTS)
                 or (function is np.divide and not given[1])
                 or (function is np.where and not given[0])
             )

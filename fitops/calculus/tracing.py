@@ -46,7 +46,9 @@ class Graph:
         self.inputs.append(values)
         return self.add(kind, len(self.inputs) - 1)
 
-    def apply(self, function: Any, *operands: Any) -> "Symbol":
+    def apply(self, function: Any, *operands: Any) -> Any:
+        if Stack in map(type, operands):
+            return _by_output(self, function, operands)
         positions = [self.position_of(operand) for operand in operands]
         if function is np.positive:  # a copy, which need not hide what it is a copy of
             result = Symbol(self, positions[0])
@@ -65,6 +67,8 @@ class Graph:
             return value.position
         if type(value) in (int, float):
             return self.add("const", float(value)).position
+        if isinstance(value, complex):  # as a "const", 1 + 0j would be taken for 1
+            return self.add(complex, *map(self.position_of, (value.real, value.imag))).position
         if _has_own_arithmetic(value):
             raise Untraceable
         array = np.asarray(value)
@@ -101,7 +105,7 @@ def _forward(function: Any) -> Any:
 
 def _arithmetic(function: Any) -> tuple[Any, Any, Any]:
     def in_place(self: "Symbol", other: Any) -> "Symbol":
-        result = self.graph.apply(function, self, other)
+        result: Symbol = self.graph.apply(function, self, other)
         if not self.is_array:
             return result
         self.position = result.position  # an array changes under all its names; a number does not
@@ -118,7 +122,12 @@ class _Strict:
     def _refuse(self, *args: Any, **keywords: Any) -> NoReturn:
         raise Untraceable
 
-    __array__ = __bool__ = __float__ = __int__ = __index__ = __len__ = __getattr__ = _refuse
+    __array__ = __bool__ = __float__ = __int__ = __index__ = __len__ = _refuse
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("__dict__", "__deepcopy__", "__setstate__"):  # a model may keep a log of them
+            raise AttributeError(name)
+        raise Untraceable
 
 
 class Symbol(_Strict):
@@ -143,6 +152,8 @@ class Symbol(_Strict):
         return self.graph.apply(ufunc, *inputs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        if function in _STACKING:
+            return Stack.of(self.graph, *args, **{"axis": _STACKING[function], **keywords})
         if keywords:
             raise Untraceable
         if function is np.where and len(args) == 3:
@@ -172,6 +183,39 @@ class Symbol(_Strict):
     __ne__ = _forward(np.not_equal)
 
 
+_STACKING = {np.stack: 0, np.vstack: 0, np.column_stack: 1}  # and the axis of their outputs
+_MOST_OUTPUTS = 8  # every cell works out all of them
+
+
+class Stack(_Strict, np.lib.mixins.NDArrayOperatorsMixin):
+    """Stands for several outputs, side by side or else `upended`, one above another."""
+
+    def __init__(self, graph: Graph, outputs: list[Symbol], upended: bool) -> None:
+        self.graph, self.outputs, self.upended = graph, outputs, upended
+
+    @classmethod
+    def of(cls, graph: Graph, outputs: Any, axis: int) -> "Stack":
+        if len(outputs) > _MOST_OUTPUTS or not all(type(own) is Symbol for own in outputs):
+            raise Untraceable
+        return cls(graph, [+own for own in outputs], upended=axis in (0, -2))
+
+    @property
+    def T(self) -> "Stack":
+        return Stack(self.graph, self.outputs, not self.upended)
+
+    __array_ufunc__ = Symbol.__array_ufunc__
+
+
+def _by_output(graph: Graph, function: Any, operands: tuple[Any, ...]) -> Stack:
+    """A stack combines with numbers, and with stacks of its own shape."""
+    shapes = {(len(own.outputs), own.upended) for own in operands if type(own) is Stack}
+    (count, upended), *others = shapes
+    if others or any(type(own) is Symbol and own.is_array for own in operands):
+        raise Untraceable
+    spread = (own.outputs if type(own) is Stack else [own] * count for own in operands)
+    return Stack(graph, [graph.apply(function, *own) for own in zip(*spread)], upended)
+
+
 class SymbolTable(_Strict):
     """Stands for x with several columns: `x[:, 0]`, `a, b = x.T`, `x["dose"]` or `x.dose`."""
 
@@ -190,9 +234,7 @@ class SymbolTable(_Strict):
         raise Untraceable
 
     def __getattr__(self, name: str) -> Any:
-        if hasattr(np.ndarray, name):
-            raise Untraceable
-        return self[name]
+        return super().__getattr__(name) if hasattr(np.ndarray, name) else self[name]
 
     def __iter__(self) -> Iterator[Any]:
         raise Untraceable

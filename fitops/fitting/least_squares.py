@@ -177,7 +177,7 @@ class LeastSquares(Fitter):
         if design is None and batch.n:
             evaluator = bind_rows(self.model.signature(columns), batch)
             design = traced_design(self.model, columns, evaluator)
-        if design and direct and not (self.bounds or batch.whole or ties):
+        if design and direct and not (self.bounds or batch.whole or ties or batch.source.outputs):
             if batch.options or self.start is not None:
                 for start in (self.start, batch.options.get("start")):
                     by_name(start if hasattr(start, "keys") else None, names, "start")

@@ -11,7 +11,8 @@ import numpy as np
 
 from fitops.batch import Outputs, Source
 from fitops.calculus.calling import as_argument
-from fitops.calculus.tracing import Untraceable
+from fitops.calculus.derivatives import PARTS
+from fitops.calculus.tracing import Stack, Symbol, SymbolTable, Untraceable
 from fitops.models.base import Allowed, Columns, Model
 from fitops.support.arrays import Array, every
 from fitops.support.expression import Function
@@ -50,12 +51,15 @@ class ByCell(Model):
     def formula(self, columns: Columns) -> Function:
         function, count = self.model.formula(_own(columns)), self.outputs.cells
 
-        def by_cell(x: Any, *params: object) -> Array:
+        def by_cell(x: Any, *params: object) -> Array | Symbol:
+            if isinstance(x, SymbolTable):
+                *given, which = x.T
+                table = SymbolTable(given, _own(columns)) if _own(columns) else given[0]
+                return _chosen(function(table, *params), which, self.outputs)
             if not isinstance(x, np.ndarray) or not all(isinstance(p, float) for p in params):
                 raise Untraceable
-            table = np.asarray(x)
-            whole_rows = _has_whole_rows(table, count)
-            rows = table[::count] if whole_rows else table
+            whole_rows = _has_whole_rows(np.asarray(x), count)
+            rows = np.asarray(x)[:: count if whole_rows else 1]
             own = as_argument(rows[:, :-1] if _own(columns) else rows[:, 0], _own(columns))
             cells = self.outputs.cells_of(function(own, *params), len(rows))
             if whole_rows:
@@ -63,6 +67,19 @@ class ByCell(Model):
             return np.take_along_axis(cells, rows[:, -1:].astype(int), 1).ravel()
 
         return by_cell
+
+
+def _chosen(traced: object, which: Symbol, outputs: Outputs) -> Symbol:
+    """Of all that a model's trace gives for a row, the value that `which` names."""
+    graph, cells = which.graph, [traced]
+    if isinstance(traced, Stack) and not traced.upended:
+        cells = list(traced.outputs)
+    if outputs.is_complex:
+        cells = [graph.apply(part, cell) for cell in cells for part in PARTS]
+    chosen: Any = cells.pop()
+    while cells:
+        chosen = graph.apply(np.where, which < len(cells), cells.pop(), chosen)
+    return Symbol(graph, graph.position_of(chosen))
 
 
 def _has_whole_rows(table: Array, count: int) -> bool:

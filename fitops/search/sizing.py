@@ -71,6 +71,7 @@ class Sizer:
         ]
         params = {j: values[:, None] for j, values in self.values.items()}
         (values,) = self.program.run((node,), params, inputs)
+        values = np.abs(values) if np.iscomplexobj(values) else values
         return np.broadcast_to(values, rows.shape).astype(float)
 
     def length(self, node: int, exponent: float, role: str) -> Array:
@@ -115,6 +116,8 @@ class Sizer:
             self.size(args[1], lambda: self.length(args[0], 1, "wave") / chance.turns(), "shape")
         elif name in WAVES:
             self.size(args[0], lambda: 2 * np.pi * chance.turns(self.column), "wave")
+        elif name in ("real", "imag"):
+            self.size(args[0], target, role)
         elif name == "where":
             for arg, wanted in zip(args, (None, target, target)):
                 self.size(arg, wanted, role)

@@ -12,7 +12,7 @@ _SIMPLE = {int, float, bool, type(None), np.float64}
 _MODULES = {id(np), id(math)}
 _BUILTINS = {"abs", "float", "pow", "sum"}
 _ATTRIBUTES = {name for name, value in vars(np).items() if type(value) in (np.ufunc, float)} | {
-    "T", "clip", "ones_like", "where", "zeros_like",
+    "T", "clip", "column_stack", "ones_like", "stack", "vstack", "where", "zeros_like",
 }  # fmt: skip
 _REACHING_OUT = {"IMPORT_NAME", "STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL"}
 
