@@ -65,6 +65,18 @@ def test_a_row_near_a_peak_goes_to_the_nearer_flank():
     close(fit.rss, squares.min(axis=0).sum(), 1e-4)
 
 
+def test_refits_that_swing_back_and_forth_still_settle():
+    """The top of this peak is known only through errors in x, and whole steps overshoot it."""
+    rng, t = np.random.default_rng(4), np.linspace(0, 10, 30)
+    xerr, yerr = rng.uniform(0.1, 0.4), rng.uniform(0.03, 0.2)
+    x, y = rng.normal(t, xerr), rng.normal(peak(t, 5, 5, 0.8), yerr)
+    peer = odr_fit(
+        lambda x, p: peak(x, *p), x, y, np.array([5, 5, 0.8]), weight_x=xerr**-2,
+        weight_y=yerr**-2, sstol=1e-15, maxit=500,
+    )  # fmt: skip
+    close(fo.least_squares(peak)(x, y, xerr=xerr, yerr=yerr), peer.beta, 1e-4)
+
+
 def test_exact_x_gives_the_ordinary_fit():
     close(fit_decay(T, Y, xerr=0, yerr=0.1), fit_decay(T, Y, yerr=0.1), 1e-6)
 

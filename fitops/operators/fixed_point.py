@@ -16,6 +16,7 @@ from fitops.support.arrays import Array, Entry, any_along, filled, take
 MAX_REFITS = 500
 # The next round will move the optimum anyway, so at first one step toward it is enough.
 _HASTY_REFITS, _SLACK = 20, 0.5
+_UNBRAKED_REFITS, _LEAST_SHARE = 10, 0.02
 _SETTLED = 1e-9  # the greatest change in a residual, relative to their scale
 
 
@@ -86,6 +87,7 @@ def fixed_point(scheme: Scheme, batch: Batch) -> Solution:
 
 def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]:
     members, before = np.arange(batch.size), np.full((batch.size, 1), np.inf)
+    brake = _Brake(scheme.fit, batch)
     for refit in range(MAX_REFITS + 1):
         present = Round(members, batch, solution, solution.predict(batch))
         finite = ~any_along(~np.isfinite(present.predicted), 1)
@@ -95,7 +97,8 @@ def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]
                 return
             present, before = present.take(finite), before[finite]
         present = _with_residuals(scheme, present)
-        still = _is_still(scheme, present, before, refit)
+        moves = scheme.residuals(present, present.predicted - before)
+        still = _is_still(scheme, present, brake.unbraked(present.members, moves, refit), refit)
         if refit == MAX_REFITS:
             yield present.members, _unless_still(scheme, present, still)
         elif still.any():
@@ -105,7 +108,39 @@ def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]
         present = present.take(~still)
         members, batch, before = present.members, present.batch, present.predicted
         slack = _SLACK if refit < _HASTY_REFITS and not scheme.fit.jointly else 0.0
-        solution = scheme.fit.quickly(scheme.adjusted(present)._replace(slack=slack))
+        adjusted = brake.applied(present, scheme.adjusted(present))
+        solution = scheme.fit.quickly(adjusted._replace(slack=slack))
+
+
+class _Brake:
+    """Shortens the steps of a member that swings back and forth (Aitken's relaxation).
+
+    Least squares on residuals that are all shrunk alike has the same fixed point.
+    """
+
+    def __init__(self, fit: Refit, batch: Batch) -> None:
+        traits = fit.traits
+        self.works = traits.takes_weights and (traits.iterative or not traits.plain)
+        self.works &= not fit.jointly
+        self.share, self.last = np.ones(batch.size), np.zeros(batch.y.shape)
+
+    def unbraked(self, members: Array, moves: Array, refit: int) -> Array:
+        """The moves that whole steps would have made. It learns from them."""
+        if refit < _UNBRAKED_REFITS or not self.works:
+            return moves
+        share, last = self.share[members], self.last[members]
+        self.last[members] = moves = moves / share[:, None]
+        echo = np.nan_to_num(np.vecdot(moves, last) / np.vecdot(last, last), posinf=0, neginf=0)
+        self.share[members] = (share / (1 - echo.clip(-3, 0.3))).clip(_LEAST_SHARE, 1)
+        return moves
+
+    def applied(self, present: Round, adjusted: Batch) -> Batch:
+        if (share := self.share[present.members, None]).min() == 1:
+            return adjusted
+        curve = present.solution.predict(adjusted)
+        return adjusted._replace(
+            y=np.where(share < 1, curve + share * (adjusted.y - curve), adjusted.y)
+        )
 
 
 def _with_residuals(scheme: Scheme, present: Round) -> Round:
@@ -115,10 +150,11 @@ def _with_residuals(scheme: Scheme, present: Round) -> Round:
     return present._replace(scale=np.maximum(scheme.scale(present), present.rounding))
 
 
-def _is_still(scheme: Scheme, present: Round, before: Array, refit: int) -> Array:
+def _is_still(scheme: Scheme, present: Round, moves: Array, refit: int) -> Array:
     fit = scheme.fit
-    moves = np.abs(scheme.residuals(present, present.predicted - before)).max(axis=1)
-    still = moves <= _tolerance(fit, refit) * present.scale + 4 * present.rounding
+    still = (
+        np.abs(moves).max(axis=1) <= _tolerance(fit, refit) * present.scale + 4 * present.rounding
+    )
     still &= scheme.may_stop(present)
     return filled(fit.pooled(still[:, None]).all(axis=1), len(still))
 
