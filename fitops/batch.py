@@ -133,6 +133,7 @@ class Batch(NamedTuple):
     drawn_from: int = 0  # the length of the table that `rows` counts in
     whole: Whole | None = None  # None if no row was omitted
     screened: bool = True  # False after `replace`, whose values may be anything
+    tracks_rows: bool = False  # whether a solution is to say which rows it left `unseen`
 
     @property
     def size(self) -> int:

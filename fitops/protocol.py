@@ -84,11 +84,11 @@ class Fitter(Named):
             solution = self.fit(batch)
             if solution.status is not OK:
                 read(x, y)  # which names the row, if one is to blame
-            return single(solution, options, self)
+            return single(solution, options, self, batch)
         if not type(x) is type(y) is np.ndarray and (is_lazy(x) or is_lazy(y)):
             return single(self.finish(*lazy.reduce(self, x, y, args, options)), options, self)
         batch = read(x, y, args, options)
-        return single(self.fit(batch).measured(batch), options, self)
+        return single(self.fit(batch).measured(batch), options, self, batch)
 
     # Optional: a mergeable summary, for `streamed`, `rolling`, `expanding` and Dask
 

@@ -162,3 +162,11 @@ def test_intervals_cover_a_lifetime_from_500_counts():
 def test_refusals(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_relative_errors_so_large_that_whole_steps_would_fling_the_curve():
+    x, y = np.linspace(1, 100, 8), [2, 1894, 13492, 65335, 22751, 284961, 473562, 1169440]
+    family = sm.families.Gamma(sm.families.links.Log())
+    level, power = sm.GLM(y, sm.add_constant(np.log(x)), family).fit(tol=1e-13).params
+    fit = quiet(fo.reweighted(fo.least_squares(fo.models.power_law), np.square), x, y)
+    close(fit, [np.exp(level), power], 1e-5)

@@ -4,6 +4,7 @@ import math
 import pickle
 import threading
 import warnings
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import SimpleNamespace
@@ -148,3 +149,55 @@ def test_a_model_may_keep_a_log_of_its_arguments(model, columns):
     fit = fo.least_squares(model)(x, y, start=[4, 3])
     close(pickle.loads(pickle.dumps(fit))(x), y)
     LOG.clear()
+
+
+GAIN = 1.0
+
+
+class Instrument:
+    @property
+    def gain(self):
+        return GAIN
+
+    @staticmethod
+    def read():
+        return GAIN
+
+
+class Detector(Instrument):
+    pass
+
+
+def ways_to_read_a_gain():
+    """Each is a function that gives 1, and one that makes it give 2."""
+    detector, queue, settings = Detector(), deque([1.0]), {"gain": 1.0}
+    get = settings.get
+
+    def helper(*, gain=[1.0]):  # noqa: B006
+        return gain[0] * helper.factor
+
+    helper.factor = 1.0
+    return {
+        "property": (lambda: detector.gain, lambda: globals().update(GAIN=2.0)),
+        "staticmethod": (lambda: Detector.read(), lambda: globals().update(GAIN=2.0)),
+        "attribute": (helper, lambda: setattr(helper, "factor", 2.0)),
+        "keyword": (helper, lambda: helper.__kwdefaults__["gain"].insert(0, 2.0)),
+        "deque": (lambda: queue[0], lambda: queue.appendleft(2.0)),
+        "bound method": (lambda: get("gain"), lambda: settings.update(gain=2.0)),
+    }
+
+
+@pytest.mark.parametrize("way", ways_to_read_a_gain())
+def test_a_fit_keeps_its_curve_or_refuses_however_the_model_reads(way, monkeypatch):
+    monkeypatch.setitem(globals(), "GAIN", 1.0)
+    gain, change = ways_to_read_a_gain()[way]
+    x = np.arange(8.0)
+    fit = fo.least_squares(lambda x, a, tau: gain() * a * np.exp(-x / tau))(x, 6 * np.exp(-x / 2))
+    close(fit(0), 6)
+    change()
+    assert gain() == 2
+    if way in ("property", "staticmethod"):
+        with pytest.raises(fo.FitError, match="reads GAIN"):
+            fit(0)
+    else:
+        close(fit(0), 6)

@@ -187,3 +187,13 @@ def test_refusals(call, message):
 def test_profiles_in_any_units(unit):
     limits = fo.profiled(fo.linear_fit)(T, Y * unit).interval()
     close(np.divide(limits, unit), fo.linear_fit(T, Y).interval(), 1e-6)
+
+
+@pytest.mark.parametrize("xerr", [None, 0.1])
+def test_compare_refuses_other_errors_in_x(xerr):
+    x = np.arange(25.0)
+    y = np.random.default_rng(0).normal(1 + 2 * x)
+    full = fo.Fit.from_json(fo.linear_r2(x, y, xerr=1, yerr=1).to_json())
+    assert fo.compare(fo.linear_fit(x, y, intercept=1, xerr=1, yerr=1), full).p_value > 0.5
+    with pytest.raises(fo.FitError, match="same noise"):
+        fo.compare(fo.linear_fit(x, y, intercept=1, xerr=xerr, yerr=1), full)

@@ -379,3 +379,10 @@ def test_results_keep_their_coordinates():
     grouped = fo.grouped(fo.linear_r2)(X, X, by=pd.Series(CODES, name="site")).to_xarray()
     assert grouped.slope.sel(site=1) == 1
     assert fo.rolling(fo.linear_fit, 3)(y.t, y[0, 0]).to_xarray().slope.dims == ("t",)
+
+
+def test_huge_integer_labels_stay_exact():
+    labels = [5, 2**63 + 1, 2**63 + 2]
+    fits = fo.grouped(fo.linear_fit)([0] * 3 + [1] * 3, [0, 0, 0, 1, 2, 3], by=labels * 2)
+    assert fits.labels.tolist() == labels
+    assert fits.at(2**63 + 1).slope == 2

@@ -251,3 +251,11 @@ def test_the_bootstrap_covers_at_six_points(resample):
 def test_the_bootstrap_has_no_errors_without_degrees_of_freedom():
     fit = fo.bootstrap(fo.linear_fit, 20, resample="residuals")([1, 2], [1, 3], yerr=0.5)
     assert np.isnan([*fit.stderr, *fit.interval().slope, *fit.band(1)]).all()
+
+
+@pytest.mark.parametrize("fitter", [fo.robust(fo.linear_fit), fo.fitter(theil_sen, fo.line)])
+def test_outliers_do_not_shift_the_limits_of_a_fit_that_resists_them(fitter):
+    x = np.linspace(-1, 1, 60)
+    y = np.random.default_rng(0).normal(2 + x, 0.1) + 30 * (np.arange(60) % 12 == 5)
+    low, high = fo.bootstrap(fitter, 100, resample="residuals")(x, y).interval().intercept
+    assert 1.9 < low < 2.03 < high < 2.15

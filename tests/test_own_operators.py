@@ -176,3 +176,58 @@ def test_an_operator_never_gets_a_batch_without_rows():
     fits = fo.rolling(in_percent(fo.linear_r2), 5)([1, 2, 3], [1, 2, 4])
     assert fits.status.tolist() == ["too_few_points"] * 3
     assert np.isnan(fits.slope).all()
+
+
+class TestOperatorsThatJudgeResiduals:
+    """The first 22 rows are junk that the fit inside leaves out. Of the rest, two are outliers."""
+
+    x = np.arange(40.0)
+    clean = np.where(x < 22, 100, np.random.default_rng(0).normal(2 + 0.5 * x, 0.1))
+    y = clean + 10 * np.isin(x, [37, 39])
+    forms = pytest.mark.parametrize("select", [own.between, own.between_closure])
+
+    @forms
+    def test_robust_takes_no_scale_from_rows_left_out(self, select):
+        fit = fo.robust(select(fo.linear_fit, 22, 99))(self.x, self.y)
+        alone = fo.robust(fo.linear_fit)(self.x[22:], self.y[22:])
+        close([*fit, *fit.stderr], [*alone, *alone.stderr], 1e-6)
+
+    def test_nor_under_two_selections_and_a_shared_fit(self):
+        twice = own.between(own.between(fo.linear_fit, 22, 99), 0, 38)
+        y = np.array([self.y, self.y + 1])
+        fits = fo.each(fo.robust(twice), shared="slope")(self.x, y)
+        alone = fo.each(fo.robust(fo.linear_fit), shared="slope")(self.x[22:39], y[:, 22:39])
+        close([*fits, *fits.stderr], [*alone, *alone.stderr], 1e-5)
+
+    @forms
+    def test_a_bootstrap_draws_no_residuals_from_them(self, select):
+        fit = fo.bootstrap(select(fo.linear_fit, 22, 99), 500, resample="residuals")
+        close(
+            fit(self.x, self.clean).stderr, fo.linear_fit(self.x[22:], self.clean[22:]).stderr, 0.1
+        )
+
+    @pytest.mark.parametrize("noise", [fo.poisson, lambda f: fo.reweighted(f, np.abs)])
+    def test_the_curve_may_be_negative_there(self, noise):
+        def late(x, y, weights):
+            return fo.linear_fit(x[22:], y[22:], weights=weights[22:])
+
+        counts = np.random.default_rng(0).poisson(5 * (self.x - 20) * (self.x >= 22))
+        fit, alone = noise(late)(self.x, counts), noise(fo.linear_fit)(self.x[22:], counts[22:])
+        close([*fit, *fit.stderr], [*alone, *alone.stderr], 1e-6)
+
+    @pytest.mark.parametrize("operator", [fo.robust, fo.bootstrap(draws=50, resample="residuals")])
+    def test_they_run_in_the_units_of_the_fit(self, operator):
+        x, y = self.x[22:], self.y[22:]
+        alone = operator(fo.linear_fit)(x, 100 * y / y.max())
+        for scaled in (own.in_percent(fo.linear_fit), own.wrap(own.in_percent(fo.linear_fit))):
+            fit = operator(scaled)(x, y)
+            close([*fit, *fit.stderr], [*alone, *alone.stderr], 1e-6)
+        for shifted in (lambda x, y: fo.linear_fit(x, y - 3), lambda x, y: fo.linear_fit(x - 3, y)):
+            with pytest.raises(TypeError, match="other data"):
+                operator(shifted)(x, y)
+
+
+def test_values_that_an_operator_spoils_are_blamed_on_it():
+    logs = fo.batch_operator(lambda fit, batch: fit(batch.replace(y=np.log(batch.y))))
+    with pytest.raises(fo.FitError, match=r"After batch\.replace, y is missing \(NaN\) in row 1"):
+        logs(fo.linear_fit)([1, 2, 3], [1, -1, 2])

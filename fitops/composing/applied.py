@@ -15,6 +15,7 @@ from fitops.composing.joint import in_step
 from fitops.composing.nesting import Composite, Role
 from fitops.composing.refit import Refit
 from fitops.inputs.gate import GATE_OPTIONS
+from fitops.lifting.seen import OtherData
 from fitops.protocol import Fitter, Summary, Traits, able_to_take
 from fitops.solutions.solution import Solution
 from fitops.support.arrays import Array, read_only
@@ -103,7 +104,9 @@ class Applied(Application, Composite):
     @property
     def beneath(self) -> Role:
         rules = self.operator.rules
-        return rules.goes_inside | Role.TRANSFORM if rules.at_core else rules.goes_inside
+        return (
+            rules.goes_inside | Role.TRANSFORM | Role.REFINE if rules.at_core else rules.goes_inside
+        )
 
     @property
     def parts(self) -> tuple[Fitter, ...]:
@@ -133,19 +136,35 @@ class Applied(Application, Composite):
             if rules.binds_options:
                 return partial(self._passed, self.inner.fit)
             return partial(self.operator.definition, self.inner.fit, **self.settings)
-        return seeing_through(self) or (self._sunk.fit if self._sunk else self._run)
+        return seeing_through(self) or (self._sunk.fit if self._sunk else self._run_or_sink)
 
     @cached_property
     def _sunk(self) -> Fitter | None:
         """What runs in its place, if it belongs beneath the operator that it holds."""
         held = self.inner
-        if not (
-            self.operator.rules.at_core and isinstance(held, Applied) and held.operator.rules.once
-        ):
+        if self.operator.rules.at_core and isinstance(held, Applied) and held.operator.rules.once:
+            return self._under(held)
+        return None
+
+    def _under(self, held: "Applied") -> "Applied":
+        own = Applied(self.operator, held.inner, self.settings)
+        return Applied(held.operator, own, held.settings)
+
+    def _under_a_users(self) -> "Applied | None":
+        """With the nearest operator of a user's brought to the outside."""
+        if not isinstance(self.inner, Applied):
             return None
-        return Applied(
-            held.operator, Applied(self.operator, held.inner, self.settings), held.settings
-        )
+        held = self.inner if self.inner.role is Role.REFINE else self.inner._under_a_users()
+        return held and self._under(held)
+
+    def _run_or_sink(self, batch: Batch) -> Solution:
+        """Only running it shows whether a user's operator changes the units of the data."""
+        try:
+            return self._run(batch)
+        except OtherData:
+            if not (self.operator.rules.at_core and (sunk := self._under_a_users())):
+                raise
+        return sunk.fit(batch)
 
     @cached_property
     def _bare(self) -> Fitter:

@@ -57,6 +57,8 @@ def _stand_in(found: Unveiled, beneath: Role) -> Fitter:
     known = replace(found.plain, maker=maker)
     # No operator can get beneath these from outside, unless the closure adds nothing to its fitter.
     hidden = exposed_roles(maker)
+    if any(isinstance(layer, Composite) and layer.role is Role.REFINE for layer in layers(maker)):
+        hidden |= Role.REFINE  # those around it may sink beneath it
     deep = hidden & beneath if Role.CHOOSE in hidden else hidden & beneath & Role.ALTER
     if deep and _agree(known, maker, found.batch):
         return maker

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from fitops.attempts import FitAll, fit_screened, one_by_one
 from fitops.batch import Batch, ByMember
 from fitops.inputs.gate import Screened, screen
+from fitops.lifting.seen import with_unseen
 from fitops.protocol import Fitter, Traits
 from fitops.solutions.solution import Solution
 from fitops.support.arrays import Array, filled
@@ -29,6 +30,11 @@ class Refit:
     def traits(self) -> Traits:
         return self.fitter.traits
 
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether it is known to be, so that rows with the same pull give the same fit."""
+        return self.traits.takes_weights and (self.traits.iterative or not self.traits.plain)
+
     def __call__(
         self, batch: Batch, /, omit: ArrayLike | None = None, **options: object
     ) -> Solution:
@@ -45,7 +51,14 @@ class Refit:
             screened = Screened(batch, masks[0] if masks else None)
         else:
             screened = screen(batch._replace(screened=True), masks, {})
-        return _widened(self.screened(screened))
+            problem = screened.complaint.partition(". ")[0]
+            screened = screened._replace(
+                complaint=f"After batch.replace, {problem}. Flag such rows in fit(..., omit=)."
+            )
+        solution = self.screened(screened)
+        if batch.tracks_rows:
+            solution = with_unseen(solution, self.given, batch, screened.omitted)
+        return _widened(solution)
 
     def screened(self, screened: Screened) -> Solution:
         """For rows that have been judged already."""

@@ -59,7 +59,10 @@ class Diagnosis(NamedTuple):
         if one.span and one.span[1] - one.span[0] <= 1e-14 * abs(one.span[0]):
             return f"x is constant, so {names} cannot be determined. Vary x, or pin a parameter."
         if one.basis.single_column:
-            return f"x has too few distinct values to determine {names}. Use a lower degree."
+            return (
+                f"x has too few distinct values to determine {names}, or a far one dwarfs the "
+                "rest. Use a lower degree."
+            )
         if self.design.fixed:
             return (
                 f"The data cannot determine {names}: their terms are zero or depend on "

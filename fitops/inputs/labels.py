@@ -230,7 +230,9 @@ def _factorize_objects(values: list[Any]) -> tuple[Array, Array]:
     positions = {label: position for position, label in enumerate(ordered)}
     codes = np.fromiter(map(positions.__getitem__, values), np.intp, len(values))
     native = all(issubclass(kind, int | float | np.number | np.datetime64) for kind in kinds)
-    return codes, np.array(ordered) if native else np.fromiter(ordered, object)
+    labels = np.array(ordered) if native else np.fromiter(ordered, object)
+    rounded = labels.dtype.kind == "f" and labels.tolist() != ordered  # as huge integers would be
+    return codes, np.fromiter(ordered, object) if rounded else labels
 
 
 def _require_present(missing: Array) -> None:

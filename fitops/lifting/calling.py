@@ -134,7 +134,8 @@ class Caller:
 
     def _refusal(self, keyword: str) -> TypeError:
         if not (keyword in _ROOTS_OF_WEIGHTS and "w" in self.named):
-            return unknown_keyword(keyword, self.named[2:], self.name)
+            error = unknown_keyword(keyword, self.named[2:], self.name)
+            return TypeError(f"{error} If an operator added it, take **options and pass them on.")
         name, adapter = self.name, _ROOTS_OF_WEIGHTS[keyword]
         return TypeError(
             f"{name} takes no keyword {keyword!r}. If its w means 1/σ, adapt it: "

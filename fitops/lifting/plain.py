@@ -21,6 +21,7 @@ from fitops.lifting.fitted import (
     with_fitted,
 )
 from fitops.lifting.returned import parameters_of
+from fitops.lifting.seen import unseen_rows
 from fitops.models import Model
 from fitops.protocol import Fitter, FittingFunction, Traits
 from fitops.results.fit import Fit
@@ -112,9 +113,13 @@ class Plain(Fitter):
                 error = errors[member]
                 return place, failure(batch.take(place), FitError(repr(error), _status_of(error)))
             solution: Solution = fit._solution
-            if self.fitted_fn and not _is_own(self.fitted_fn, solution):
+            is_own = not self.fitted_fn or _is_own(self.fitted_fn, solution)
+            if self.fitted_fn and not is_own:
                 one = batch.take(place)
                 solution = with_fitted(solution, one, self.fitted_fn).measured(one)
+            if batch.tracks_rows and fit._fitted and not batch.source.outputs:
+                flags = unseen_rows(batch.take(place), fit._fitted, is_own)
+                solution = solution._replace(unseen=np.fromiter([flags], object))
             return place, solution.self_contained()
 
         whole = assemble(map(part, range(batch.size)), batch.size)

@@ -14,6 +14,7 @@ from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.errors import NOT_CONVERGED, FitError, counted, require_choice, require_count
 from fitops.inputs.gate import Screened
+from fitops.lifting.seen import ignored_rows
 from fitops.operators.fixed_point import require_same_noise
 from fitops.operators.resampled import with_draws
 from fitops.protocol import Fitter
@@ -21,7 +22,7 @@ from fitops.segments import batch_budget
 from fitops.solutions.assembly import assemble
 from fitops.solutions.curves import treats_rows_alone
 from fitops.solutions.solution import Extra, Solution
-from fitops.support.arrays import Array, across, blocks, filled
+from fitops.support.arrays import Array, across, along_rows, blocks, filled
 from fitops.support.extras import tracked
 
 MAX_DRAWS, MAX_REFITS = 1_000_000, 50_000_000  # the result keeps every refit's parameters
@@ -54,7 +55,9 @@ def bootstrap(
     (2.04, 0.1)
     """
     _require_within_limit(batch, draws)
-    solution = fit.screened(Screened(batch))
+    solution = fit.screened(
+        Screened(batch._replace(tracks_rows=True) if resample == "residuals" else batch)
+    )
     if not np.any(solution.usable):
         return solution
     drawer = _rows if resample == "rows" else _residuals
@@ -117,18 +120,32 @@ def _residuals(batch: Batch, solution: Solution) -> Callable[[Array], Batch]:
             "Residuals can change places only if they have one distribution, which under poisson, "
             'reweighted, xerr or several outputs they lack. Use resample="rows".'
         )
-    predicted = solution.predict(batch)
-    residuals = batch.weighted(batch.y - predicted)
-    # Residuals are smaller than the noise, since the fit has absorbed some of it.
-    inflation = np.sqrt(batch.n / np.maximum(batch.n - np.nan_to_num(solution.sums.free), 1))
-    noise = (residuals - residuals.mean(axis=1, keepdims=True)) * across(inflation)
+    ignored = ignored_rows(solution, batch, "bootstrap")
+    counted = np.ones(batch.y.shape, bool) if ignored is None else ~ignored
+    predicted, n = np.where(counted, solution.predict(batch), batch.y), counted.sum(axis=1)
+    noise = _noise(batch.weighted(batch.y - predicted), n, solution)
+    noise = along_rows(noise, np.argsort(~counted, axis=1, kind="stable"))  # those that count first
 
     def draw(rows: Array) -> Batch:
         owners = np.arange(batch.size).repeat(len(rows))
         copies, offsets = batch.take(owners), noise[:, rows].reshape(len(owners), batch.n)
+        if ignored is not None:  # a neighbour gives a second digit, so that all are as likely
+            shares = (rows + (np.roll(rows, 1, axis=1) + 0.5) / batch.n) / batch.n
+            places = (np.tile(shares, (batch.size, 1)) * n[owners, None]).astype(int)
+            offsets = along_rows(noise[owners], places) * counted[owners]
         return copies._replace(y=predicted[owners] + copies.noise.unwhiten(offsets))
 
     return draw
+
+
+def _noise(residuals: Array, n: Array, solution: Solution) -> Array:
+    """Centred as the fit would have them: one that resists outliers leaves their mean alone."""
+    mean, resists = residuals.sum(axis=1) / n, np.isnan(solution.objective_norm)
+    if solution.curves.root(1.0) is None:  # a plain function, which only its residuals can tell
+        resists = resists | (np.abs(np.median(residuals, axis=1)) < np.abs(mean))
+    # Residuals are smaller than the noise, since the fit has absorbed some of it.
+    inflation = np.sqrt(n / np.maximum(n - np.nan_to_num(solution.sums.free), 1))
+    return np.asarray((residuals - across(np.where(resists, 0, mean))) * across(inflation))
 
 
 def _require_no_hidden_rows(fit: Refit, batch: Batch, solution: Solution) -> None:
@@ -139,8 +156,8 @@ def _require_no_hidden_rows(fit: Refit, batch: Batch, solution: Solution) -> Non
             if np.all(fit.quickly(one.take_rows(np.arange(count)[None] % batch.n)).usable):
                 return
     raise TypeError(
-        f"{fit.fitter} fits {batch.n} rows and no other number, so it holds values for each row, "
-        "which would stay behind when rows are resampled. Pass them as weights= or yerr=."
+        f"{fit.fitter} fits these {batch.n} rows, but not one more or one fewer. If it holds "
+        "values for each row, they would stay behind in a draw: pass them as weights= or yerr=."
     )
 
 

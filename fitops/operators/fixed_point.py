@@ -8,6 +8,7 @@ import numpy as np
 from fitops.batch import Batch
 from fitops.composing.refit import Refit
 from fitops.errors import NO_SIGNAL, NOT_CONVERGED
+from fitops.lifting.seen import ignored_rows
 from fitops.operators.losses import rounding_of
 from fitops.solutions.assembly import Part, assemble
 from fitops.solutions.solution import Solution
@@ -26,7 +27,8 @@ class Round(NamedTuple):
     members: Array
     batch: Batch
     solution: Solution
-    predicted: Array
+    predicted: Array  # in rows that are `ignored`, y itself
+    ignored: Array | None = None  # flags the rows that a user's closure or operator left out
     residuals: Entry = None  # whitened
     rounding: Entry = None  # the least size of residuals that means anything
     scale: Entry = None
@@ -74,6 +76,7 @@ class Scheme:
 
 def fixed_point(scheme: Scheme, batch: Batch) -> Solution:
     """Each member leaves the loop when it settles or fails. Under shared=, all settle together."""
+    batch = batch._replace(tracks_rows=True)
     solution = scheme.first(batch)
     if not np.any(solution.usable):
         return solution
@@ -89,7 +92,9 @@ def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]
     members, before = np.arange(batch.size), np.full((batch.size, 1), np.inf)
     brake = _Brake(scheme.fit, batch)
     for refit in range(MAX_REFITS + 1):
-        present = Round(members, batch, solution, solution.predict(batch))
+        predicted, ignored = solution.predict(batch), ignored_rows(solution, batch, scheme.name)
+        predicted = predicted if ignored is None else np.where(ignored, batch.y, predicted)
+        present = Round(members, batch, solution, predicted, ignored)
         finite = ~any_along(~np.isfinite(present.predicted), 1)
         if not finite.all():
             yield _as_failed(present.take(~finite))
@@ -119,9 +124,7 @@ class _Brake:
     """
 
     def __init__(self, fit: Refit, batch: Batch) -> None:
-        traits = fit.traits
-        self.works = traits.takes_weights and (traits.iterative or not traits.plain)
-        self.works &= not fit.jointly
+        self.works = fit.is_least_squares and not fit.jointly
         self.share, self.last = np.ones(batch.size), np.zeros(batch.y.shape)
 
     def unbraked(self, members: Array, moves: Array, refit: int) -> Array:

@@ -20,7 +20,7 @@ from fitops.operators.reweighted import NOISE_RULES
 from fitops.protocol import Fitter
 from fitops.solutions.curves import predictions, treats_rows_alone
 from fitops.solutions.solution import ErrorScale, Solution, domain_of, total_and_weight_norms
-from fitops.support.arrays import Array
+from fitops.support.arrays import Array, norm
 
 _SECOND_LOOKS = (2, 6, 12)  # the rounds in which a row may go over to another flank of the curve
 
@@ -83,4 +83,6 @@ class _Nearing(Scheme):
         total_norm, _ = total_and_weight_norms(batch)
         sums = solution.sums._replace(weighting=batch.weighting, total_norm=total_norm)
         scale = ErrorScale(1.0, np.inf) if self.by_weights else solution.scale
-        return solution._replace(sums=sums, scale=scale, domain=domain_of(batch))
+        assert batch.noise.xerr is not None
+        known = {"domain": domain_of(batch), "xerr_norm": norm(batch.noise.xerr)}
+        return solution._replace(sums=sums, scale=scale, **known)

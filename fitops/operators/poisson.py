@@ -73,7 +73,7 @@ class _Counting(ByVariance):
 
         Brought nearer, and weighted up to match, it pulls as hard but not as far: Newton's step.
         """
-        batch, mean = super().adjusted(present), present.predicted
+        batch, mean = self.weighted_by_curve(present), present.predicted
         y, far = batch.y + _TRACE, (batch.y > mean) & (mean > 0) & (mean < _RARE)
         if not far.any():
             return batch._replace(y=y)
@@ -92,7 +92,5 @@ class _Counting(ByVariance):
         exact = self.weighted(batch._replace(y=mean), np.where(mean < _VANISHED, 1 / batch.n, mean))
         solution = self.fit.screened(Screened(exact._replace(warm=present.solution.params)))
         root_deviance = np.sqrt(np.abs(Counts().deviance(batch, mean)))
-        if np.any(solution.usable & (solution.sums.n != batch.n)):  # a closure chose its own rows
-            root_deviance[:] = np.nan
         solution = solution.unmeasured(ErrorScale(1.0, np.inf))
         return solution._replace(family=self.family, objective=root_deviance)

@@ -22,6 +22,8 @@ from fitops.support.freezing import frozen_function
 # Inside users' operators too, which are to see the data as it was measured, and may omit rows.
 NOISE_RULES = Rules(Role.NOISE, Role.REPORT | Role.CHOOSE | Role.REFINE)
 
+_FAR = 0.5  # the deviation at the curve, over that at a row's own y
+
 
 def _prepare(inner: Fitter, variance: object) -> tuple[Fitter, Settings]:
     require_callable("variance", variance)
@@ -84,6 +86,7 @@ class ByVariance(Scheme):
 
     def variance(self, present: Round) -> Array:
         variance = self.family.variance(present.predicted)
+        variance = variance if present.ignored is None else np.where(present.ignored, 1, variance)
         return np.where((variance > 0) & (variance < np.inf), variance, np.nan)
 
     def residuals(self, present: Round, values: Array) -> Array:
@@ -94,13 +97,26 @@ class ByVariance(Scheme):
         return np.asarray(norm(present.residuals) / present.batch.n**0.5)
 
     def adjusted(self, present: Round) -> Batch:
+        """A row that lies where the noise is far greater would fling the curve past it.
+
+        Brought nearer, and weighted up to match, it pulls as hard but not as far.
+        """
+        batch, mean = self.weighted_by_curve(present), present.predicted
+        share = np.sqrt(self.working[present.members] / self.family.variance(batch.y))
+        far = (share > 0) & (share < _FAR)
+        if not (far.any() and self.fit.is_least_squares) or self.fit.traits.loss:
+            return batch
+        y = np.where(far, mean + share * (batch.y - mean), batch.y)
+        return self.weighted(batch._replace(y=y), np.where(far, share, 1))
+
+    def weighted_by_curve(self, present: Round) -> Batch:
         variance, last = self.variance(present), self.working[present.members]
         variance = np.where(np.isnan(variance), last, variance)
         self.working[present.members] = variance
         return self.weighted(present.batch, variance)._replace(warm=present.solution.params)
 
     def finished(self, present: Round) -> Solution:
-        solution = self.fit.screened(Screened(self.adjusted(present))).unmeasured()
+        solution = self.fit.screened(Screened(self.weighted_by_curve(present))).unmeasured()
         lacking = np.isnan(self.variance(present))
 
         def explain(member: int) -> str:

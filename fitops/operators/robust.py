@@ -15,7 +15,7 @@ from fitops.operators.fixed_point import Round, Scheme, fixed_point
 from fitops.operators.losses import Elementwise, Loss, empty_bins, read_loss, scale_of
 from fitops.protocol import Fitter
 from fitops.solutions.solution import ErrorScale, Solution
-from fitops.support.arrays import Array, Entry, across, filled, norm, take
+from fitops.support.arrays import Array, Entry, filled, norm, take
 
 _FAR = 50.0  # residuals are clipped here even when weighted, so a huge one costs no digits
 
@@ -68,8 +68,10 @@ class _Reweighting(Scheme):
         residuals = present.residuals
         if self.empty is not None:
             residuals = np.where(take(self.empty, present.members), np.nan, residuals)
+        if present.ignored is not None:
+            residuals = np.where(present.ignored, np.nan, residuals)
         pooled = self.fit.pooled(residuals)
-        gaps = np.isnan(pooled) if self.empty is not None or self.fit.jointly else None
+        gaps = np.isnan(pooled) if residuals is not present.residuals or self.fit.jointly else None
         return filled(scale_of(pooled, gaps), len(residuals))
 
     def adjusted(self, present: Round) -> Batch:
@@ -85,17 +87,19 @@ class _Reweighting(Scheme):
         """At the fixed point, clipped residuals give the same fit with the user's own weights."""
         u = present.residuals / present.scale[:, None]
         solution = self.fit.screened(Screened(present.observing(self.loss.psi(u))))
-        u, dof = self.fit.pooled(u), np.where(solution.dof > 0, solution.dof, np.nan)[()]
-        free = solution.sums.free if solution.joint_dof is None else u.size - np.max(solution.dof)
-        clipped = present.scale * norm(self.loss.psi(u)) / np.sqrt(u.shape[1] - free + 0 * dof)
+        u = self.fit.pooled(u if present.ignored is None else np.where(present.ignored, np.nan, u))
+        counted, dof = ~np.isnan(u), np.where(solution.dof > 0, solution.dof, np.nan)[()]
+        u, n = np.where(counted, u, 0), np.count_nonzero(counted, axis=1)
+        free = solution.sums.free if solution.joint_dof is None else n.sum() - np.max(solution.dof)
+        clipped = present.scale * norm(self.loss.psi(u)) / np.sqrt(n - free + 0 * dof)
         if "y" in solution.curves.transformed:  # its residuals are in other units than these
             clipped = solution.error_scale().sigma
-        scale = ErrorScale(clipped * self._inflation(u, free), dof)
+        scale = ErrorScale(clipped * _inflation(self.loss.slope(u) * counted, n, free), dof)
         return solution.unmeasured(scale)._replace(objective=np.nan)
 
-    def _inflation(self, u: Array, free: Entry) -> Entry:
-        """Huber's (1981) ratio of an M-estimate's errors to those of the clipped residuals."""
-        n, slopes = u.shape[-1], self.loss.slope(u)
-        mean = slopes.mean(axis=-1)
-        variance = ((slopes - across(mean)) ** 2).sum(axis=-1) / np.float64(n - 1)
-        return (1 + free * variance / (n * mean**2)) / mean
+
+def _inflation(slopes: Array, n: Array, free: Entry) -> Entry:
+    """Huber's (1981) ratio of an M-estimate's errors to those of the clipped residuals."""
+    mean = slopes.sum(axis=1) / n
+    variance = (norm(slopes) ** 2 - n * mean**2) / (n - 1)
+    return (1 + free * variance / (n * mean**2)) / mean

@@ -91,6 +91,8 @@ def _require_comparable(simple: Fit, full: Fit) -> None:
 
 def _same_rows(one: Solution, other: Solution) -> Array:
     same_spread = np.isclose(one.sums.total_norm, other.sums.total_norm, 1e-7, 0)
+    xerrs = [0.0 if own.xerr_norm is None else own.xerr_norm for own in (one, other)]
+    same_spread = same_spread & np.isclose(xerrs[0], xerrs[1], 1e-7, 0)
     return np.asarray((one.sums.n == other.sums.n) & same_spread)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fitops.batch import CURVE_IN_HAND
+from fitops.batch import CURVE_IN_HAND, Batch
 from fitops.errors import (
     AT_BOUND,
     NO_SIGNAL,
@@ -22,9 +22,11 @@ from fitops.solutions.solution import ErrorScale, Solution
 from fitops.support.arrays import Entry, filled
 
 
-def single(solution: Solution, options: Mapping[str, object], maker: object) -> Fit:
+def single(
+    solution: Solution, options: Mapping[str, object], maker: object, batch: Batch | None = None
+) -> Fit:
     """A batch of one as a result: its failure is an error."""
-    if CURVE_IN_HAND.get():
+    if in_closure := CURVE_IN_HAND.get():
         solution = solution._replace(makers=(maker, *solution.makers))
     if options:
         _refuse_ambiguous(options, solution)
@@ -36,7 +38,10 @@ def single(solution: Solution, options: Mapping[str, object], maker: object) -> 
             warn(report.message(solution))
     if solution.extras:
         _warn_of_extras(solution)
-    return Fit(solution)
+    fit = Fit(solution)
+    if in_closure:
+        vars(fit)["_fitted"] = batch
+    return fit
 
 
 def _failure(solution: Solution, status: int) -> FitError:

@@ -23,6 +23,7 @@ class View:
     _shape: tuple[int, ...] = ()
     _layout = Layout()
     _despite_failure = False  # whether a failed fit shows the best numbers that were found
+    _fitted: Batch | None = None  # kept only inside a closure, for the operator around it
 
     def __init__(self, solution: Solution, despite_failure: bool = False) -> None:
         self.__dict__["_solution"] = solution
@@ -39,7 +40,7 @@ class View:
         cached = {
             key for key in vars(self) if isinstance(getattr(type(self), key, None), cached_property)
         }
-        return {key: value for key, value in vars(self).items() if key not in cached}
+        return {key: value for key, value in vars(self).items() if key not in {*cached, "_fitted"}}
 
     @property
     def _domain(self) -> Domain:

@@ -69,6 +69,7 @@ _PER_MEMBER: dict[str, Any] = {
     "scale": ("sigma", "dof"),
     "extras": ...,
     **dict.fromkeys(["status", "joint_dof", "objective", "reasons", "own_names"]),
+    **dict.fromkeys(["unseen", "xerr_norm"]),
 }
 Key = tuple[str, str | None]
 
@@ -95,6 +96,8 @@ class Solution(NamedTuple):
     objective: Entry = None  # the root of what was minimised, if not of the RSS; NaN if nothing was
     bounds: Mapping[str, tuple[float, float]] | None = None  # of the free parameters, if known
     error: FitError | None = None  # that failed every member, before there were any parameters
+    unseen: Array | None = None  # for each member, flags for the rows that were left out inside
+    xerr_norm: Entry = None  # by which `compare` knows the errors in x again
 
     @property
     def usable(self) -> Entry:

@@ -95,6 +95,7 @@ def _solution(saved: Node, supplied: Supplied) -> Solution:
         saved["other_data"],
         family=saved["family"] and read_family(saved["family"], supplied),
         objective=_entry(saved["root_objective"]),
+        xerr_norm=_entry(saved.get("root_xerr")),
     )
 
 

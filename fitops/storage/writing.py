@@ -69,6 +69,7 @@ def to_json(solution: Solution, layout: Layout, despite_failure: bool) -> str:
             "noise": sums.weighting,
             "root_rss": by_member(sums.residual_norm),
             "root_tss": by_member(sums.total_norm),
+            "root_xerr": by_member(solution.xerr_norm),
             "other_data": solution.altered,
             "sigma": by_member(scale.sigma),
             "sigma_dof": by_member(scale.dof),

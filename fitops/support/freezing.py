@@ -4,11 +4,21 @@ import dis
 import pickle
 import sys
 from argparse import Namespace
+from array import array
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from copy import copy, deepcopy
 from functools import cache, cached_property, lru_cache, partial
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    BuiltinMethodType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
@@ -19,6 +29,7 @@ from fitops.support.purity import is_compiled
 
 _UNCHANGING = {int, float, complex, bool, str, bytes, type(None), np.float64, np.ufunc}
 _HOLDERS = (SimpleNamespace, Namespace, np.vectorize)  # libraries' classes that hold users' values
+_COLLECTIONS = (dict, list, set, deque, bytearray, array, ChainMap, UserDict, UserList, np.ndarray)
 _Watch = tuple[str, Callable[[], object], object]  # a name, how to read it, and what it was
 
 
@@ -71,13 +82,15 @@ class FrozenFunction:
         names = function.__globals__ | self.captured
         defaults: Any = self.captured.get(".defaults", function.__defaults__)
         clone = FunctionType(code, names, function.__name__, defaults, cells)
-        clone.__kwdefaults__ = function.__kwdefaults__
+        keywords: Any = self.captured.get(".keywords", function.__kwdefaults__)
+        clone.__kwdefaults__ = keywords
         return clone
 
     def __getattr__(self, name: str) -> object:
         if name.startswith("__"):
             raise AttributeError(name)
-        return getattr(self.__wrapped__, name)
+        own: Any = self.captured.get(".attributes", {})
+        return own[name] if name in own else getattr(self.__wrapped__, name)
 
     def __reduce__(self) -> tuple[object, ...]:
         return FrozenFunction, (self.__wrapped__,), {"captured": valfilter(_pickles, self.captured)}
@@ -116,6 +129,8 @@ class _Freezer:
             return value
         if kind is MethodType:
             return self._method(value, wanted)
+        if kind is BuiltinMethodType and isinstance(value.__self__, _COLLECTIONS):
+            return getattr(self.freeze(value.__self__), value.__name__)
         if isinstance(value, partial | curry):
             function, args, keywords = map(self.freeze, (value.func, value.args, value.keywords))
             return partial(function, *args, **keywords)
@@ -129,7 +144,7 @@ class _Freezer:
             return self._instance(value)
         if (
             wanted
-            or isinstance(value, dict | list | set)
+            or isinstance(value, _COLLECTIONS)
             or any(hasattr(kind, name) for name in ("__array__", "fit"))
         ):
             with suppress(Exception):  # a lock or a handle inside it; then only its attributes
@@ -164,15 +179,19 @@ class _Freezer:
         return twin
 
     def _note(self, owner: ModuleType | type) -> None:
-        if _is_users(owner.__module__ if isinstance(owner, type) else owner.__name__):
+        if isinstance(owner, type):
+            self.namespaces += [vars(own) for own in owner.__mro__ if _is_users(own.__module__)]
+        elif _is_users(owner.__name__):
             self.namespaces.append(vars(owner))
 
     def _function(self, function: FunctionType) -> FrozenFunction:
         twin = self.done[id(function)] = FrozenFunction(function)
         first = len(self.namespaces)
         twin.captured = {name: self.freeze(value) for name, value in _outer_values(function)}
-        if function.__defaults__:
-            twin.captured[".defaults"] = self.freeze(function.__defaults__)
+        own = function.__defaults__, function.__kwdefaults__, vars(function)
+        for name, held in zip((".defaults", ".keywords", ".attributes"), own):
+            if held:
+                twin.captured[name] = self.freeze(held)
         twin.watched = list(_attributes(function.__code__, self.namespaces[first:], set()))
         return twin
 
@@ -195,6 +214,8 @@ def _attributes(
         for name in {"__call__", *_names_read(code)[1]} & namespace.keys():
             value = namespace[name]
             yield _watch(name, partial(namespace.get, name))
+            if isinstance(value, property | staticmethod | classmethod):
+                value = value.fget if isinstance(value, property) else value.__func__
             if isinstance(value, FunctionType) and value.__code__ not in seen:
                 yield from _attributes(value.__code__, namespaces, seen)
                 for outer, _ in _outer_values(value):
