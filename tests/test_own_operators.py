@@ -227,6 +227,12 @@ class TestOperatorsThatJudgeResiduals:
                 operator(shifted)(x, y)
 
 
+def test_robust_settles_around_a_choice_of_rows_that_follows_the_fit():
+    x = np.linspace(0, 1, 30)
+    y = 1 + 2 * x + 0.1 * np.random.default_rng(1).standard_t(2, (100, 30))
+    assert fo.each(fo.robust(own.clipped(fo.linear_fit, 2)))(x, y).ok.all()
+
+
 def test_values_that_an_operator_spoils_are_blamed_on_it():
     logs = fo.batch_operator(lambda fit, batch: fit(batch.replace(y=np.log(batch.y))))
     with pytest.raises(fo.FitError, match=r"After batch\.replace, y is missing \(NaN\) in row 1"):

@@ -91,10 +91,9 @@ def fixed_point(scheme: Scheme, batch: Batch) -> Solution:
 def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]:
     members, before = np.arange(batch.size), np.full((batch.size, 1), np.inf)
     brake = _Brake(scheme.fit, batch)
+    unused: Entry = True
     for refit in range(MAX_REFITS + 1):
-        predicted, ignored = solution.predict(batch), ignored_rows(solution, batch, scheme.name)
-        predicted = predicted if ignored is None else np.where(ignored, batch.y, predicted)
-        present = Round(members, batch, solution, predicted, ignored)
+        present = _round(scheme, members, batch, solution, unused)
         finite = ~any_along(~np.isfinite(present.predicted), 1)
         if not finite.all():
             yield _as_failed(present.take(~finite))
@@ -111,10 +110,21 @@ def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]
         if refit == MAX_REFITS or still.all():
             return
         present = present.take(~still)
-        members, batch, before = present.members, present.batch, present.predicted
+        members, batch, _, before, unused, *_ = present
         slack = _SLACK if refit < _HASTY_REFITS and not scheme.fit.jointly else 0.0
         adjusted = brake.applied(present, scheme.adjusted(present))
         solution = scheme.fit.quickly(adjusted._replace(slack=slack))
+
+
+def _round(
+    scheme: Scheme, members: Array, batch: Batch, solution: Solution, unused: Entry
+) -> Round:
+    """Only rows that no round has used are ignored, or clipping would never settle."""
+    predicted, ignored = solution.predict(batch), ignored_rows(solution, batch, scheme.name)
+    if ignored is None or unused is None:
+        return Round(members, batch, solution, predicted)
+    ignored &= unused
+    return Round(members, batch, solution, np.where(ignored, batch.y, predicted), ignored)
 
 
 class _Brake:
