@@ -32,7 +32,7 @@ Couplings: TypeAlias = dict[int, tuple[int, ...]]
 class _Plan(NamedTuple):
     constants: list[Any]  # by position, and None for the other nodes
     leaves: list[tuple[int, bool, int]]  # position, whether a parameter or an input, and which
-    steps: Sequence[tuple[int, Callable[..., object], Callable[..., Any], list[int]]]
+    steps: Sequence[tuple[int, Callable[..., object], list[int], list[int]]]
 
 
 class Program:
@@ -75,8 +75,13 @@ class Program:
         values = constants.copy()
         for position, is_param, index in leaves:
             values[position] = params[index] if is_param else inputs[index]
-        for position, function, fetch, spent in steps:
-            values[position] = function(*fetch(values))
+        for position, function, args, spent in steps:
+            if len(args) == 2:
+                values[position] = function(values[args[0]], values[args[1]])
+            elif len(args) == 1:
+                values[position] = function(values[args[0]])
+            else:
+                values[position] = function(*map(values.__getitem__, args))
             for arg in spent:  # freed at once, its memory is still in the cache when next used
                 values[arg] = None
         return [values[position] for position in wanted]
@@ -95,10 +100,7 @@ class Program:
                 leaves.append((position, function == "param", args[0]))
             else:
                 spent = [arg for arg in {*args} - needed if self.rowwise[arg]]
-                fetch = operator.itemgetter(
-                    *args if len(args) > 1 else [slice(args[0], args[0] + 1)]
-                )
-                steps.append((position, operators.get(function) or function, fetch, spent))
+                steps.append((position, operators.get(function) or function, args, spent))
                 needed.update(args)
         return _Plan(constants, leaves, steps[::-1])
 

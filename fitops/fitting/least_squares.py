@@ -144,10 +144,7 @@ class LeastSquares(Fitter):
             from fitops.fitting.correlated import fit_correlated
 
             fit = partial(fit_correlated, setup)
-        solution = fit(batch, *self._starts(batch, setup), evaluator)
-        return solution._replace(
-            bounds=dict(zip(parameters.free_names, zip(*parameters.free_limits)))
-        )
+        return fit(batch, *self._starts(batch, setup), evaluator)
 
     def _set_up_once(self, batch: Batch) -> _SetUp:
         """Without options, a linear model that has not changed is set up as it last was."""

@@ -76,6 +76,12 @@ class ModelCurves(Curves):
         return digits
 
 
+def _scaled(factor: Array, sigma: Entry) -> Array:
+    scaled: Array = factor * across(across(sigma))
+    np.copyto(scaled, 0.0, where=factor == 0)  # a pin's error is 0, always
+    return scaled
+
+
 @dataclass(eq=False, repr=False)
 class NonlinearCurves(ModelCurves):
     per_member = ("params", "unscaled_factor")
@@ -87,8 +93,7 @@ class NonlinearCurves(ModelCurves):
         return self.params
 
     def root(self, sigma: Entry) -> Array:
-        scaled = self.unscaled_factor * across(across(sigma))
-        return np.where(self.unscaled_factor == 0, 0.0, scaled)  # a pin's error is 0, always
+        return _scaled(self.unscaled_factor, sigma)
 
     def deviation(self, points: Batch, sigma: Entry) -> Array:
         model = self._bound(self.model, points)
@@ -118,8 +123,7 @@ class LinearCurves(ModelCurves):
         rows = np.broadcast_arrays(
             *map(np.atleast_2d, self.frame.cov_factor(local=False)[self.places])
         )
-        root = np.stack(rows, axis=1)
-        return np.where(root == 0, 0.0, root * across(across(sigma)))
+        return _scaled(np.array([row.T for row in rows]).transpose(2, 0, 1), sigma)
 
     def deviation(self, points: Batch, sigma: Entry) -> Any:
         rows = [np.atleast_2d(row)[:, None, :] for row in self.frame.cov_factor(local=True)]

@@ -52,7 +52,7 @@ class NonlinearFit(NamedTuple):
         with quiet_trials(evaluator):
             problem = self.problem(batch, start, evaluator)
             guess = self._guess if self.model.guess else None
-            null = null_of(problem, np.atleast_1d(norms[0]))
+            null = null_of(problem, np.asarray(norms[0]).reshape(-1))
             finding = solve(problem, start, null, guess, warm)
             outcome = finding.outcome
             if type(self.model) is not Formula:  # which has no form of its own to report
@@ -84,15 +84,16 @@ class NonlinearFit(NamedTuple):
         outcome = finding.outcome
         sums = Sums(batch.n, self.parameters.n_free, batch.weighting, outcome.residual_norm, *norms)
         params = self.parameters.expanded(outcome.params)
-        cov_factor = self.parameters.expanded_factor(
-            outcome.params,
-            np.where((outcome.status == OK)[:, None, None], outcome.cov_factor, np.nan),
-        )
+        known = outcome.cov_factor
+        if some(outcome.status):
+            known = np.where((outcome.status == OK)[:, None, None], known, np.nan)
+        cov_factor = self.parameters.expanded_factor(outcome.params, known)
         curves = NonlinearCurves(
             self.model, batch.columns, params, cov_factor, problem.model.pointwise
         )
         named = dict(zip(self.parameters.names, params))
-        solution = Solution(batch.size, named, curves, sums, domain=domain_of(batch))
+        bounds = dict(zip(self.parameters.free_names, zip(*self.parameters.free_limits)))
+        solution = Solution(batch.size, named, curves, sums, OK, domain_of(batch), bounds=bounds)
         solution = self._with_statuses(solution, problem, finding, null)
         return self._with_ties_checked(solution) if self.parameters.ties else solution
 
@@ -145,13 +146,13 @@ class NonlinearFit(NamedTuple):
                 f"mean little.{_shift_advice(problem, outcome, i)}"
             )
 
-        quiet = (chance > FALSE_ALARMS) & (outcome.residual_norm < np.inf)
-        quiet &= self._can_lack_signal(problem)
+        quiet = chance > FALSE_ALARMS
+        if not (some(outcome.status) or some(quiet) or problem.is_bounded):
+            return solution
+        quiet &= (outcome.residual_norm < np.inf) & self._can_lack_signal(problem)
         if some(quiet) and _is_far(problem.x):
             quiet &= ~_is_out_of_reach(problem, outcome, quiet & (outcome.status != OK))
         on_bound = problem.on_bound(outcome.params)
-        if not (some(outcome.status) or some(quiet) or some(on_bound)):
-            return solution
         bad_pin = ~np.isfinite(sum(self.parameters.pins.values(), np.float64(0)))
         failed = np.where(outcome.status == UNDETERMINED, UNDETERMINED, NOT_CONVERGED)
         unsettled, bounded = (outcome.status != OK) & ~quiet, on_bound.any(axis=1)

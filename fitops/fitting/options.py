@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from fitops.inputs.containers import shape_of
 from fitops.models import Model
 from fitops.models.formula import Formula, NeedsStart, is_open_ended
 from fitops.noise import NOISE_OPTIONS
-from fitops.support.arrays import Array, Entry, side_by_side
+from fitops.support.arrays import Array, Entry, side_by_side, some
 from fitops.support.hushing import hushed
 
 
@@ -157,6 +158,8 @@ def read_starts(
     warm = batch.warm or {}
     starts = [warm.get(names[j], explicit.get(j, defaults.get(names[j], np.nan))) for j in free]
     table = side_by_side(starts, batch.size)
-    table[np.isinf(table)] = np.nan
-    lower, upper = parameters.free_limits
-    return np.minimum(np.maximum(table, lower), upper, order="C"), bool(warm)
+    if some(infinite := np.isinf(table)):
+        table[infinite] = np.nan
+    if not {*chain(*parameters.limits)} <= {-np.inf, np.inf}:
+        table = table.clip(*parameters.free_limits)
+    return np.ascontiguousarray(table), bool(warm)

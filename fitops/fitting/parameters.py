@@ -76,12 +76,16 @@ class ParameterMap(NamedTuple):
 
     def expanded(self, free_values: Array) -> list[Entry]:
         """All the parameters, from a (members, free) table."""
+        if not (self.pins or self.ties):
+            return entries_of(free_values)
         values = dict(zip(self.free, entries_of(free_values))) | dict(self.pins)
         values |= {j: self._tied(j, free_values)[0] for j in self.ties}
         return [values[j] for j in range(len(self.names))]
 
     def expanded_factor(self, free_values: Array, cov_factor: Array) -> Array:
         """The factor of all the parameters' covariance, from that of the free ones."""
+        if not (self.pins or self.ties):
+            return cov_factor
         free = self.free
         whole = np.zeros((len(free_values), len(self.names), max(1, len(free))))
         whole[:, free, : len(free)] = cov_factor

@@ -1,6 +1,7 @@
 """Levenberg-Marquardt over a batch. Every test is relative, so units do not matter."""
 
-from operator import add, mul
+from functools import lru_cache
+from operator import add, mul, truediv
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -13,9 +14,13 @@ from fitops.support.arrays import (
     Entry,
     Index,
     across,
+    all_in_row,
     as_entries,
     as_entry,
+    dot,
     every,
+    filled,
+    lesser,
     put,
     some,
     take,
@@ -61,7 +66,7 @@ class _State(NamedTuple):
 
     params: Array
     local: Linearization
-    scales: Entry = None  # how hard each parameter is damped: its column's recent length
+    scales: Array  # how hard each parameter is damped: its column's recent length
     damping: Entry = None
     growth: Entry = _FIRST_GROWTH  # of the damping, at the next rejection
     idle: Entry = 0
@@ -80,25 +85,28 @@ def minimize(
     stepper = _Stepper(problem, exact, project)
     params = problem.projected(params) if project else params.copy()
     local = problem.linearize(params, exact)
-    run, members = Run(params, local, np.full(len(params), UNFINISHED)), np.arange(len(params))
+    run, members = Run(params, local, np.empty(len(params), int)), np.arange(len(params))
     hopeless = _PATIENCE * (_size(local) == np.inf)
     # The more the residual looks like the columns, the further the start is from the optimum.
-    likeness = as_entry(np.vecdot(local.gram[:, :-1, -1], local.gram[:, :-1, -1]))
-    damping = np.fmin(0.1, 0.3 * likeness + 1e-4)
+    downhill = as_entry(local.gram)[..., :-1, -1]
+    damping = lesser(0.3 * dot(downhill, downhill) + 1e-4, 0.1)
     state = _State(params, local, local.lengths[:, :-1], damping, idle=hopeless)
     for remaining in range(steps, -1, -1):
         trial, gain = stepper.propose(state, state.damping)
         converged, final = stepper.finished(state, trial, gain)
         stalled = state.idle >= _PATIENCE
         if some(converged) or some(stalled) or not remaining:
-            ending = np.where(converged, CONVERGED, np.full(len(members), UNFINISHED) - stalled)
-            done = (ending != UNFINISHED) | (remaining == 0)
+            ending = np.zeros(len(members), int)  # that is, CONVERGED
+            done: Entry = every(converged)
+            if not done:
+                ending[:] = np.where(converged, CONVERGED, UNFINISHED - stalled)
+                done = (ending != UNFINISHED) | (remaining == 0)
             if not problem.smooth and some(converged):
                 final = _unless_worse(problem, final, state, stepper.noise(state))
             if len(members) == len(params) and every(done):
                 return Run(final, state.local, ending)
-            ended = take([final, state.local, ending], done)
-            put(run, members[done], ended)
+            done = filled(done, len(members))
+            put(run, members[done], take([final, state.local, ending], done))
             if every(done):
                 break
             going = np.flatnonzero(~done)
@@ -122,21 +130,28 @@ def _unless_worse(problem: Objective, final: Array, state: _State, noise: Entry)
     return np.where(harmless[:, None], final, state.params)
 
 
+@lru_cache(maxsize=256)
+def _limits(
+    lower: tuple[float, ...], upper: tuple[float, ...], solved: tuple[int, ...]
+) -> tuple[Array, Array, bool, tuple[float, ...]]:
+    """The bounds; whether there are any; and how hard each parameter may be damped."""
+    unbounded = [limits == (-np.inf, np.inf) for limits in zip(lower, upper)]
+    scales = tuple(0.0 if j in solved and free else 1e6 for j, free in enumerate(unbounded))
+    return np.array(lower), np.array(upper), not all(unbounded), scales
+
+
 class _Stepper:
     def __init__(self, problem: Objective, exact: bool, project: bool) -> None:
-        self.lower, self.upper = np.array(problem.lower), np.array(problem.upper)
-        unbounded = [limits == (-np.inf, np.inf) for limits in zip(problem.lower, problem.upper)]
-        undamped = [j for j in problem.solved if project and unbounded[j]]
-        self.bounded = not all(unbounded)
-        self.greatest_scale = np.array([1e6 * (j not in undamped) for j in range(len(unbounded))])
+        limits = _limits(problem.lower, problem.upper, problem.solved if project else ())
+        self.lower, self.upper, self.bounded, self.greatest_scales = limits
         self.least_damping = 1e-28 if exact else 1e-14
-        self.dof = max(1, problem.n - len(unbounded))
+        self.dof = max(1, problem.n - len(self.lower))
         self.rounding, self.slack = as_entry(problem.rounding()), problem.slack
         self.smooth = False  # whether the last step gained, for every member, what it promised
 
     def noise(self, state: _State) -> Entry:
         """The share of the RSS that rounding, in y and in the parameters, could change."""
-        terms = as_entry(np.vecdot(np.abs(state.params), state.local.lengths[:, :-1]))
+        terms = dot(np.abs(as_entry(state.params)), as_entry(state.local.lengths)[..., :-1])
         return 2.0 * (self.rounding + EPSILON * terms) / _size(state.local)
 
     def judged(self, state: _State, trial: Array, local: Linearization, gain: Entry) -> _State:
@@ -163,22 +178,20 @@ class _Stepper:
         return _State(trial, local, scales, damping, growth, idle, gain)
 
     def propose(self, state: _State, damping: Entry) -> tuple[Array, Entry]:
-        """The next point, and the share of the RSS that it should remove. None: Gauss-Newton."""
+        """The next point, and the share of the RSS that it should remove."""
         lengths, gram, factor = state.local
-        columns, downhill = lengths[:, :-1], gram[:, :-1, -1]
-        if damping is None:
-            penalty = np.full(columns.shape, self.least_damping)
-        else:
-            penalty = np.fmin(state.scales / columns, self.greatest_scale)
-            penalty = penalty * penalty * across(damping) + self.least_damping
-        if self.bounded:
-            penalty[_blocked(state.params, downhill, self.lower, self.upper)] = 1e100
-        size, count = len(penalty), len(self.lower)
+        size, count = state.params.shape
         by_entries = count and (size >= _MANY or (size == 1 and count <= _FEW))
         if by_entries and factor is None and not self.bounded:
-            given = map(as_entries, (gram[:, :-1], lengths, state.params, penalty))
-            *values, gain = _stepped(count, *given)
+            given = map(as_entries, (gram, lengths, state.params, state.scales))
+            damping = np.asarray(damping).item() if size == 1 else damping
+            *values, gain = _stepped((self.greatest_scales, self.least_damping), *given, damping)
             return np.array([values]) if size == 1 else np.stack(values, axis=1), np.float64(gain)
+        columns, downhill = lengths[:, :-1], gram[:, :-1, -1]
+        penalty = _penalty(state.scales / columns, self.greatest_scales, across(damping))
+        penalty += self.least_damping
+        if self.bounded:
+            penalty[_blocked(state.params, downhill, self.lower, self.upper)] = 1e100
         step = _damped_solution(gram, factor, penalty)
         units = lengths[:, -1:] / np.where(columns, columns, np.inf)
         trial = state.params + step * units
@@ -198,19 +211,17 @@ class _Stepper:
         if self.smooth and every(far):
             return False, state.params
         floor = 0.25 * self.noise(state) ** 2
-        near = ~(far & (gain > floor))
-        damped = gain
-        if not (
-            some(near) and some(near := near & self._is_last(state, trial, gain, floor, damped))
-        ):
+        near, damped = ~(far & (gain > floor)), gain
+        if not (some(near) and some(near := near & self._is_last(state, trial, gain, floor, gain))):
             return False, state.params
         # A damped step can be short just for being damped, so the undamped one decides. From dot
         # products, slight damping matters only to members that will be solved again from QR.
         if state.local.factor is not None or some(state.damping > 1e-6):
-            trial, gain = self.propose(state, None)
+            trial, gain = self.propose(state, 0.0)
             near &= self._is_last(state, trial, gain, floor, damped)
         converged = near & (_size(state.local) < np.inf)
-        return converged, np.where(across(converged) & np.isfinite(trial), trial, state.params)
+        taken = np.isfinite(trial) if every(converged) else across(converged) & np.isfinite(trial)
+        return converged, trial if every(taken) else np.where(taken, trial, state.params)
 
     def _is_last(
         self, state: _State, trial: Array, gain: Entry, floor: Entry, damped: Entry
@@ -220,10 +231,13 @@ class _Stepper:
         if self.slack:
             return lost | (errors <= self.slack)
         # What is left after this step, at the present rate. The errors come from before it.
-        left = np.fmax(0.15, np.fmin(1.0, 4.0 * (abs(damped) / state.previous) ** 0.5))
-        allowed = _RELATIVE_STEP / left
-        settled = (np.abs(trial - state.params) <= across(allowed) * np.abs(trial)).all(axis=1)
-        return lost | (errors <= np.where(as_entry(settled), _LAST_STEP, allowed))
+        rate = lesser(4.0 * (abs(damped) / state.previous) ** 0.5, 1.0)
+        allowed = lesser(_RELATIVE_STEP / rate, _RELATIVE_STEP / 0.15)
+        last = lost | (errors <= allowed)
+        if every(last | (errors > _LAST_STEP)):
+            return last
+        settled = np.abs(trial - state.params) <= across(allowed) * np.abs(trial)
+        return last | ((errors <= _LAST_STEP) & all_in_row(settled))
 
 
 def _damped_solution(gram: Array, factor: Array | None, penalty: Array) -> Array:
@@ -247,11 +261,24 @@ def _each_solved(matrices: Array, targets: Array) -> Array:
         return np.concatenate([_each_solved(a[None], b[None]) for a, b in zip(matrices, targets)])
 
 
+def _penalty(ratio: Entry, greatest: Entry, damping: Entry) -> Entry:
+    """What is added to the diagonal, from the `ratio` of a column's scale to its length."""
+    ratio = lesser(ratio, greatest)
+    return ratio * ratio * damping
+
+
 @unrolled
 def _stepped(
-    count: int, gram: Triangle, lengths: list[Entry], params: list[Entry], penalty: list[Entry]
+    form: tuple[tuple[float, ...], float],
+    gram: Triangle,
+    lengths: list[Entry],
+    params: list[Entry],
+    scales: list[Entry],
+    damping: Entry,
 ) -> list[Entry]:
     """The parameters after a step without bounds, and then its gain."""
+    gram, ratios = gram[:-1], map(truediv, scales, lengths)
+    penalty = [_penalty(*own, damping) + form[1] for own in zip(ratios, form[0])]
     triangle = cholesky([[*row[:j], row[j] + penalty[j]] for j, row in enumerate(gram)])
     downhill = [row[-1] for row in gram]
     step = back_substitute(triangle, forward_substitute(triangle, downhill))
@@ -269,5 +296,5 @@ def _blocked(params: Array, downhill: Array, lower: Array, upper: Array) -> Arra
 def distance_left(problem: Objective, run: Run) -> Array:
     """From each member's point to the optimum of its linearization, in standard errors."""
     stepper = _Stepper(problem, run.local.factor is not None, project=False)
-    state = _State(run.params, run.local)
-    return np.atleast_1d(np.sqrt(np.abs(stepper.propose(state, None)[1]) * stepper.dof))
+    state = _State(run.params, run.local, run.local.lengths[:, :-1])
+    return np.atleast_1d(np.sqrt(np.abs(stepper.propose(state, 0.0)[1]) * stepper.dof))

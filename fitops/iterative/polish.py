@@ -48,7 +48,7 @@ def polish(
     run = minimize(problem, params, _QUICK_STEPS)
     cov_factor, inflation = cov_factor_of(run.local)
     if not some(run.ending) and every(inflation < _WELL_CONDITIONED):
-        status = np.full(len(cov_factor), OK)
+        status = np.zeros(len(cov_factor), int)  # that is, OK
         return Outcome(run.params, run.local.residual_norm, cov_factor, status, inflation < 0)
     outcome = judged(problem, run)
     unsettled = np.flatnonzero(

@@ -109,6 +109,10 @@ class Problem(NamedTuple):
     def member(self, i: int | np.integer[Any]) -> "Problem":
         return self.take(slice(i, i + 1))
 
+    @property
+    def is_bounded(self) -> bool:
+        return not {*self.lower, *self.upper} <= {-np.inf, np.inf}
+
     def is_unbounded(self, j: int) -> bool:
         return -self.lower[j] == self.upper[j] == np.inf
 
@@ -173,8 +177,8 @@ class Problem(NamedTuple):
             gram = _dot_products(self.columns(params))
         else:
             gram = self._reduce(params, _dot_products).sum(axis=1)
-        lengths = np.sqrt(gram.diagonal(axis1=1, axis2=2))
-        gram /= lengths[:, :, None] * lengths[:, None, :]
+        lengths = np.sqrt(gram.diagonal(0, 1, 2))
+        gram /= lengths.T.dot(lengths) if len(gram) == 1 else lengths[:, :, None] * lengths[:, None]
         least, greatest = extremes(lengths.ravel())
         if not TINY < least <= greatest < HUGE:
             unsafe = np.flatnonzero(~((lengths > TINY) & (lengths < HUGE)).all(axis=1))
@@ -279,7 +283,7 @@ class Problem(NamedTuple):
 def _dot_products(columns: Array) -> Array:
     """Of (members, p + 1, rows) columns, by whichever product BLAS does fastest at that shape."""
     if len(columns) == 1 and columns.shape[2] < 500:
-        return np.asarray(columns[0].dot(columns[0].T)[None])
+        return np.asarray((own := columns[0]).dot(own.T)[None])
     if len(columns) == 1:
         return np.asarray(np.vecdot(columns[:, :, None], columns[:, None]))
     gram = np.empty((len(columns), columns.shape[1], columns.shape[1]))

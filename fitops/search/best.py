@@ -1,6 +1,7 @@
 """Each member's best fit so far, and the questions that the stages ask of it."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -35,11 +36,14 @@ class Best:
     def __init__(
         self, problem: Problem, null: Null, hints: Array, guess: Guess | None = None
     ) -> None:
-        size, count = hints.shape
         self.problem, self.null, self.hints, self.guess = problem, null, hints, guess
         self.untried = True
-        self.agreed = np.zeros(size, bool)  # whether two attempts have ended at the best optimum
-        self.outcome = Outcome(
+        self.agreed = np.zeros(len(hints), bool)  # whether two attempts ended at the best optimum
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        size, count = self.hints.shape
+        return Outcome(
             np.full((size, count), np.nan),
             np.full(size, np.inf),
             np.full((size, count, count), np.nan),

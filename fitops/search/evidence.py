@@ -12,7 +12,7 @@ from fitops.iterative.problem import Problem
 from fitops.linear.triangles import orthogonalize
 from fitops.search.residuals import correlation, greatest_bump, in_order, is_patterned, noise_bump
 from fitops.search.terms import handicapped, has_waves, terms_of
-from fitops.support.arrays import Array, Entry, Index, as_entry, norm, some
+from fitops.support.arrays import Array, Entry, Index, as_entry, norm, some, unthreaded_dot
 
 FALSE_ALARMS = 0.04  # the most of pure noise that may pass for a signal
 _DRIFT = 4.0  # what a point that is drifting off must gain over a true optimum, in χ²
@@ -56,7 +56,7 @@ def null_of(problem: Problem, total_norm: Array) -> Null:
     columns = [problem.weighted(column) for column in (np.ones((1, problem.n)), *sloped)]
     left = problem.weighted(problem.y)
     for direction in orthogonalize(columns, 1e-12)[1]:
-        left = left - np.einsum("...i,...i->...", direction, left)[:, None] * direction
+        left = left - unthreaded_dot(direction, left)[:, None] * direction
     residual_norm = np.fmin(norm(left), total_norm)
     residual_norm[residual_norm < 100 * problem.rounding()] = 0
     return null._replace(

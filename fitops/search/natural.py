@@ -16,7 +16,7 @@ from fitops.iterative.polish import Outcome
 from fitops.iterative.problem import Problem
 from fitops.search.cycles import grid_step
 from fitops.search.terms import has_waves, swapped, terms_of
-from fitops.support.arrays import Array, norm, some
+from fitops.support.arrays import Array, every, norm, some
 
 _STRETCH = 1.0137  # takes x off its grid, on which a frequency repeats just as a phase does
 _MOST_MIRRORED = 6  # nonlinear parameters among which to look for mirror images
@@ -24,6 +24,8 @@ _MOST_MIRRORED = 6  # nonlinear parameters among which to look for mirror images
 
 def natural(problem: Problem, outcome: Outcome, start: Array) -> Array:
     """Signs and the order of like terms follow `start`; where it is NaN, positive and rising."""
+    if len(terms_of(problem)) < 2 and every(outcome.params * start > 0):
+        return outcome.params
     mover = _Mover(problem, outcome.params.copy(), outcome.residual_norm)
     unguided = np.isnan(start).all(axis=1) & (outcome.residual_norm < np.inf)
     waves = some(unguided) and has_waves(problem)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fitops.support.arrays import Array, across, norm, some
+from fitops.support.arrays import Array, across, norm, some, unthreaded_dot
 
 _LAG_LIMIT = 3.0  # in standard errors: noise passes it about once in a thousand fits
 _BUMP_MARGIN = 2.0  # in standard errors, over the greatest bump that noise would have
@@ -22,7 +22,7 @@ def in_order(x: Array, residuals: Array) -> Iterator[Array]:
 
 def correlation(unit: Array) -> Array:
     """Of neighbouring residuals, in standard errors. Noise gives about 0 ± 1."""
-    lagged: Array = np.einsum("ij,ij->i", unit[:, 1:], unit[:, :-1]) * unit.shape[1] ** 0.5
+    lagged: Array = unthreaded_dot(unit[:, 1:], unit[:, :-1]) * unit.shape[1] ** 0.5
     return lagged
 
 

@@ -1,5 +1,7 @@
 """Solve nonlinear problems from whatever start is given, and say what the answer is worth."""
 
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +36,7 @@ def refit(problem: Problem, start: Array, null: Null) -> Outcome:
 def solve(problem: Problem, start: Array, null: Null, guess: Guess | None, warm: bool) -> Finding:
     """`start` is NaN where none is given. A `warm` one is trusted, and nothing else is tried."""
     best, everyone = Best(problem, null, start, guess), np.arange(problem.size)
-    lacking = np.isnan(start[:, problem.nonlinear])
+    lacking = np.isnan(start.take(problem.nonlinear, axis=1))
     complete = ~any_along(lacking, axis=1)
     if len(given := everyone[complete]):
         best.offer(given, _completed(best.part(given), start[given]), patient=True)
@@ -57,10 +59,10 @@ def solve(problem: Problem, start: Array, null: Null, guess: Guess | None, warm:
 
 
 def _completed(problem: Problem, start: Array) -> Array:
-    lacking = np.isnan(start).any(axis=1, keepdims=True)
-    if not some(lacking):
+    if not some(lacking := np.isnan(start)):
         return start
-    return np.where(lacking, problem.projected(np.nan_to_num(start)), start)
+    solved = problem.projected(np.nan_to_num(start))
+    return np.where(lacking.any(axis=1, keepdims=True), solved, start)
 
 
 def _second_opinion(best: Best, members: Array, complete: Array) -> None:
@@ -71,8 +73,8 @@ def _second_opinion(best: Best, members: Array, complete: Array) -> None:
     if every(complete) and not is_simple(best):
         return
     part = sample(best.part(members), SAMPLE_ROWS)
-    orders = in_order(part.x, part.residuals(best.outcome.params[members]))
-    doubtful = np.logical_or.reduce([correlation(unit) > CLEAR_PATTERN for unit in orders])
+    orders = in_order(part.x, part.residuals(best.fits(members).params))
+    doubtful = reduce(or_, (correlation(unit) > CLEAR_PATTERN for unit in orders))
     if not some(doubtful):
         return
     doubtful &= best.is_patterned(members)
@@ -121,8 +123,8 @@ def _can_be_determined(one: Problem, params: Array, count: int = 64) -> bool:
 
 def relocate(problem: Problem, outcome: Outcome, params: Array, null: Null) -> None:
     """Move members to equivalent parameters, where their errors must be worked out again."""
-    moved = (params != outcome.params).any(axis=1) & (outcome.residual_norm < np.inf)
-    if some(moved):
+    moved = params != outcome.params
+    if some(moved) and some(moved := moved.any(axis=1) & (outcome.residual_norm < np.inf)):
         members = np.flatnonzero(moved)
         again = finished(problem.take(members), params[members], null.take(members))
         failed = outcome.status[members] == NOT_CONVERGED  # a verdict on the search, which stands

@@ -43,7 +43,12 @@ def every(flags: Entry) -> bool:
 
 
 def any_along(flags: Array, axis: int) -> Array:
-    return np.asarray(flags.any(axis=axis))
+    return np.asarray(np.logical_or.reduce(flags, axis))
+
+
+def all_in_row(flags: Array) -> Entry:
+    """An entry, from (members, any) flags."""
+    return np.bool_(every(flags)) if len(flags) == 1 else flags.all(axis=1)
 
 
 def across(entry: Entry) -> Entry:
@@ -69,6 +74,8 @@ def read_only(array: Array) -> Array:
 
 def side_by_side(entries: Sequence[Entry], size: int) -> Array:
     """Entries as the columns of a (size, len(entries)) array."""
+    if size == 1 and np.ndarray not in map(type, entries):
+        return np.array([entries], float)
     table = np.empty((len(entries), size))
     for row, entry in enumerate(entries):
         table[row] = entry
@@ -96,11 +103,10 @@ def norm(values: Array) -> Entry:
     """Euclidean length along the last axis, right even where the squares would not fit."""
     if values.dtype.hasobject:
         return hypot(*values)
-    long = values.shape[-1] > LONGEST_DOT
-    squares = np.einsum("...i,...i->...", values, values) if long else dot(values, values)
-    length = squares**0.5
-    unsafe = (length < TINY) | (length > HUGE)
-    if not some(unsafe):
+    length = unthreaded_dot(values, values) ** 0.5
+    if length.size == 1 and TINY < length.item() < HUGE:
+        return length
+    if not some(unsafe := (length < TINY) | (length > HUGE)):
         return length
     length, picked = np.array(length), values[unsafe]
     unit = np.abs(picked).max(axis=-1, initial=np.finfo(float).tiny)
@@ -112,6 +118,20 @@ def norm(values: Array) -> Entry:
 def dot(left: Array, right: Array) -> Entry:
     """Dot products along the last axis."""
     return left.dot(right) if right.ndim == 1 == left.ndim else np.vecdot(left, right)
+
+
+def unthreaded_dot(left: Array, right: Array) -> Entry:
+    """As `dot`, without BLAS where it would start threads, or be called for each few values."""
+    if left.size > LONGEST_DOT and not 8 < left.shape[-1] <= LONGEST_DOT:
+        return np.einsum("...i,...i->...", left, right)
+    return dot(left, right)
+
+
+def lesser(one: Entry, other: Entry) -> Entry:
+    """`np.fmin` of entries, of which the second is never NaN."""
+    if type(one) is StandIn:
+        return one.given_to(lesser, one, other)
+    return (one if one < other else other) if isinstance(one, float) else np.fmin(one, other)
 
 
 def extremes(values: Array) -> list[Entry]:
