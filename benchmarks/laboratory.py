@@ -1,6 +1,7 @@
 """Noise, inference, models and results: python -m benchmarks.laboratory [word ...]"""
 
 import json
+from copy import copy
 from itertools import chain
 
 import lmfit
@@ -188,14 +189,18 @@ def in_and_out(n):
     )
     text, table = fits.to_json(), pd.DataFrame(fits.to_dict()).to_dict("list")
     plain = json.dumps(table)
+    result = lmfit.models.LinearModel().fit(y[:10], x=x[:10])
+    saved, count = result.dumps(), n // 10
     yield (
         f"to_json, {n // 10:,} fits",
         fits.to_json,
+        Peer("lmfit dumps", result.dumps, count),
         Peer("json, of the table", lambda: json.dumps(table)),
     )
     yield (
         f"from_json, {n // 10:,} fits",
         lambda: fo.Fit.from_json(text),
+        Peer("lmfit loads", lambda: copy(result).loads(saved), count),
         Peer("json, of the table", lambda: json.loads(plain)),
     )
     by = np.arange(n) % (n // 10)

@@ -59,12 +59,13 @@ class Best:
         fits: Outcome = self.outcome if whole else take(self.outcome, members)
         return fits
 
-    def offer(self, members: Array, starts: Array, patient: bool = False) -> None:
+    def offer(
+        self, members: Array, starts: Array, patient: bool = False, warm: bool = False
+    ) -> None:
         """Polish each start, and keep it if it does better."""
         part = self.part(members)
-        rival = finished(
-            part, _nearer(part, starts, trusting=patient), self.null.take(members), patient
-        )
+        starts = starts if warm else _nearer(part, starts, trusting=patient)
+        rival = finished(part, starts, self.null.take(members), patient)
         if self.untried and part is self.problem:
             self.outcome = rival
         else:

@@ -39,7 +39,7 @@ def solve(problem: Problem, start: Array, null: Null, guess: Guess | None, warm:
     lacking = np.isnan(start.take(problem.nonlinear, axis=1))
     complete = ~any_along(lacking, axis=1)
     if len(given := everyone[complete]):
-        best.offer(given, _completed(best.part(given), start[given]), patient=True)
+        best.offer(given, _completed(best.part(given), start[given]), patient=True, warm=warm)
     if not lacking.size or (warm and every(complete)):
         return Finding(best.outcome, best.chance(everyone))
     chance = best.local_chance(everyone)
