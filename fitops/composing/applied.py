@@ -58,8 +58,7 @@ class Application(Named):
         return (
             isinstance(other, Application)
             and (self.operator, self.inner) == (other.operator, other.inner)
-            and self.settings.keys() == other.settings.keys()
-            and all(_equal(value, other.settings[name]) for name, value in self.settings.items())
+            and same_settings(self.settings, other.settings)
         )
 
     def __hash__(self) -> int:
@@ -72,8 +71,11 @@ class Application(Named):
         return self.operator.apply(change(self.inner), self.settings)
 
 
-def _equal(one: Any, other: Any) -> bool:
-    return bool(np.array_equal(one, other) if hasattr(one, "shape") else one == other)
+def same_settings(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    def same(a: Any, b: Any) -> bool:
+        return np.array_equal(a, b) if hasattr(a, "shape") or hasattr(b, "shape") else bool(a == b)
+
+    return one.keys() == other.keys() and all(same(one[name], other[name]) for name in one)
 
 
 class Spread(Application, Generic[R]):

@@ -17,7 +17,7 @@ from fitops.solutions.solution import Solution
 def paired(inner: Fitter, fitted_fn: FittedFunction) -> Fitter:
     """As it is, if that is its own model; else with the function as far inside as it belongs."""
     require_callable("fitted_fn", fitted_fn)
-    if any(fitted_fn is own or fitted_fn == own for own in inner.traits.fitted_fns):
+    if fitted_fn in inner.traits.fitted_fns:
         return inner
     *outer, core = layers(inner)
     same_units = all(isinstance(o, Applied) and o.role is not Role.TRANSFORM for o in outer)

@@ -21,7 +21,7 @@ from fitops.search.evidence import FALSE_ALARMS, Null, null_of, patterned
 from fitops.search.solving import Finding, relocate, solve
 from fitops.search.views import sample
 from fitops.solutions.solution import Solution, Sums, domain_of, total_and_weight_norms
-from fitops.support.arrays import Array, Entry, of_member, side_by_side, some
+from fitops.support.arrays import Array, Entry, are_bounded, of_member, side_by_side, some
 from fitops.support.hushing import hushed
 
 _FAR, _EXTREME = 3.0, 1e30  # x's distance from 0, in ranges; an amplitude's ratio to y
@@ -147,7 +147,7 @@ class NonlinearFit(NamedTuple):
             )
 
         quiet = chance > FALSE_ALARMS
-        if not (some(outcome.status) or some(quiet) or problem.is_bounded):
+        if not (some(outcome.status) or some(quiet) or are_bounded(*self.parameters.limits)):
             return solution
         quiet &= (outcome.residual_norm < np.inf) & self._can_lack_signal(problem)
         if some(quiet) and _is_far(problem.x):

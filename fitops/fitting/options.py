@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from fitops.inputs.containers import shape_of
 from fitops.models import Model
 from fitops.models.formula import Formula, NeedsStart, is_open_ended
 from fitops.noise import NOISE_OPTIONS
-from fitops.support.arrays import Array, Entry, side_by_side, some
+from fitops.support.arrays import Array, Entry, are_bounded, side_by_side, some
 from fitops.support.hushing import hushed
 
 
@@ -160,6 +159,6 @@ def read_starts(
     table = side_by_side(starts, batch.size)
     if some(infinite := np.isinf(table)):
         table[infinite] = np.nan
-    if not {*chain(*parameters.limits)} <= {-np.inf, np.inf}:
+    if are_bounded(*parameters.limits):
         table = table.clip(*parameters.free_limits)
     return np.ascontiguousarray(table), bool(warm)

@@ -78,13 +78,8 @@ def _require_determined(problem: SharedProblem, run: Run, names: list[str]) -> N
     if not (settled and problem.determines(run.local)):
         finite = run.local.residual_norm[0] < np.inf
         status = Status.UNDETERMINED if finite else Status.NOT_CONVERGED
-        raise FitError(
-            (
-                f"The curves cannot determine the shared {listed(names)}. Give "
-                "start=, or pin a parameter."
-            ),
-            status,
-        )
+        cure = "Give start=, or pin a parameter."
+        raise FitError(f"The curves cannot determine the shared {listed(names)}. {cure}", status)
 
 
 def _solutions(

@@ -109,10 +109,6 @@ class Problem(NamedTuple):
     def member(self, i: int | np.integer[Any]) -> "Problem":
         return self.take(slice(i, i + 1))
 
-    @property
-    def is_bounded(self) -> bool:
-        return not {*self.lower, *self.upper} <= {-np.inf, np.inf}
-
     def is_unbounded(self, j: int) -> bool:
         return -self.lower[j] == self.upper[j] == np.inf
 
@@ -266,9 +262,9 @@ class Problem(NamedTuple):
             [*column[:-1], np.where(column[-1] == 0, np.inf, column[-1])] for column in triangle
         ]
         values = back_substitute(solvable, shares)
-        limits = [(self.lower[j], self.upper[j]) for j in self.solved]
-        if all(limit == (-np.inf, np.inf) for limit in limits):
+        if all(map(self.is_unbounded, self.solved)):
             return values, 0.0
+        limits = [(self.lower[j], self.upper[j]) for j in self.solved]
         excess: list[Entry] = [0.0] * len(values)
         for _ in range(8):  # coordinate descent, which leaves a point inside the bounds alone
             for j, (column, limit) in enumerate(zip(triangle, limits)):

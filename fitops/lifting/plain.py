@@ -162,8 +162,7 @@ class Plain(Fitter):
 
 
 def _is_own(fitted_fn: FittedFunction, solution: Solution) -> bool:
-    forms = next(filter(None, (maker.traits.fitted_fns for maker in solution.makers)), ())
-    return any(fitted_fn is own or fitted_fn == own for own in forms)
+    return fitted_fn in next(filter(None, (own.traits.fitted_fns for own in solution.makers)), ())
 
 
 def _reason(function: FittingFunction, error: Exception) -> str:

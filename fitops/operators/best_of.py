@@ -10,7 +10,7 @@ from toolz import concat
 
 from fitops.attempts import attempt
 from fitops.batch import Batch
-from fitops.composing.applied import Spread
+from fitops.composing.applied import Spread, same_settings
 from fitops.composing.closures import is_veiled, seeing_through
 from fitops.composing.nesting import Composite, Role, layers
 from fitops.composing.operator import lift
@@ -60,7 +60,7 @@ def best_of(*fitters: FittingFunction, criterion: Criterion = aicc) -> Callable[
     chooser = BestOf(tuple(lift(fitter, "best_of") for fitter in fitters), criterion)
     if not any(map(is_veiled, layers(chooser))):
         chooser.common_loss()
-    if not all(_same(candidate.defaults, chooser.defaults) for candidate in chooser.candidates):
+    if not all(same_settings(own.defaults, chooser.defaults) for own in chooser.candidates):
         raise TypeError(
             "The candidates must see the same rows. Pass weights, yerr and "
             "nan_policy to best_of's own call."
@@ -76,12 +76,6 @@ def _inside_spreads(spreads: tuple[Any, ...], criterion: Criterion) -> Callable[
         lambda _: best_of(*(s.inner for s in spreads), criterion=criterion)
     )
     return spread
-
-
-def _same(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    return first.keys() == second.keys() and all(
-        np.array_equal(first[key], second[key]) for key in first
-    )
 
 
 @dataclass(frozen=True, repr=False)

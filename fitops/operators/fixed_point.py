@@ -9,6 +9,7 @@ from fitops.batch import Batch
 from fitops.composing.refit import Refit
 from fitops.errors import NO_SIGNAL, NOT_CONVERGED
 from fitops.lifting.seen import ignored_rows
+from fitops.operators.braking import Brake
 from fitops.operators.losses import rounding_of
 from fitops.solutions.assembly import Part, assemble
 from fitops.solutions.solution import Solution
@@ -17,7 +18,6 @@ from fitops.support.arrays import Array, Entry, any_along, filled, take
 MAX_REFITS = 500
 # The next round will move the optimum anyway, so at first one step toward it is enough.
 _HASTY_REFITS, _SLACK = 20, 0.5
-_UNBRAKED_REFITS, _LEAST_SHARE = 10, 0.02
 _SETTLED = 1e-9  # the greatest change in a residual, relative to their scale
 
 
@@ -90,7 +90,7 @@ def fixed_point(scheme: Scheme, batch: Batch) -> Solution:
 
 def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]:
     members, before = np.arange(batch.size), np.full((batch.size, 1), np.inf)
-    brake = _Brake(scheme.fit, batch)
+    brake = Brake(scheme.fit, batch)
     unused: Entry = True
     for refit in range(MAX_REFITS + 1):
         present = _round(scheme, members, batch, solution, unused)
@@ -112,7 +112,7 @@ def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]
         present = present.take(~still)
         members, batch, _, before, unused, *_ = present
         slack = _SLACK if refit < _HASTY_REFITS and not scheme.fit.jointly else 0.0
-        adjusted = brake.applied(present, scheme.adjusted(present))
+        adjusted = brake.applied(members, present.solution, scheme.adjusted(present))
         solution = scheme.fit.quickly(adjusted._replace(slack=slack))
 
 
@@ -125,35 +125,6 @@ def _round(
         return Round(members, batch, solution, predicted)
     ignored &= unused
     return Round(members, batch, solution, np.where(ignored, batch.y, predicted), ignored)
-
-
-class _Brake:
-    """Shortens the steps of a member that swings back and forth (Aitken's relaxation).
-
-    Least squares on residuals that are all shrunk alike has the same fixed point.
-    """
-
-    def __init__(self, fit: Refit, batch: Batch) -> None:
-        self.works = fit.is_least_squares and not fit.jointly
-        self.share, self.last = np.ones(batch.size), np.zeros(batch.y.shape)
-
-    def unbraked(self, members: Array, moves: Array, refit: int) -> Array:
-        """The moves that whole steps would have made. It learns from them."""
-        if refit < _UNBRAKED_REFITS or not self.works:
-            return moves
-        share, last = self.share[members], self.last[members]
-        self.last[members] = moves = moves / share[:, None]
-        echo = np.nan_to_num(np.vecdot(moves, last) / np.vecdot(last, last), posinf=0, neginf=0)
-        self.share[members] = (share / (1 - echo.clip(-3, 0.3))).clip(_LEAST_SHARE, 1)
-        return moves
-
-    def applied(self, present: Round, adjusted: Batch) -> Batch:
-        if (share := self.share[present.members, None]).min() == 1:
-            return adjusted
-        curve = present.solution.predict(adjusted)
-        return adjusted._replace(
-            y=np.where(share < 1, curve + share * (adjusted.y - curve), adjusted.y)
-        )
 
 
 def _with_residuals(scheme: Scheme, present: Round) -> Round:

@@ -160,6 +160,10 @@ def hypot(*entries: Entry) -> Entry:
     return length
 
 
+def are_bounded(lower: Sequence[float], upper: Sequence[float]) -> bool:
+    return not {*lower, *upper} <= {-np.inf, np.inf}
+
+
 def blocks(count: int, width: int, budget: int) -> Iterator[slice]:
     """Split `count` items of `width` values each into runs of about `budget` values."""
     step = max(1, budget // max(1, width))
