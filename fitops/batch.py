@@ -134,6 +134,7 @@ class Batch(NamedTuple):
     whole: Whole | None = None  # None if no row was omitted
     screened: bool = True  # False after `replace`, whose values may be anything
     tracks_rows: bool = False  # whether a solution is to say which rows it left `unseen`
+    which: Array | None = None  # x's column of outputs, while a user's operator has the rest
 
     @property
     def size(self) -> int:
@@ -200,7 +201,22 @@ class Batch(NamedTuple):
             x=np.full((1, *self.whole.x.shape[1:]), np.nan)
         )
         alike = x.shape[2:] == self.x.shape[2:]
-        return self._replace(x=x, source=source if alike else Source(), whole=unknown)
+        return self._replace(
+            x=x, source=source if alike else Source(outputs=source.outputs), whole=unknown
+        )
+
+    def with_outputs_apart(self) -> "Batch":
+        if not self.source.outputs:
+            return self
+        own = self.x[:, :, :-1] if self.x.shape[2] > 2 else self.x[:, :, 0]
+        return self._replace(x=own, which=self.x[:, :, -1:])
+
+    def with_outputs_in_x(self) -> "Batch":
+        if self.which is None:
+            return self
+        x, size = np.atleast_3d(self.x), max(len(self.x), len(self.which))
+        parts = [np.broadcast_to(own, (size, *own.shape[1:])) for own in (x, self.which)]
+        return self._replace(x=np.concatenate(parts, axis=2), which=None)
 
     # Selecting members and rows
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from toolz import valmap
 
 from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
@@ -14,6 +15,7 @@ from fitops.composing.pairing import paired
 from fitops.composing.refit import Refit
 from fitops.errors import require_callable
 from fitops.families import Likelihood
+from fitops.inputs.outputs import as_given
 from fitops.lifting.fitted import FittedFunction
 from fitops.protocol import Fitter
 from fitops.results.fit import Fit
@@ -115,8 +117,8 @@ def score_of(
     values = np.full(batch.size, np.nan)
     for member in np.flatnonzero(filled(solution.usable, batch.size)).tolist():
         scorer = score(Fit(solution.take(slice(member, member + 1))))
-        weighting = _weighting_for(scorer, score, batch.take(slice(member, member + 1)))
-        values[member] = scorer(batch.given_x(member), batch.y[member].copy(), **weighting)
+        x, y, table = as_given(one := batch.take(slice(member, member + 1)))
+        values[member] = scorer(x, y, **valmap(table, _weighting_for(scorer, score, one)))
     return values
 
 

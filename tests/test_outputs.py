@@ -6,6 +6,7 @@ import pytest
 from scipy.optimize import curve_fit
 
 import fitops as fo
+from tests.own_operators import between, between_closure
 from tests.support import close
 
 T = np.linspace(0.2, 10, 30)
@@ -181,3 +182,27 @@ def test_groups_predict_their_own_rows():
 def test_mismatches_are_named(call, message):
     with pytest.raises((fo.FitError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize(("model", "x", "y"), [(species, T, Y), (impedance, OMEGA, Z)])
+def test_a_users_operator_closure_and_score_see_only_their_own_x(model, x, y):
+    bare = fo.least_squares(model)
+    halved = fo.batch_operator(lambda fit, batch: fit(batch.replace(x=batch.x / 2)))
+    close(halved(bare)(x, y), bare(x / 2, y), 1e-6)
+    alone = fo.robust(bare)(x[x >= 1], y[x >= 1])
+    for select in (between, between_closure):
+        close(fo.robust(select(bare, 1, np.inf))(x, y), alone, 1e-5)
+    fit = fo.with_scores(bare, worst=lambda curve: lambda x, y: abs(y - curve(x)).max())(x, y)
+    close(fit.worst, abs(y - fit(x)).max())
+
+
+def test_a_complex_wave_comes_back_as_the_slowest_of_its_aliases():
+    def ringing(t, size, frequency, phase, tau):
+        return size * np.exp(1j * (2 * np.pi * frequency * t + phase) - t / tau)
+
+    t, rng = np.linspace(0, 10, 25), np.random.default_rng(0)
+    for frequency in (-0.9, 0.4):
+        y = ringing(t, 3, frequency, 1, 5) + rng.normal(0, 0.02, (25, 2)) @ [1, 1j]
+        alias = [3, frequency + 2 / t[1], 1, 5]
+        close(ringing(t, *alias).view(float), ringing(t, 3, frequency, 1, 5).view(float), 1e-6)
+        close(fo.least_squares(ringing)(t, y), [3, frequency, 1, 5], 0.03)

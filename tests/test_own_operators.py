@@ -237,3 +237,48 @@ def test_values_that_an_operator_spoils_are_blamed_on_it():
     logs = fo.batch_operator(lambda fit, batch: fit(batch.replace(y=np.log(batch.y))))
     with pytest.raises(fo.FitError, match=r"After batch\.replace, y is missing \(NaN\) in row 1"):
         logs(fo.linear_fit)([1, 2, 3], [1, -1, 2])
+
+
+class TestRowsChosenByYOrByPosition:
+    x = np.linspace(0, 10, 60)
+    counts = np.random.default_rng(0).poisson(30 * np.exp(-x / 2)).astype(float)
+    bare = fo.least_squares(fo.models.decay)
+
+    @pytest.mark.parametrize("operator", [fo.poisson, fo.robust, fo.reweighted(variance=np.square)])
+    def test_empty_bins_that_are_dropped_stay_dropped(self, operator):
+        def closure(x, y, weights=None):
+            return self.bare(
+                x[y > 0], y[y > 0], weights=None if weights is None else weights[y > 0]
+            )
+
+        filled = fo.batch_operator(lambda fit, batch: fit(batch, omit=batch.y <= 0))
+        alone = operator(self.bare)(self.x[self.counts > 0], self.counts[self.counts > 0])
+        for fitter in (closure, filled(self.bare)):
+            fit = operator(fitter)(self.x, self.counts)
+            close([*fit, *fit.stderr, fit.dof], [*alone, *alone.stderr, alone.dof], 1e-5)
+
+    def test_a_closure_under_poisson_may_take_a_pin_from_y(self):
+        y, fitter = self.counts + 5, fo.least_squares(decay)
+        fit = fo.poisson(lambda x, y, **own: fitter(x, y, offset=y[-9:].mean(), **own))(self.x, y)
+        close(fit, fo.poisson(fitter)(self.x, y, offset=y[-9:].mean()), 1e-5)
+
+    def test_a_bootstrap_does_not_shuffle_what_is_cut_by_position(self):
+        skip = fo.batch_operator(lambda fit, batch: fit(batch, omit=np.arange(batch.n) < 6))
+        alone = fo.bootstrap(self.bare, 50)(self.x[6:], self.counts[6:])
+        close(fo.bootstrap(skip(self.bare), 50)(self.x, self.counts).stderr, alone.stderr, 1e-5)
+        with pytest.raises(TypeError, match="by their position"):
+            fo.bootstrap(lambda x, y: self.bare(x[6:], y[6:]), 50)(self.x, self.counts)
+
+    def test_an_operator_gets_each_draw_in_order(self):
+        last = fo.batch_operator(lambda fit, batch: fit(batch, intercept=batch.y[:, -1]))
+        fits = (
+            fo.bootstrap(fitter, 50)(self.x, self.counts)
+            for fitter in (last(fo.linear_fit), lambda x, y: fo.linear_fit(x, y, intercept=y[-1]))
+        )
+        close(*(fit.stderr for fit in fits))
+
+    def test_a_closure_may_make_its_own_weights_and_pass_options_on(self):
+        def closure(x, y, **options):
+            return self.bare(x, y, weights=1 / (y + 1), **options)
+
+        close(fo.bootstrap(closure, 5)(self.x, self.counts), closure(self.x, self.counts))

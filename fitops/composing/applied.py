@@ -190,9 +190,10 @@ class Applied(Application, Composite):
     ) -> Solution:
         batch = batch.with_arrays(read_only)
         refit = Refit(self.inner, self._bare, batch, jointly, pool)
-        # With no rows only the names are wanted, and a user's operator need not expect that.
-        rowless = not batch.n and self.role is Role.REFINE
-        solution = refit(batch) if rowless else self._passed(refit, batch)
+        if self.role is not Role.REFINE:
+            solution = self._passed(refit, batch)
+        else:  # with no rows only the names are wanted, and a user's need not expect that
+            solution = self._passed(refit, batch.with_outputs_apart()) if batch.n else refit(batch)
         if not (isinstance(solution, Solution) and solution.size == batch.size):
             raise TypeError(
                 f"The operator {show(self.operator)} must return what fit(...) returned, for all "

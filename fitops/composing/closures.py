@@ -42,25 +42,32 @@ def seeing_through(fitter: Fitter) -> Callable[[Batch], Solution] | None:
         or_, (layer.beneath for layer in layers(fitter) if isinstance(layer, Composite))
     )
 
+    adjusting = has_role(fitter, Role.NOISE)  # it has quicker ways for least squares itself
+
     def fit(batch: Batch, tree: Fitter = watching) -> Solution:
         try:
             return tree.fit(batch)
-        except Unveiled as found:
-            plain, stand_in = found.plain, _stand_in(found, beneath)
+        except Unveiled as signal:
+            found = signal
+        plain, stand_in = found.plain, _stand_in(found, beneath, adjusting)
         return fit(batch, with_cores(tree, lambda core: stand_in if core is plain else core))
 
     return fit
 
 
-def _stand_in(found: Unveiled, beneath: Role) -> Fitter:
+def has_role(fitter: Fitter, role: Role) -> bool:
+    return any(isinstance(layer, Composite) and layer.role is role for layer in layers(fitter))
+
+
+def _stand_in(found: Unveiled, beneath: Role, adjusting: bool) -> Fitter:
     maker = reduce(_around, found.makers)
     known = replace(found.plain, maker=maker)
     # No operator can get beneath these from outside, unless the closure adds nothing to its fitter.
     hidden = exposed_roles(maker)
-    if any(isinstance(layer, Composite) and layer.role is Role.REFINE for layer in layers(maker)):
+    if has_role(maker, Role.REFINE):
         hidden |= Role.REFINE  # those around it may sink beneath it
     deep = hidden & beneath if Role.CHOOSE in hidden else hidden & beneath & Role.ALTER
-    if deep and _agree(known, maker, found.batch):
+    if (deep or adjusting) and _agree(known, maker, found.batch):
         return maker
     if maker.traits.takes_weights and _passes_weights_on(known, found.batch):
         known = replace(known, passes_weights=True)
@@ -98,6 +105,6 @@ def _passes_weights_on(plain: Plain, batch: Batch) -> bool:
     one = one._replace(noise=one.noise.reweighted(np.ones(one.y.shape)))
     try:
         solution = attempt(plain.fit, one)
-    except TypeError:
+    except Exception:  # the caller gave no weights, so no error of theirs is the caller's concern
         return False
     return solution.error is None and solution.sums.weighting == one.weighting

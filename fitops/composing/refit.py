@@ -32,8 +32,8 @@ class Refit:
 
     @property
     def is_least_squares(self) -> bool:
-        """Whether it is known to be, so that rows with the same pull give the same fit."""
-        return self.traits.takes_weights and (self.traits.iterative or not self.traits.plain)
+        """Then rows with the same pull give the same fit. A user's function may read y itself."""
+        return self.traits.takes_weights and not self.traits.plain
 
     def __call__(
         self, batch: Batch, /, omit: ArrayLike | None = None, **options: object
@@ -43,6 +43,7 @@ class Refit:
             raise TypeError(
                 f"fit takes a batch, such as batch.replace(y=...), not {type(batch).__name__}."
             )
+        batch = batch.with_outputs_in_x()
         if options:
             own = {name: _by_member(value, batch.size) for name, value in options.items()}
             batch = batch._replace(options={**batch.options, **own})

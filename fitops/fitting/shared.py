@@ -78,7 +78,7 @@ def _require_determined(problem: SharedProblem, run: Run, names: list[str]) -> N
     if not (settled and problem.determines(run.local)):
         finite = run.local.residual_norm[0] < np.inf
         status = Status.UNDETERMINED if finite else Status.NOT_CONVERGED
-        cure = "Give start=, or pin a parameter."
+        cure = "Give start=, or pin a parameter. The edge of a step cannot be shared."
         raise FitError(f"The curves cannot determine the shared {listed(names)}. {cure}", status)
 
 
@@ -97,6 +97,7 @@ def _solutions(
     for setup, batch, block, outcome, cov_factor in zip(
         setups, batches, blocks, outcomes, problem.cov_factors(values, run.local)
     ):
+        cov_factor = _with_edges(cov_factor, problem, block, values, outcome, scale.sigma)
         suspects = problem.joined(outcome.suspects, np.zeros(len(values))) > 0
         params = problem.joined(outcome.params, values)
         whole = outcome._replace(params=params, cov_factor=cov_factor, suspects=suspects)
@@ -107,6 +108,26 @@ def _solutions(
         solution = setup.solution(batch, block.problem, finding, null, norms)
         solutions.append(solution._replace(scale=scale, joint_dof=dof))
     return solutions
+
+
+def _with_edges(
+    cov_factor: Array,
+    problem: SharedProblem,
+    block: Block,
+    values: Array,
+    outcome: Outcome,
+    sigma: float,
+) -> Array:
+    """The edge of a step has no slope, so its error is the one from its own curve's fit."""
+    whole = block.problem
+    if not whole.smooth:
+        slopes = whole.linearize(problem.joined(outcome.params, values)).lengths[:, problem.own]
+        own_sigma = outcome.residual_norm / max(whole.n - len(problem.own), 1) ** 0.5
+        share = np.ones(whole.size) if whole.absolute else own_sigma / sigma
+        members, edges = np.nonzero(slopes == 0)
+        errors = share[members] * norm(outcome.cov_factor[members, edges])
+        cov_factor[members, np.array(problem.own, int)[edges]] *= errors[:, None]
+    return cov_factor
 
 
 def _block(

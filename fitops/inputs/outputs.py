@@ -1,5 +1,7 @@
 """y with several outputs, or complex: each cell becomes a row, which is omitted on its own."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -70,7 +72,16 @@ def as_rows(one: Batch, outputs: Outputs) -> tuple[Batch, Array]:
     return rows, places[one.whole.kept[0]] if one.whole else places
 
 
-def as_table(values: Array, places: Array, n: int, outputs: Outputs) -> Array:
+def as_given(one: Batch) -> tuple[Any, Array, Callable[[Array], Array]]:
+    """Copies of one member's x and y as the user has them, and a way to put its noise so too."""
+    if not (outputs := one.source.outputs):
+        return one.given_x(0), one.y[0].copy(), np.asarray
+    rows, places = as_rows(one, outputs)
+    table = partial(_as_table, places=places, n=rows.n, outputs=outputs)
+    return rows.given_x(0), table(one.y[0]), table
+
+
+def _as_table(values: Array, places: Array, n: int, outputs: Outputs) -> Array:
     """The values of some cells in the form of y, with the others masked."""
     if outputs.is_complex and (np.bincount(places // 2) == 1).any():
         raise TypeError(

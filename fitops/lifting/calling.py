@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping
-from functools import partial
 
 import numpy as np
 from toolz import valmap
@@ -10,7 +9,7 @@ from toolz import valmap
 from fitops.batch import CURVE_IN_HAND, Batch, ByMember, Outputs, curve_in_hand
 from fitops.errors import FitError, FitWarning, Status, unknown_keyword
 from fitops.inputs.containers import shape_of
-from fitops.inputs.outputs import as_rows, as_table
+from fitops.inputs.outputs import as_given
 from fitops.protocol import FittingFunction
 from fitops.results.batch_fit import BatchFit
 from fitops.results.fit import Fit
@@ -72,11 +71,9 @@ class Caller:
 
     def _on_outputs(self, one: Batch, outputs: Outputs) -> Fit:
         """Only a `Fit` can say that the columns of y were read as the outputs of one model."""
-        rows, places = as_rows(one, outputs)
-        table = partial(as_table, places=places, n=rows.n, outputs=outputs)
-        y, noise = table(one.y[0]), valmap(table, one.noise.as_options(0))
+        x, y, table = as_given(one)
         try:
-            result = self._call(one, 0, (rows.given_x(0), y), noise)
+            result = self._call(one, 0, (x, y), valmap(table, one.noise.as_options(0)))
         except (TypeError, ValueError, IndexError) as error:
             if isinstance(error, FitError):
                 raise

@@ -117,7 +117,7 @@ class Plain(Fitter):
             if self.fitted_fn and not is_own:
                 one = batch.take(place)
                 solution = with_fitted(solution, one, self.fitted_fn).measured(one)
-            if batch.tracks_rows and fit._fitted and not batch.source.outputs:
+            if batch.tracks_rows and fit._fitted:
                 flags = unseen_rows(batch.take(place), fit._fitted, is_own)
                 solution = solution._replace(unseen=np.fromiter([flags], object))
             return place, solution.self_contained()

@@ -39,14 +39,20 @@ def unseen_rows(given: Batch, fitted: Batch, own_curve: bool) -> Array:
     return np.ones(given.n, bool)
 
 
-def ignored_rows(solution: Solution, batch: Batch, operator: str) -> Array | None:
-    """(members, n) flags for a batch that `tracks_rows`; None if the fits used every row."""
-    if not solution.altered:
-        return None
+def unseen_flags(solution: Solution, batch: Batch) -> Array:
+    """In shape (members, n), from a fit to a batch that `tracks_rows`."""
     flags = np.zeros(batch.y.shape, bool)
     if solution.unseen is not None:
         for member, own in enumerate(filled(solution.unseen, batch.size)):
             flags[member] = False if own is None else own
+    return flags
+
+
+def ignored_rows(solution: Solution, batch: Batch, operator: str) -> Array | None:
+    """As `unseen_flags`, but None if the fits used every row, and refused if that is not known."""
+    if not solution.altered:
+        return None
+    flags = unseen_flags(solution, batch)
     unexplained = (solution.sums.n < batch.n) & ~flags.any(axis=1)
     if np.any(solution.usable & (unexplained | flags.all(axis=1))):
         raise OtherData(

@@ -3,18 +3,20 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
+from fitops.composing.closures import has_role
 from fitops.composing.nesting import Role
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.errors import NOT_CONVERGED, FitError, counted, require_choice, require_count
 from fitops.inputs.gate import Screened
-from fitops.lifting.seen import ignored_rows
+from fitops.lifting.seen import OtherData, ignored_rows, unseen_flags
 from fitops.operators.fixed_point import require_same_noise
 from fitops.operators.resampled import with_draws
 from fitops.protocol import Fitter
@@ -55,12 +57,12 @@ def bootstrap(
     (2.04, 0.1)
     """
     _require_within_limit(batch, draws)
-    solution = fit.screened(
-        Screened(batch._replace(tracks_rows=True) if resample == "residuals" else batch)
-    )
+    solution = fit.screened(Screened(batch._replace(tracks_rows=True)))
     if not np.any(solution.usable):
         return solution
-    drawer = _rows if resample == "rows" else _residuals
+    drawer = partial(_rows, has_role(fit.fitter, Role.REFINE)) if resample == "rows" else _residuals
+    if resample == "rows" and solution.unseen is not None:
+        _require_choice_by_value(fit, batch, solution)
     steps = _draws(drawer, batch, solution, draws, seed)
     steps = tracked(steps, batch.progress, batch.size * draws, lambda step: len(step[0]))
     refits = assemble(((at, fit.quickly(drawn)) for at, drawn in steps), batch.size * draws)
@@ -100,7 +102,7 @@ def _draws(
             yield (chosen[:, None] * draws + np.arange(run.start, run.stop)).ravel(), draw(rows)
 
 
-def _rows(batch: Batch, solution: Solution) -> Callable[[Array], Batch]:
+def _rows(in_order: bool, batch: Batch, solution: Solution) -> Callable[[Array], Batch]:
     if not batch.noise.independent:
         raise TypeError(
             'Rows with ycov are correlated, so they cannot be resampled. Use resample="residuals".'
@@ -110,7 +112,22 @@ def _rows(batch: Batch, solution: Solution) -> Callable[[Array], Batch]:
             "The model looks at more than one row, so rows cannot be resampled. "
             'Use resample="residuals".'
         )
-    return batch.take_rows
+    return (lambda rows: batch.take_rows(np.sort(rows))) if in_order else batch.take_rows
+
+
+def _require_choice_by_value(fit: Refit, batch: Batch, solution: Solution) -> None:
+    """Rows that are left out by their position would be other rows in each draw."""
+    flags = unseen_flags(solution, batch)
+    members = np.flatnonzero(flags.any(axis=1) & ~flags.all(axis=1))[:1]
+    if not len(members) or batch.source.original is not None:
+        return
+    turned = batch.take(members).take_rows(np.roll(np.arange(batch.n), 1 + batch.n // 3)[None])
+    turned = turned._replace(rows=None, drawn_from=0, tracks_rows=True)
+    if (unseen_flags(fit.quickly(turned), turned) == flags[members]).all():
+        raise OtherData(
+            "The fit leaves rows out by their position, which resampling changes. Choose them by "
+            "x, or put bootstrap further in."
+        )
 
 
 def _residuals(batch: Batch, solution: Solution) -> Callable[[Array], Batch]:

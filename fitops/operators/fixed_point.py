@@ -43,7 +43,13 @@ class Round(NamedTuple):
     def observing(self, u: Array) -> Batch:
         """The batch, with y moved to lie `u` scales from the curve."""
         y = self.predicted + self.batch.noise.unwhiten(u * self.scale[:, None])
-        return self.batch._replace(y=y, warm=self.solution.params)
+        return self.sparing(self.batch._replace(y=y, warm=self.solution.params))
+
+    def sparing(self, adjusted: Batch) -> Batch:
+        """With ignored rows exactly as they were, since it may be by y that they are chosen."""
+        if self.ignored is None:
+            return adjusted
+        return adjusted._replace(y=np.where(self.ignored, self.batch.y, adjusted.y))
 
 
 class Scheme:
@@ -113,7 +119,7 @@ def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]
         members, batch, _, before, unused, *_ = present
         slack = _SLACK if refit < _HASTY_REFITS and not scheme.fit.jointly else 0.0
         adjusted = brake.applied(members, present.solution, scheme.adjusted(present))
-        solution = scheme.fit.quickly(adjusted._replace(slack=slack))
+        solution = scheme.fit.quickly(present.sparing(adjusted)._replace(slack=slack))
 
 
 def _round(

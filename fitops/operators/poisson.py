@@ -8,6 +8,7 @@ from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.families import Counts
 from fitops.inputs.gate import Screened
+from fitops.noise import Sigmas
 from fitops.operators.fixed_point import Round, fixed_point
 from fitops.operators.reweighted import NOISE_RULES, ByVariance
 from fitops.solutions.solution import ErrorScale, Solution
@@ -74,6 +75,8 @@ class _Counting(ByVariance):
         Brought nearer, and weighted up to match, it pulls as hard but not as far: Newton's step.
         """
         batch, mean = self.weighted_by_curve(present), present.predicted
+        if not self.fit.is_least_squares:
+            return batch._replace(y=batch.y + _TRACE * (mean < _VANISHED))
         y, far = batch.y + _TRACE, (batch.y > mean) & (mean > 0) & (mean < _RARE)
         if not far.any():
             return batch._replace(y=y)
@@ -89,7 +92,13 @@ class _Counting(ByVariance):
         tell that mean from one that gives a single count in all the bins together.
         """
         mean, batch = present.predicted, present.batch
-        exact = self.weighted(batch._replace(y=mean), np.where(mean < _VANISHED, 1 / batch.n, mean))
+        vanished = mean < _VANISHED
+        exact = self.weighted(batch._replace(y=mean), np.where(vanished, 1 / batch.n, mean))
+        if self.fit.is_least_squares:  # the error of an edge depends on the size of the noise
+            exact = exact._replace(noise=Sigmas(exact.noise.unwhiten(np.ones(mean.shape))))
+        else:  # it may read y, and with no such bin the counts themselves give the same fit
+            vanished &= True if present.ignored is None else ~present.ignored
+            exact = exact._replace(y=np.where(any_along(vanished, 1)[:, None], mean, batch.y))
         solution = self.fit.screened(Screened(exact._replace(warm=present.solution.params)))
         root_deviance = np.sqrt(np.abs(Counts().deviance(batch, mean)))
         solution = solution.unmeasured(ErrorScale(1.0, np.inf))

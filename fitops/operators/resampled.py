@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from fitops.batch import Batch
+from fitops.errors import OK
 from fitops.noise import UNWEIGHTED
 from fitops.solutions.curves import Curves, predictions
 from fitops.solutions.solution import ErrorScale, Solution
@@ -32,6 +33,7 @@ def with_draws(
     # Without degrees of freedom every draw is the fit itself, which says nothing of its error.
     usable = usable.reshape(batch.size, -1) & (dof > 0)[:, None]
     samples[dof <= 0] = np.nan
+    _spread_ties(samples, solution, seed)
     free = np.nan_to_num(solution.sums.free) * of_rows
     drawn = Resampled(samples, usable, dof, free, refits.curves, np.arange(batch.size), seed)
     solution = solution._replace(uncertainty=drawn)
@@ -39,6 +41,17 @@ def with_draws(
     if lacks_scale and solution.curves.predicts and not (batch.noise.absolute or solution.family):
         return solution._replace(scale=ErrorScale(drawn.noise_of(solution, batch), dof))
     return solution
+
+
+def _spread_ties(samples: Array, solution: Solution, seed: int) -> None:
+    """In place. The edge of a step lands mid-gap in draw after draw, and may be anywhere in it."""
+    iterated = solution.bounds is not None
+    if iterated and (factor := solution.uncertainty.cov_factor(solution)) is not None:
+        errors = norm(factor)[:, None]
+        tied = np.abs(samples - solution.table()[:, None]) < 1e-4 * errors
+        tied &= (tied.mean(axis=1, keepdims=True) > 0.25) & across(across(solution.status == OK))
+        normal = np.random.default_rng(seed).standard_normal((samples.shape[1], 1))
+        samples += np.where(tied, normal * errors, 0)
 
 
 @dataclass(eq=False, repr=False)

@@ -16,6 +16,7 @@ from fitops.support.arrays import Array, norm, put
 _SWEEPS, _TRIED = 12, 16  # rounds at most, and the candidates that get steps in each
 _FEWEST_MOVES, _MOST_MOVES, _MOVED_VALUES = 32, 400, 2_000_000  # for one parameter in one round
 _PIECES, _ZOOMS = 16, 6  # a jump is still there after six such narrowings; a steep slope is not
+_SLIVER = 1e-5  # of a gap: what a bound on a point leaves of it
 _CENTRINGS = 8  # edges that move one another, as a box's start and length do, need several
 
 
@@ -103,8 +104,9 @@ def _placed(one: Problem, params: Array, edges: list[int]) -> Outcome | None:
         before = middle[edges]
         for i, j in enumerate(edges):
             low, high = _next_jump(one, middle, j, -1), _next_jump(one, middle, j, 1)
-            low, high = max(low, one.lower[j]), min(high, one.upper[j])
+            whole, (low, high) = high - low, np.clip([low, high], one.lower[j], one.upper[j])
             middle[j], gaps[i] = (low + high) / 2, high - low
+            gaps[i] = whole if gaps[i] < _SLIVER * whole < np.inf else gaps[i]
             if not np.isfinite(gaps[i]):
                 return None  # beyond the data, where it truly is undetermined
         if (np.abs(middle[edges] - before) < 0.01 * gaps).all():

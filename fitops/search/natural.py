@@ -5,7 +5,7 @@ Nothing here knows the model. Each move is tried, and kept only where the RSS st
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from fitops.search.terms import has_waves, swapped, terms_of
 from fitops.support.arrays import Array, every, norm, some
 
 _STRETCH = 1.0137  # takes x off its grid, on which a frequency repeats just as a phase does
+_MOST_GRIDS = 3  # columns of x along which to look for aliases
 _MOST_MIRRORED = 6  # nonlinear parameters among which to look for mirror images
 
 
@@ -186,14 +187,13 @@ class _Mover:
     def lower_frequencies(self, members: Array) -> None:
         """On evenly spaced x, a wave that is too fast to see fits as well as its slow alias."""
         frequencies = {j: ~self.is_phase(j) for j in self.problem.nonlinear}
-        for member in members if self.problem.x.ndim == 2 else ():
+        for member in members:
             one = self.problem.member(member)
-            if step := grid_step(one.x[0]):
-                for j in (j for j, flags in frequencies.items() if flags[member]):
-                    any(
-                        self._takes_alias(one, member, j, trials)
-                        for trials in self._folded(self.params[member], j, step)
-                    )
+            steps = filter(None, map(grid_step, np.atleast_2d(one.x[0].T)[:_MOST_GRIDS]))
+            for step, j in product(steps, frequencies):
+                trials = self._folded(self.params[member], j, step)
+                if frequencies[j][member]:
+                    any(self._takes_alias(one, member, j, own) for own in trials)
 
     def _takes_alias(self, one: Problem, member: int, j: int, trials: Array) -> bool:
         copies = one.take(np.zeros(len(trials), int))
@@ -218,10 +218,13 @@ class _Mover:
 
     def _folded(self, params: Array, j: int, step: float) -> Iterator[Array]:
         """Parameter j as a frequency or a period, with or without 2π, folded below the limit."""
-        for exponent, turn in ((1, 2 * np.pi), (1, 1.0), (-1, 1.0), (-1, 2 * np.pi)):
+        # On one real column the sign of a frequency means nothing; beside others, it may.
+        signs = (1,) if self.problem.x.ndim == 2 else (1, -1)
+        forms = (1, 2 * np.pi), (1, 1.0), (-1, 1.0), (-1, 2 * np.pi)
+        for (exponent, turn), sign in product(forms, signs):
             cycles = abs(params[j]) ** exponent * step / turn
             slow = abs(cycles - np.round(cycles))
-            folded = (slow * turn / step) ** exponent
+            folded = sign * (slow * turn / step) ** exponent
             allowed = self.problem.lower[j] <= folded <= self.problem.upper[j]
             if 0.5 < cycles < 1e6 and slow and allowed:
                 shapes = (term.nonlinear for term in self.terms if j in term.nonlinear)

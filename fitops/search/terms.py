@@ -53,7 +53,10 @@ def is_sum(terms: Sequence[Term]) -> bool:
 def has_waves(problem: Problem) -> bool:
     """Whether it may, that is: of a model that was not traced there is no telling."""
     model = problem.model
-    return not isinstance(model, Traced) or not model.program.functions.isdisjoint(WAVES)
+    if not isinstance(model, Traced):
+        return True
+    functions = model.program.functions
+    return not functions.isdisjoint(WAVES) or functions >= {"complex", "exp"}
 
 
 def peaks_of(problem: Problem) -> list[Term]:

@@ -114,7 +114,7 @@ class Solution(NamedTuple):
 
     def predict(self, batch: Batch) -> Array:
         """The curves at the batch's x, in shape (members, n); NaN for a member that failed."""
-        usable = self.usable
+        usable, batch = self.usable, batch.with_outputs_in_x()
         if every(usable):
             return predictions(self.curves, batch)
         if not some(usable):
