@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from scipy import stats
-from scipy.optimize import minimize
+from scipy.optimize import curve_fit, minimize
 
 import fitops as fo
 from tests import simulations
@@ -170,3 +170,14 @@ def test_relative_errors_so_large_that_whole_steps_would_fling_the_curve():
     level, power = sm.GLM(y, sm.add_constant(np.log(x)), family).fit(tol=1e-13).params
     fit = quiet(fo.reweighted(fo.least_squares(fo.models.power_law), np.square), x, y)
     close(fit, [np.exp(level), power], 1e-5)
+
+
+def test_a_plain_function_settles_on_stray_counts_in_a_peaks_tails():
+    def by_scipy(x, y, weights):
+        return curve_fit(peak, x, y, [8, 5, 1], weights**-0.5, ftol=1e-13)[0]
+
+    x = np.linspace(0, 10, 40)
+    counts = np.random.default_rng(2).poisson(peak(x, 8, 5, 1))
+    counts[[3, 36]] = 1
+    fit = fo.poisson(fo.fitter(by_scipy, peak))(x, counts)
+    close(fit, fo.poisson(fo.least_squares(peak))(x, counts), 1e-3)

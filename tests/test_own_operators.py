@@ -262,6 +262,13 @@ class TestRowsChosenByYOrByPosition:
         fit = fo.poisson(lambda x, y, **own: fitter(x, y, offset=y[-9:].mean(), **own))(self.x, y)
         close(fit, fo.poisson(fitter)(self.x, y, offset=y[-9:].mean()), 1e-5)
 
+    def test_but_not_where_rare_counts_have_to_be_adjusted(self):
+        def closure(x, y, weights):
+            return self.bare(x, y, amplitude=y[:3].mean(), weights=weights)
+
+        with pytest.raises(fo.FitError, match="takes more from y"):
+            fo.poisson(closure)(self.x, self.counts)
+
     def test_a_bootstrap_does_not_shuffle_what_is_cut_by_position(self):
         skip = fo.batch_operator(lambda fit, batch: fit(batch, omit=np.arange(batch.n) < 6))
         alone = fo.bootstrap(self.bare, 50)(self.x[6:], self.counts[6:])

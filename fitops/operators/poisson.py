@@ -6,6 +6,7 @@ from fitops.attempts import fit_screened, one_by_one
 from fitops.batch import Batch
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
+from fitops.errors import NOT_CONVERGED
 from fitops.families import Counts
 from fitops.inputs.gate import Screened
 from fitops.noise import Sigmas
@@ -17,6 +18,7 @@ from fitops.support.arrays import Array, along_rows, any_along
 _TRACE = 1e-8  # of a count, added to every bin: the likelihood then keeps the mean above zero
 _LEAST, _VANISHED = 1e-12, 1e-5  # means: the least that is given a weight; one that is as good as 0
 _RARE = 0.5  # a mean under which a count is a stray one
+_STRAYED = 1e-3  # in deviations of a count: more than a solver's own noise would move a curve
 _FALL = 0.1  # of a bin's last variance, below which it does not fall in one round
 
 
@@ -75,9 +77,8 @@ class _Counting(ByVariance):
         Brought nearer, and weighted up to match, it pulls as hard but not as far: Newton's step.
         """
         batch, mean = self.weighted_by_curve(present), present.predicted
-        if not self.fit.is_least_squares:
-            return batch._replace(y=batch.y + _TRACE * (mean < _VANISHED))
-        y, far = batch.y + _TRACE, (batch.y > mean) & (mean > 0) & (mean < _RARE)
+        traced = self.fit.is_least_squares or mean < _VANISHED  # a user's function may drop zeros
+        y, far = batch.y + _TRACE * traced, (batch.y > mean) & (mean > 0) & (mean < _RARE)
         if not far.any():
             return batch._replace(y=y)
         share = np.where(far, mean / y, 1)
@@ -92,14 +93,23 @@ class _Counting(ByVariance):
         tell that mean from one that gives a single count in all the bins together.
         """
         mean, batch = present.predicted, present.batch
-        vanished = mean < _VANISHED
-        exact = self.weighted(batch._replace(y=mean), np.where(vanished, 1 / batch.n, mean))
+        exact = self.weighted(batch._replace(y=mean), np.where(mean < _VANISHED, 1 / batch.n, mean))
+        exact = exact._replace(warm=present.solution.params)
         if self.fit.is_least_squares:  # the error of an edge depends on the size of the noise
-            exact = exact._replace(noise=Sigmas(exact.noise.unwhiten(np.ones(mean.shape))))
-        else:  # it may read y, and with no such bin the counts themselves give the same fit
-            vanished &= True if present.ignored is None else ~present.ignored
-            exact = exact._replace(y=np.where(any_along(vanished, 1)[:, None], mean, batch.y))
-        solution = self.fit.screened(Screened(exact._replace(warm=present.solution.params)))
+            sigmas = Sigmas(exact.noise.unwhiten(np.ones(mean.shape)))
+            solution = self.fit.screened(Screened(exact._replace(noise=sigmas)))
+        else:
+            solution = self._by_a_users_function(present, exact)
         root_deviance = np.sqrt(np.abs(Counts().deviance(batch, mean)))
         solution = solution.unmeasured(ErrorScale(1.0, np.inf))
         return solution._replace(family=self.family, objective=root_deviance)
+
+    def _by_a_users_function(self, present: Round, exact: Batch) -> Solution:
+        """It may read y. Where no count is rare, the counts themselves give the same fit."""
+        mean, counted = present.predicted, True if present.ignored is None else ~present.ignored
+        y = np.where(any_along((mean < _RARE) & counted, 1)[:, None], mean, present.batch.y)
+        solution = self.fit.screened(Screened(exact._replace(y=y)))
+        moves = self.residuals(present, solution.predict(present.batch) - mean)
+        reason = "The fitting function takes more from y than least squares does, as a pin may."
+        strayed = any_along((np.abs(moves) > _STRAYED) & counted, 1)
+        return solution.marked(strayed, NOT_CONVERGED, lambda _: reason)
