@@ -21,15 +21,20 @@ NOTHING: Mapping[Any, Any] = MappingProxyType({})
 # While a plain function fits one curve of many: their shape, and its flat position. A fitter that
 # it calls can then pick its own value out of an option that has one for each curve.
 CURVE_IN_HAND: ContextVar[tuple[tuple[int, ...], int] | None] = ContextVar("curve", default=None)
+# And that curve's `Batch.form`.
+FORM_IN_HAND: ContextVar[Mapping[str, float]] = ContextVar("form", default=NOTHING)
 
 
 @contextmanager
-def curve_in_hand(shape: tuple[int, ...], position: int) -> Iterator[None]:
-    token = CURVE_IN_HAND.set((shape, position))
+def curve_in_hand(
+    shape: tuple[int, ...], position: int, form: Mapping[str, float] = NOTHING
+) -> Iterator[None]:
+    tokens = CURVE_IN_HAND.set((shape, position)), FORM_IN_HAND.set(form or FORM_IN_HAND.get())
     try:
         yield
     finally:
-        CURVE_IN_HAND.reset(token)
+        CURVE_IN_HAND.reset(tokens[0])
+        FORM_IN_HAND.reset(tokens[1])
 
 
 class Outputs(NamedTuple):
@@ -134,6 +139,8 @@ class Batch(NamedTuple):
     whole: Whole | None = None  # None if no row was omitted
     screened: bool = True  # False after `replace`, whose values may be anything
     tracks_rows: bool = False  # whether a solution is to say which rows it left `unseen`
+    form: dict[str, Entry] | None = None  # parameters whose order of terms and phases are to hold
+    unit_scale: bool = False  # whether whitened residuals should have a deviation of 1
     which: Array | None = None  # x's column of outputs, while a user's operator has the rest
 
     @property
@@ -234,12 +241,12 @@ class Batch(NamedTuple):
         )
 
     def _settings_of(self, members: Index) -> dict[str, Any]:
-        positions, warm = take([self.members, self.warm], members)
+        positions, warm, form = take([self.members, self.warm, self.form], members)
         options = self.options and {
             name: value[members] if isinstance(value, ByMember) else value
             for name, value in self.options.items()
         }
-        return {"members": positions, "warm": warm, "options": options}
+        return {"members": positions, "warm": warm, "form": form, "options": options}
 
     def take_rows(self, rows: Array) -> "Batch":
         """Make a member of each line of `rows`, an index array (k, n), for every present member.

@@ -181,3 +181,30 @@ def test_a_plain_function_settles_on_stray_counts_in_a_peaks_tails():
     counts[[3, 36]] = 1
     fit = fo.poisson(fo.fitter(by_scipy, peak))(x, counts)
     close(fit, fo.poisson(fo.least_squares(peak))(x, counts), 1e-3)
+
+
+@pytest.mark.parametrize("loss", ["huber", "bisquare"])
+@pytest.mark.parametrize("mean", [0.1, 0.55, 2, 10])
+def test_a_robust_fit_to_clean_counts_has_no_bias(loss, mean):
+    counts = np.random.default_rng(0).poisson(mean, 20_000)
+    fit = fo.robust(fo.poisson(fo.least_squares(fo.constant)), loss)(range(20_000), counts)
+    assert abs(fit.level - counts.mean()) < fit.stderr.level
+
+
+def test_no_band_predicts_a_negative_count():
+    fit = fo.poisson(fo.least_squares(fo.constant))(range(4), [0, 1, 0, 1])
+    assert fit.band(0, kind="prediction")[0] == 0
+
+
+def test_a_robust_fit_to_counts_that_scatter_more_than_they_should():
+    x = np.linspace(0, 1, 200)
+    counts = np.random.default_rng(0).normal(1e6 * (1 + x), 3e4).round()
+    fit = fo.robust(fo.poisson(fo.linear_fit), "bisquare")(x, counts)
+    close(fit, fo.linear_fit(x, counts), 0.005)
+
+
+def test_a_plain_function_is_as_robust_on_counts():
+    x = np.linspace(0, 1, 50)
+    counts = np.random.default_rng(0).poisson(5 + 20 * x) + 90 * (np.arange(50) == 9)
+    plain = fo.fitter(lambda x, y, weights: np.polyfit(x, y, 1, w=weights**0.5)[::-1], fo.line)
+    close(*(fo.robust(fo.poisson(f))(x, counts) for f in (plain, fo.linear_fit)), 1e-6)

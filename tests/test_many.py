@@ -386,3 +386,8 @@ def test_huge_integer_labels_stay_exact():
     fits = fo.grouped(fo.linear_fit)([0] * 3 + [1] * 3, [0, 0, 0, 1, 2, 3], by=labels * 2)
     assert fits.labels.tolist() == labels
     assert fits.at(2**63 + 1).slope == 2
+
+
+def test_axis_is_one_axis():
+    with pytest.raises(fo.FitError, match="one axis"):
+        fo.each(fo.linear_fit)([1, 2], np.ones((2, 2, 2)), axis=(1, 2))

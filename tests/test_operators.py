@@ -8,6 +8,7 @@ from scipy import optimize, stats
 
 import fitops as fo
 from tests import simulations
+from tests.own_operators import wrap
 from tests.support import close, decay, peak, plain_line, published, quiet, theil_sen, wig
 
 X = np.arange(1.0, 41)
@@ -259,3 +260,25 @@ def test_outliers_do_not_shift_the_limits_of_a_fit_that_resists_them(fitter):
     y = np.random.default_rng(0).normal(2 + x, 0.1) + 30 * (np.arange(60) % 12 == 5)
     low, high = fo.bootstrap(fitter, 100, resample="residuals")(x, y).interval().intercept
     assert 1.9 < low < 2.03 < high < 2.15
+
+
+@pytest.mark.parametrize("around", [lambda f: f, wrap, lambda f: fo.best_of(f, fo.linear_fit)])
+@pytest.mark.parametrize(
+    ("model", "truth"),
+    [
+        (fo.models.gaussian + fo.models.gaussian, (3, 5, 0.4, 1, 5, 2)),
+        (fo.models.sine, (2, 3, np.pi)),
+    ],
+)
+def test_draws_keep_the_fits_order_of_peaks_and_its_phase(around, model, truth):
+    x = np.linspace(0, 10, 80)
+    y = np.random.default_rng(0).normal(model(truth, x), 0.1)
+    fitter = fo.least_squares(model)
+    close(fo.bootstrap(around(fitter), 16)(x, y).stderr, fitter(x, y).stderr, 0.6)
+
+
+def test_inverse_where_the_transformed_reading_is_zero():
+    x = np.arange(1.0, 11)
+    logs = np.random.default_rng(0).normal(0.3 * x - 1.5, 0.05)
+    fit = fo.transformed(fo.linear_fit, y=(np.log, np.exp))(x, np.exp(logs))
+    close(fit.inverse(1), fo.linear_fit(x, logs).inverse(0), 1e-6)

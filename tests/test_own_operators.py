@@ -289,3 +289,14 @@ class TestRowsChosenByYOrByPosition:
             return self.bare(x, y, weights=1 / (y + 1), **options)
 
         close(fo.bootstrap(closure, 5)(self.x, self.counts), closure(self.x, self.counts))
+
+
+def test_noise_is_never_taken_beneath_a_transform_that_would_change_it():
+    x = np.linspace(1, 50, 20)
+    y = np.random.default_rng(0).normal(5 + 3 * np.log(x), 0.1)
+    plain, wrapped = (
+        fo.transformed(f, x=np.log) for f in (fo.linear_fit, own.unchanged(fo.linear_fit))
+    )
+    close(wrapped(x, y, xerr=0.3, yerr=0.1).stderr, plain(x, y, xerr=0.3, yerr=0.1).stderr)
+    with pytest.raises(TypeError, match="a transform of y"):
+        fo.poisson(fo.transformed(own.unchanged(fo.linear_fit), y=(np.log, np.exp)))(x, y)

@@ -33,6 +33,7 @@ class Rules(NamedTuple):
 
     role: Role = Role.REFINE
     goes_inside: Role = Role.REPORT  # which would otherwise judge the fit on altered data
+    stops_at: Callable[..., object] | None = None  # of a transform's settings: it stays outside
     once: bool = False  # it only changes the batch before one fit, and the solution after
     at_core: bool = False  # it runs beneath those that fit `once`, in the fit's own units
     shares: bool = True  # it can run under shared=

@@ -72,6 +72,8 @@ class Operator(Generic[P, R]):
         spread = isinstance(fitting_fn, Spread)
         inner: Any = fitting_fn if spread else lift(fitting_fn, self.__name__)
         misplaced = isinstance(inner, Composite) and exposed_roles(inner) & self.rules.goes_inside
+        if self.rules.stops_at and isinstance(inner, Applied) and inner.role is Role.TRANSFORM:
+            misplaced = False if self.rules.stops_at(**inner.settings) else misplaced
         if misplaced or (spread and not self.spreads):
             return inner.rebuilt(lambda part: self.apply(part, settings))
         if self.rules.build:

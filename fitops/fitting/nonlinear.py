@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.batch import Batch
+from fitops.batch import FORM_IN_HAND, Batch
 from fitops.calculus.evaluators import Evaluator, Traced
 from fitops.calculus.probing import examined
 from fitops.errors import AT_BOUND, INVALID_DATA, NO_SIGNAL, NOT_CONVERGED, OK, UNDETERMINED, listed
@@ -54,11 +54,18 @@ class NonlinearFit(NamedTuple):
             guess = self._guess if self.model.guess else None
             null = null_of(problem, np.asarray(norms[0]).reshape(-1))
             finding = solve(problem, start, null, guess, warm)
-            outcome = finding.outcome
-            if type(self.model) is not Formula:  # which has no form of its own to report
-                canonical = self.parameters.canonical(self.model, batch, outcome.params)
-                relocate(problem, outcome, canonical, null)
+            if (params := self._in_form(batch, finding.outcome.params)) is not None:
+                relocate(problem, finding.outcome, params, null)
         return self.solution(batch, problem, finding, null, norms)
+
+    def _in_form(self, batch: Batch, params: Array) -> Array | None:
+        """As the model reports them; or, in a resample, as the first fit had them."""
+        form, names = batch.form or FORM_IN_HAND.get(), self.parameters.free_names
+        if form and form.keys() >= set(names):
+            return None if batch.warm else side_by_side([form[name] for name in names], batch.size)
+        if type(self.model) is Formula:  # which has no form of its own to report
+            return None
+        return self.parameters.canonical(self.model, batch, params)
 
     def _guess(self, problem: Problem) -> Array:
         assert self.model.guess

@@ -109,6 +109,8 @@ def aligned(x: object, y: object, axis: int | str | None, options: Mapping[str, 
 def _position_of(axis: int | str | None, x: object, axes: tuple[Axis, ...]) -> int:
     """The axis that was named; else the one that x's labels belong to; else the last."""
     dims, own = [a.name for a in axes if a.is_dimension], axes_of(x)
+    if not (axis is None or isinstance(axis, str) or hasattr(axis, "__index__")):
+        raise FitError(f"axis must be one axis, not {axis!r}. For a stack of images, leave it out.")
     if isinstance(axis, str):
         if axis not in dims:
             raise FitError(f"axis must be a number, or one of y's dimensions: {listed(dims)}.")

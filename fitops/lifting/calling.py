@@ -14,7 +14,7 @@ from fitops.protocol import FittingFunction
 from fitops.results.batch_fit import BatchFit
 from fitops.results.fit import Fit
 from fitops.solutions.curves import treats_rows_alone
-from fitops.support.arrays import Array, of_member
+from fitops.support.arrays import Array, filled, of_member
 from fitops.support.expression import show
 from fitops.support.hushing import hushed
 
@@ -103,9 +103,10 @@ class Caller:
         }
         position = 0 if batch.members is None else of_member(batch.members, member)
         place = (not batch.shape and CURVE_IN_HAND.get()) or (batch.shape, position)
+        form = valmap(lambda entry: filled(entry, batch.size)[member], batch.form or {})
         try:
             # A status is kept, and reported by the outermost call.
-            with curve_in_hand(*place), hushed(FitWarning):
+            with curve_in_hand(*place, form), hushed(FitWarning):
                 result = self.function(*data, *batch.args, **options, **noise)
         except (TypeError, ValueError) as error:
             batch.require_numbers()  # if x is text or dates, that is the likely cause

@@ -90,7 +90,7 @@ def _draws(
     """Every member gets the draws that it would get alone, whatever the size of a step."""
     width = batch.x[0].size
     budget = batch_budget(batch.size * draws, width, batch.progress)
-    batch = batch._replace(warm=solution.params, progress=False)
+    batch = batch._replace(warm=solution.params, form=solution.params, progress=False)
     members = np.flatnonzero(filled(solution.usable, batch.size))
     for group in blocks(len(members), draws * width, budget):
         chosen, rng = members[group], np.random.default_rng(seed)

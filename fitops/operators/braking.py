@@ -15,7 +15,7 @@ class Brake:
     """Least squares on residuals that are all shrunk alike has the same fixed point."""
 
     def __init__(self, fit: Refit, batch: Batch) -> None:
-        self.works = fit.is_least_squares and not fit.jointly
+        self.works = fit.is_least_squares and not (fit.jointly or fit.traits.loss)
         self.share, self.last = np.ones(batch.size), np.zeros(batch.y.shape)
 
     def unbraked(self, members: Array, moves: Array, refit: int) -> Array:

@@ -108,6 +108,23 @@ def rival_losses(loss: Loss, batch: Batch, solutions: list[Solution]) -> list[Ar
     return [loss.rho(own / scale).sum(axis=1) for own in residuals]
 
 
+def skew_offsets(loss: Loss, means: Array, nearer: bool) -> Array:
+    """What to add to counts of these means, for their pulls to cancel.
+
+    Counts are skewed, so a loss cuts more from above than from below. One that is brought `nearer`
+    is measured in its own root, and not in the mean's.
+    """
+    counts = np.arange(2 * means.max() + 20)[:, None]
+    log_factorials = np.log(counts.clip(1)).cumsum(axis=0)
+    chances, offsets = np.exp(counts * np.log(means) - means - log_factorials), np.zeros(len(means))
+    for _ in range(6):
+        deviation = np.sqrt(np.maximum((counts + offsets) * nearer, means))
+        u = (counts + offsets - means) / deviation
+        pull, slope = loss.psi(u) * deviation, loss.slope(u)
+        offsets -= (chances * pull).sum(axis=0) / (chances * slope).sum(axis=0)
+    return offsets
+
+
 def empty_bins(y: Array) -> Array | None:
     """Flags the rows of counts that mostly have one value, such as 0; None if there are none.
 

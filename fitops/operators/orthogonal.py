@@ -25,7 +25,7 @@ from fitops.support.arrays import Array, norm
 _SECOND_LOOKS = (2, 6, 12)  # the rounds in which a row may go over to another flank of the curve
 
 
-@nested_by(NOISE_RULES._replace(spelling=repr))
+@nested_by(NOISE_RULES._replace(spelling=repr, stops_at=lambda x, y: True))
 def orthogonal(fit: Refit, batch: Batch) -> Solution:
     """Orthogonal distance regression, which for a line is York's fit. `rss` is the whole χ²."""
     if batch.columns:

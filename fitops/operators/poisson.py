@@ -1,5 +1,7 @@
 """`poisson`: maximum likelihood for counts."""
 
+from itertools import count
+
 import numpy as np
 
 from fitops.attempts import fit_screened, one_by_one
@@ -11,6 +13,7 @@ from fitops.families import Counts
 from fitops.inputs.gate import Screened
 from fitops.noise import Sigmas
 from fitops.operators.fixed_point import Round, fixed_point
+from fitops.operators.losses import read_loss, skew_offsets
 from fitops.operators.reweighted import NOISE_RULES, ByVariance
 from fitops.solutions.solution import ErrorScale, Solution
 from fitops.support.arrays import Array, along_rows, any_along
@@ -19,6 +22,8 @@ _TRACE = 1e-8  # of a count, added to every bin: the likelihood then keeps the m
 _LEAST, _VANISHED = 1e-12, 1e-5  # means: the least that is given a weight; one that is as good as 0
 _RARE = 0.5  # a mean under which a count is a stray one
 _STRAYED = 1e-3  # in deviations of a count: more than a solver's own noise would move a curve
+_MEANS = np.geomspace(0.05, 100, 80)  # past the last, a robust fit's offset is steady
+_OPEN_ROUNDS = 6  # after these, which bins a robust fit takes as rare is settled
 _FALL = 0.1  # of a bin's last variance, below which it does not fall in one round
 
 
@@ -35,7 +40,7 @@ def poisson(fit: Refit, batch: Batch) -> Solution:
     """
 
     def most_likely(counts: Batch) -> Solution:
-        return fixed_point(_Counting(fit, counts, Counts()), counts)
+        return fixed_point(_Counting(fit, counts), counts)
 
     negative = batch.y < 0
     if not negative.any():
@@ -47,6 +52,14 @@ def poisson(fit: Refit, batch: Batch) -> Solution:
 
 class _Counting(ByVariance):
     name = "poisson"
+
+    def __init__(self, fit: Refit, batch: Batch) -> None:
+        super().__init__(fit, batch, Counts())
+        self.rare, self.rounds = np.zeros(batch.y.shape, bool), count()
+        self.offsets = []  # of counts that are not rare, and of those that are
+        if fit.traits.loss and batch.weighting is None:
+            loss = read_loss(fit.traits.loss)
+            self.offsets = [skew_offsets(loss, _MEANS, nearer) for nearer in (False, True)]
 
     def first_variance(self, batch: Batch) -> Array:
         """From each bin's neighbours too: by its own count alone, low ones would weigh most."""
@@ -76,15 +89,26 @@ class _Counting(ByVariance):
 
         Brought nearer, and weighted up to match, it pulls as hard but not as far: Newton's step.
         """
-        batch, mean = self.weighted_by_curve(present), present.predicted
+        mean, rare = present.predicted, present.predicted < _RARE
+        if self.offsets:
+            present, rare = self._unskewed(present, rare)
+        batch = self.weighted_by_curve(present)
         traced = self.fit.is_least_squares or mean < _VANISHED  # a user's function may drop zeros
-        y, far = batch.y + _TRACE * traced, (batch.y > mean) & (mean > 0) & (mean < _RARE)
+        y, far = batch.y + _TRACE * traced, (batch.y > mean) & (mean > 0) & rare
         if not far.any():
             return batch._replace(y=y)
         share = np.where(far, mean / y, 1)
         variance = np.where(far, mean * share, self.working[present.members])
         nearer = present.batch._replace(y=mean + share * (y - mean), warm=batch.warm)
         return self.weighted(nearer, variance)
+
+    def _unskewed(self, present: Round, rare: Array) -> tuple[Round, Array]:
+        if next(self.rounds) < _OPEN_ROUNDS:
+            self.rare[present.members] = rare
+        rare = self.rare[present.members]
+        offsets = (np.interp(present.predicted, [0, *_MEANS], [0, *own]) for own in self.offsets)
+        y = present.batch.y + np.choose(rare, list(offsets))
+        return present._replace(batch=present.batch._replace(y=y, unit_scale=True)), rare
 
     def finished(self, present: Round) -> Solution:
         """The errors come from a fit to the curve itself, with Poisson weights.
@@ -107,7 +131,8 @@ class _Counting(ByVariance):
     def _by_a_users_function(self, present: Round, exact: Batch) -> Solution:
         """It may read y. Where no count is rare, the counts themselves give the same fit."""
         mean, counted = present.predicted, True if present.ignored is None else ~present.ignored
-        y = np.where(any_along((mean < _RARE) & counted, 1)[:, None], mean, present.batch.y)
+        adjusted = any_along((mean < _RARE) & counted, 1) | bool(self.offsets)
+        y = np.where(adjusted[:, None], mean, present.batch.y)
         solution = self.fit.screened(Screened(exact._replace(y=y)))
         moves = self.residuals(present, solution.predict(present.batch) - mean)
         reason = "The fitting function takes more from y than least squares does, as a pin may."

@@ -20,7 +20,7 @@ from fitops.support.expression import show
 from fitops.support.freezing import frozen_function
 
 # Inside users' operators too, which are to see the data as it was measured, and may omit rows.
-NOISE_RULES = Rules(Role.NOISE, Role.REPORT | Role.CHOOSE | Role.REFINE)
+NOISE_RULES = Rules(Role.NOISE, Role.REPORT | Role.CHOOSE | Role.REFINE, stops_at=lambda x, y: y)
 
 _FAR = 0.5  # the deviation at the curve, over that at a row's own y
 

@@ -17,6 +17,7 @@ from fitops.protocol import Fitter
 from fitops.solutions.solution import ErrorScale, Solution
 from fitops.support.arrays import Array, Entry, filled, norm, take
 
+_WIDEST = 1.5  # the scale that true counts can seem to have; past it, they are overdispersed
 _FAR = 50.0  # residuals are clipped here even when weighted, so a huge one costs no digits
 
 
@@ -66,13 +67,15 @@ class _Reweighting(Scheme):
 
     def scale(self, present: Round) -> Array:
         residuals = present.residuals
-        if self.empty is not None:
-            residuals = np.where(take(self.empty, present.members), np.nan, residuals)
         if present.ignored is not None:
             residuals = np.where(present.ignored, np.nan, residuals)
+        if self.empty is not None and not present.batch.unit_scale:
+            others = np.where(take(self.empty, present.members), np.nan, residuals)
+            residuals = np.where(np.isnan(others).all(axis=1, keepdims=True), residuals, others)
         pooled = self.fit.pooled(residuals)
         gaps = np.isnan(pooled) if residuals is not present.residuals or self.fit.jointly else None
-        return filled(scale_of(pooled, gaps), len(residuals))
+        scale = filled(scale_of(pooled, gaps), len(residuals))
+        return np.maximum(scale / _WIDEST, 1) if present.batch.unit_scale else scale
 
     def adjusted(self, present: Round) -> Batch:
         u = present.residuals / present.scale[:, None]

@@ -135,12 +135,24 @@ def _require_pointwise(function: Transform, values: Array) -> None:
 
 
 def _slope(function: Transform, values: Array, scale: Array) -> Array:
-    """|derivative|, by a step that is small beside both the value and its error."""
-    step = 1e-5 * np.where(
-        values == 0, scale, np.clip(scale, 1e-3 * np.abs(values), np.abs(values))
+    """|derivative|, by a step that is small beside both the value and its error.
+
+    Near 0 the function may round such a step away, and then only the error counts.
+    """
+
+    def across(step: Array) -> tuple[Array, Array]:
+        above, below = (_apply(function, values + way * step) for way in (1, -1))
+        slope = (above - below) / ((values + step) - (values - step))
+        return np.abs(slope), np.abs(above - below) > 1e-7 * np.abs(above)
+
+    wide = 1e-5 * np.maximum(scale, 1e-3 * np.abs(values))
+    narrow = np.minimum(wide, 1e-5 * np.abs(values))
+    slope, sound = across(narrow)
+    return (
+        slope
+        if every(sound := sound | (narrow == wide))
+        else np.where(sound, slope, across(wide)[0])
     )
-    above, below = values + step, values - step
-    return np.asarray(np.abs((_apply(function, above) - _apply(function, below)) / (above - below)))
 
 
 @dataclass(eq=False, repr=False)

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from fitops.batch import Batch
 from fitops.errors import AT_BOUND, FitError, require_choice, suggestion
+from fitops.families import Counts
 from fitops.inputs.alignment import row_labels
 from fitops.inputs.numbers import as_floats
 from fitops.inputs.points import with_reading_noise
@@ -204,6 +205,8 @@ class Fit(View):
                 'weights and yerr describe new readings, so they need kind="prediction".'
             )
         low, high = self._solution.uncertainty.band(self._solution, points, level)
+        if kind == "prediction" and isinstance(self._solution.family, Counts):
+            low = np.maximum(low, 0)
         return self._at_points(low, points, outline), self._at_points(high, points, outline)
 
     @quietly
