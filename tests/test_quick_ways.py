@@ -78,6 +78,33 @@ def test_many_groups_are_as_if_fitted_alone(name, weighted):
     assert np.isnan(fits.r2[3])
 
 
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "by",
+    [
+        np.zeros(120_000, int),
+        np.arange(120_000) % 3,
+        np.arange(120_000) // 37 % 400,
+        np.random.default_rng(0).integers(-(2**62), 2**62, 3000)[np.arange(120_000) % 3000],
+        np.tile([-0.0, 0.0, 0.5, -np.inf], 30_000),
+        np.datetime64("2027-01-01") + np.arange(120_000) * 7 % 900,
+    ],
+    ids=["one", "few", "runs", "sparse", "floats", "dates"],
+)
+def test_long_tables_however_their_groups_lie(name, by):
+    (model, pins), x, y = MODELS[name], X[:120_000], Y[:120_000]
+    fits = fo.grouped(scored(model))(x, y, by=by, **pins)
+    assert np.array_equal(fits.labels, np.unique(by))
+    assert np.array_equal(fits.n_points, np.unique(by, return_counts=True)[1])
+    for label in by[[1, -1]]:
+        same_fit(fits.at(label), scored(model)(x[by == label], y[by == label], **pins), 1e-7)
+
+
+def test_long_data_that_is_exact_to_the_last_bit():
+    x = 1.7e9 + np.arange(300_000)
+    close(fo.linear_r2(x, 3 + 2 * x), [3, 2, 1], 1e-6)
+
+
 def test_among_many_groups_each_failure_has_its_cause():
     x, y, by = X[:5000].copy(), Y[:5000].copy(), np.arange(5000) % 250
     x[by == 1], y[by == 2], y[3::250][1:] = 4.0, np.nan, np.nan

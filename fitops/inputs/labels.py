@@ -23,6 +23,8 @@ from fitops.inputs.containers import (
 from fitops.inputs.numbers import is_missing, unwrapped
 from fitops.support.arrays import Array, sorted_by
 
+_HASHED_ROWS, _GOLDEN = 5000, np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
+
 
 class Labels(NamedTuple):
     """Each group's label, as one array for each column of `by`."""
@@ -197,7 +199,26 @@ def _factorize(column: Any, n: int) -> tuple[Array, Array]:
     if values.dtype.kind in "iu" and int(values.max()) - int(values.min()) < 4 * n:
         return _factorize_integers(values)
     _require_present(values != values)
+    if values.itemsize == 8 and n > _HASHED_ROWS:
+        return _factorize_by_hash(values)
     distinct, codes = np.unique(values, return_inverse=True)
+    return codes, distinct
+
+
+def _factorize_by_hash(values: Array) -> tuple[Array, Array]:
+    """Sorting the values is quick, but sorting their rows is not, and nor is searching for each."""
+    ordered = np.sort(values)
+    distinct = ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
+    bits = min(len(distinct).bit_length() + 4, 23)
+
+    def slots(own: Array) -> Array:
+        return (own.view(np.uint64) * _GOLDEN >> np.uint64(64 - bits)).view(np.int64)
+
+    table = np.zeros(1 << bits, np.int32)
+    table[slots(distinct)] = np.arange(len(distinct))
+    codes = table.take(slots(values)).astype(np.intp)
+    crowded_out = np.flatnonzero(distinct.take(codes) != values)
+    codes[crowded_out] = distinct.searchsorted(values[crowded_out])
     return codes, distinct
 
 

@@ -39,6 +39,7 @@ from fitops.support.threads import in_parallel
 
 PIECE = LONGEST_DOT  # rows
 _TILE = 1 << 19  # values in one step
+_BELOW_ROUNDING = 1e-60  # of a sum of squares
 _MANY_PIECES, _SAMPLE_ROWS = 32, 256  # it takes so many to repay a look at a sample
 
 
@@ -109,6 +110,8 @@ def _of_many(basis: Basis, batch: Batch, trend: _Trend | None = None) -> Summary
     *gram, origins, span = _by_tiles(first_look, np.arange(batch.size), basis, batch.n)
     if trend and not every(gram[-1][-1] < trend.most_left):
         return _of_many(basis, batch)
+    if trend:  # where it is exact, the 0 that is left would pass for an underflow
+        gram[-1][-1] += _BELOW_ROUNDING * trend.most_left
     triangle, sound, complete = factored(basis, gram, origins)
     for way, flags in ((from_residuals, sound & ~complete), (from_rows, ~sound)):
         if len(members := np.flatnonzero(flags)):

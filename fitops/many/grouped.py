@@ -17,7 +17,8 @@ from fitops.results.batch_fit import BatchFit
 from fitops.results.outcome import report_failures
 from fitops.solutions.solution import Solution
 
-_MANY = 200  # groups; fewer make few batches, in which small fits get more care
+# With fewer of both, the groups make few batches, in which small fits get more care.
+_MANY_GROUPS, _MANY_ROWS = 200, 100_000
 
 
 def _prepare(inner: Fitter, shared: str | Iterable[str]) -> tuple[Fitter, Settings]:
@@ -57,7 +58,8 @@ def grouped(fitter: Fitter, shared: str | Iterable[str] = ()) -> Callable[..., B
 
 
 def _all_at_once(fitter: Fitter, screened: Screened, groups: Groups) -> Solution | None:
-    if groups.size < _MANY or screened.invalid is not None or screened.batch.progress:
+    small = groups.size < _MANY_GROUPS and screened.batch.n < _MANY_ROWS
+    if small or screened.invalid is not None or screened.batch.progress:
         return None
     codes = groups.codes if screened.omitted is None else groups.codes[~screened.omitted[0]]
     return fitter.fit_groups(usable_rows(screened), codes, groups.size)
