@@ -1,5 +1,6 @@
 """The headline jobs, R² included, beside their peers: python -m benchmarks.speed [word ...]"""
 
+from functools import partial
 from itertools import chain
 
 import lmfit
@@ -34,6 +35,12 @@ def peak(x, height, center, sd, level):
 def line_data(n):
     x = rng.uniform(0, 10, n)
     return x, 3 + 2 * x + rng.normal(size=n)
+
+
+def rolling_moments(frame, window):
+    xs, ys = frame.x.rolling(window), frame.y.rolling(window)
+    slope = (cov := xs.cov(frame.y)) / xs.var()
+    return ys.mean() - slope * xs.mean(), slope, slope * cov / ys.var()
 
 
 def peak_data(n, curves=()):
@@ -175,11 +182,7 @@ def many():
         Peer("Polars cov and var", lambda: table.group_by("by").agg(**POLARS_LINE)),
     )
 
-    def pandas_rolling():
-        xs, ys = frame.x.rolling(250), frame.y.rolling(250)
-        slope = (cov := xs.cov(frame.y)) / xs.var()
-        return ys.mean() - slope * xs.mean(), slope, slope * cov / ys.var()
-
+    pandas_rolling = partial(rolling_moments, frame, 250)
     yield (
         "rolling line, 10⁶ rows, window 250",
         lambda: fo.rolling(fo.linear_r2, 250)(x, y),
@@ -328,5 +331,37 @@ def own_operator():
     )
 
 
+def other_inputs():
+    """The headline jobs again, on data that suits them less."""
+    n = 10**6
+    x, y = line_data(n)
+    for name, by in {
+        "3 groups": rng.integers(3, size=n),
+        "100 groups": rng.integers(100, size=n),
+        "10⁴ groups in order": np.arange(n) // 100,
+        "10⁴ groups with 12-digit labels": rng.choice(rng.integers(10**12, size=10**4), n),
+    }.items():
+        table = pl.DataFrame({"x": x, "y": y, "by": by})
+        yield (
+            f"grouped line, {name}",
+            partial(fo.grouped(fo.linear_r2), x, y, by=by),
+            Peer("Polars cov and var", partial(table.group_by("by").agg, **POLARS_LINE)),
+        )
+    frame = pd.DataFrame({"x": np.arange(n), "y": rng.normal(np.arange(n) / 2)}, dtype=float)
+    yield (
+        "rolling line, almost exact, window 5,000",
+        lambda: fo.rolling(fo.linear_r2, 5000)(frame.x, frame.y),
+        Peer("pandas rolling moments", partial(rolling_moments, frame, 5000)),
+    )
+    t, curves = peak_data(50, (20,))
+    fit = fo.with_r2(fo.least_squares(peak))
+    yield (
+        "20 other peaks, one at a time, same start",
+        lambda: [fit(t, own, start=START) for own in curves],
+        Peer("curve_fit", lambda: [curve_fit(peak, t, own, [*START.values()]) for own in curves]),
+    )
+
+
 if __name__ == "__main__":
-    run(chain(linear(), nonlinear(), many(), publishing(), laboratory(), own_operator()))
+    jobs = linear, nonlinear, many, publishing, laboratory, own_operator, other_inputs
+    run(chain.from_iterable(job() for job in jobs))
