@@ -208,9 +208,8 @@ class Batch(NamedTuple):
             x=np.full((1, *self.whole.x.shape[1:]), np.nan)
         )
         alike = x.shape[2:] == self.x.shape[2:]
-        return self._replace(
-            x=x, source=source if alike else Source(outputs=source.outputs), whole=unknown
-        )
+        source = source if alike else Source(outputs=source.outputs)
+        return self._replace(x=x, source=source, whole=unknown)
 
     def with_outputs_apart(self) -> "Batch":
         if not self.source.outputs:

@@ -300,3 +300,12 @@ def test_noise_is_never_taken_beneath_a_transform_that_would_change_it():
     close(wrapped(x, y, xerr=0.3, yerr=0.1).stderr, plain(x, y, xerr=0.3, yerr=0.1).stderr)
     with pytest.raises(TypeError, match="a transform of y"):
         fo.poisson(fo.transformed(own.unchanged(fo.linear_fit), y=(np.log, np.exp)))(x, y)
+
+
+def test_rows_that_a_closure_drops_are_told_by_all_their_columns():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 3, (60, 2))
+    kept = x[:, 0] > 1
+    y = np.where(kept, np.round(x @ [2, 1] + rng.normal(0, 0.5, 60)), 8)
+    fit = fo.robust(lambda x, y: fo.linear_fit(x[x[:, 0] > 1], y[x[:, 0] > 1]))(x, y)
+    close(fit.stderr, fo.robust(fo.linear_fit)(x[kept], y[kept]).stderr, 1e-5)

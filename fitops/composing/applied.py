@@ -107,9 +107,7 @@ class Applied(Application, Composite):
     @property
     def beneath(self) -> Role:
         rules = self.operator.rules
-        return (
-            rules.goes_inside | Role.TRANSFORM | Role.REFINE if rules.at_core else rules.goes_inside
-        )
+        return rules.goes_inside | (Role.TRANSFORM | Role.REFINE if rules.at_core else Role.NONE)
 
     @property
     def parts(self) -> tuple[Fitter, ...]:

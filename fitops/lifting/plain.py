@@ -112,7 +112,7 @@ class Plain(Fitter):
             if fit is None:
                 error = errors[member]
                 return place, failure(batch.take(place), FitError(repr(error), _status_of(error)))
-            solution: Solution = fit._solution
+            solution: Solution = fit._solution._replace(unseen=None)
             is_own = not self.fitted_fn or _is_own(self.fitted_fn, solution)
             if self.fitted_fn and not is_own:
                 one = batch.take(place)

@@ -28,8 +28,8 @@ def with_unseen(solution: Solution, given: Batch, fitted: Batch, omitted: Array 
 
 def unseen_rows(given: Batch, fitted: Batch, own_curve: bool) -> Array:
     """A closure's, found by value. If it does not keep its `own_curve`, x or y may have changed."""
-    flat = given.x.ndim == 2 == fitted.x.ndim and not given.source.refusal
-    ours, theirs = (own.y[0] + 1j * (own.x[0] if flat else 0) for own in (given, fitted))
+    alike = given.x.shape[2:] == fitted.x.shape[2:] and not given.source.refusal
+    ours, theirs = (own.y[0] + 1j * (_as_one(own.x[0]) if alike else 0) for own in (given, fitted))
     if np.array_equal(ours, theirs) or (given.n == fitted.n and not own_curve):
         return np.zeros(given.n, bool)
     keys = [(ours, theirs), (ours.real, theirs.real), (ours.imag, theirs.imag)]
@@ -37,6 +37,11 @@ def unseen_rows(given: Batch, fitted: Batch, own_curve: bool) -> Array:
         if np.isin(other, own).all():
             return ~np.isin(own, other)
     return np.ones(given.n, bool)
+
+
+def _as_one(x: Array) -> Array:
+    """One number for each row, which rows that differ are most unlikely to share."""
+    return np.asarray(sum(column * np.e**j for j, column in enumerate(np.atleast_2d(x.T))))
 
 
 def unseen_flags(solution: Solution, batch: Batch) -> Array:

@@ -142,9 +142,8 @@ def _with_residuals(scheme: Scheme, present: Round) -> Round:
 
 def _is_still(scheme: Scheme, present: Round, moves: Array, refit: int) -> Array:
     fit = scheme.fit
-    still = (
-        np.abs(moves).max(axis=1) <= _tolerance(fit, refit) * present.scale + 4 * present.rounding
-    )
+    allowed = _tolerance(fit, refit) * present.scale + 4 * present.rounding
+    still = np.abs(moves).max(axis=1) <= allowed
     still &= scheme.may_stop(present)
     return filled(fit.pooled(still[:, None]).all(axis=1), len(still))
 

@@ -148,11 +148,8 @@ def _slope(function: Transform, values: Array, scale: Array) -> Array:
     wide = 1e-5 * np.maximum(scale, 1e-3 * np.abs(values))
     narrow = np.minimum(wide, 1e-5 * np.abs(values))
     slope, sound = across(narrow)
-    return (
-        slope
-        if every(sound := sound | (narrow == wide))
-        else np.where(sound, slope, across(wide)[0])
-    )
+    sound |= narrow == wide
+    return slope if every(sound) else np.where(sound, slope, across(wide)[0])
 
 
 @dataclass(eq=False, repr=False)
