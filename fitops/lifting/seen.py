@@ -41,7 +41,7 @@ def unseen_rows(given: Batch, fitted: Batch, own_curve: bool) -> Array:
 
 def _as_one(x: Array) -> Array:
     """One number for each row, which rows that differ are most unlikely to share."""
-    return np.asarray(sum(column * np.e**j for j, column in enumerate(np.atleast_2d(x.T))))
+    return np.asarray(sum(column * np.cos(j) for j, column in enumerate(np.atleast_2d(x.T))))
 
 
 def unseen_flags(solution: Solution, batch: Batch) -> Array:
