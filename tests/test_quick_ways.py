@@ -87,7 +87,7 @@ def test_many_groups_are_as_if_fitted_alone(name, weighted):
         np.arange(120_000) // 37 % 400,
         np.random.default_rng(0).integers(-(2**62), 2**62, 3000)[np.arange(120_000) % 3000],
         np.tile([-0.0, 0.0, 0.5, -np.inf], 30_000),
-        np.datetime64("2027-01-01") + np.arange(120_000) * 7 % 900,
+        (np.arange(120_000) * 7 % 900).astype("M8[D]"),
     ],
     ids=["one", "few", "runs", "sparse", "floats", "dates"],
 )
