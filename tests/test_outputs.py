@@ -29,12 +29,12 @@ Z = impedance(OMEGA, 10, 100, 0.05) + NOISE @ [1, 1j]
 fit_species = fo.with_r2(fo.least_squares(species))
 
 
-def same_as_stacked(fit, stacked, y, start, kept=slice(None), **options):
+def same_as_stacked(fit, stacked, y, start, kept=slice(None), atol=0, **options):
     params, covariance = curve_fit(
         lambda _, *p: stacked(*p).ravel()[kept], None, y.ravel()[kept], start, ftol=1e-14, **options
     )
     close(fit.params, params, 2e-6)
-    close(fit.covariance, covariance, 1e-3, 1e-12)
+    close(fit.covariance, covariance, 1e-3, atol)
 
 
 def test_outputs_with_an_error_each():
@@ -104,7 +104,8 @@ def test_forms_that_are_traced_and_forms_that_cannot_be(form):
     y = (as_parts(y) + np.random.default_rng(1).normal(0, 0.02, as_parts(y).shape)).view(y.dtype)
     fit = fo.with_r2(fo.least_squares(model))(T, y, start=[1.8, 0.72])
     assert (len(calls) < 10) == traced
-    same_as_stacked(fit, lambda *p: as_parts(formula(T, *p)), as_parts(y), [2, 0.7])
+    atol = 1e-12 if form == "sign" else 0  # its size and its angle have a covariance of exactly 0
+    same_as_stacked(fit, lambda *p: as_parts(formula(T, *p)), as_parts(y), [2, 0.7], atol=atol)
     close(fit.r2, 1 - np.sum(abs(y - fit(T)) ** 2) / np.sum(abs(y - y.mean(axis=0)) ** 2))
 
 

@@ -169,11 +169,7 @@ def test_a_curve_of_other_columns_is_not_scored_on_the_callers(x):
 
 
 def test_an_operator_never_gets_a_batch_without_rows():
-    @fo.batch_operator
-    def in_percent(fit, batch):
-        return fit(batch.replace(y=100 * batch.y / batch.y.max(axis=1, keepdims=True)))
-
-    fits = fo.rolling(in_percent(fo.linear_r2), 5)([1, 2, 3], [1, 2, 4])
+    fits = fo.rolling(own.in_percent(fo.linear_r2), 5)([1, 2, 3], [1, 2, 4])
     assert fits.status.tolist() == ["too_few_points"] * 3
     assert np.isnan(fits.slope).all()
 

@@ -111,7 +111,7 @@ def members_of(fits):
     return map(fits.at, fits.labels if fits.ok.ndim == 1 else np.ndindex(fits.ok.shape))
 
 
-@settings(max_examples=settings.default.max_examples * 2)
+@settings(max_examples=settings.default.max_examples * 4)
 @given(*map(st.sampled_from, (BASES, REFINE, REPORT, SPREAD, ["raise", "omit"])), odd_columns())
 def test_any_nesting_gives_numbers_or_a_clear_error(base, refine, report, spread, policy, data):
     x, y, options = data
@@ -124,7 +124,9 @@ def test_any_nesting_gives_numbers_or_a_clear_error(base, refine, report, spread
         assert isinstance(error, fo.FitError) or str(error) == "no two x differ"  # noqa: PT017
         return
     except TypeError as error:
-        refused = "poisson|reweighted|ycov|profiled needs|takes no keyword .weights"
+        refused = "poisson|reweighted|takes no keyword .weights"
+        refused += "|ycov" if "ycov" in options else ""
+        refused += "|refits to use the same rows" if refine is clipped else ""
         assert re.search(refused, str(error))  # noqa: PT017
         return
     finally:
