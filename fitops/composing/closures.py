@@ -13,7 +13,7 @@ import numpy as np
 
 from fitops.attempts import attempt
 from fitops.batch import Batch
-from fitops.composing.nesting import Composite, Role, exposed_roles, layers, with_cores
+from fitops.composing.nesting import Composite, Role, exposed_roles, has_role, layers, with_cores
 from fitops.lifting.plain import Plain, Unveiled
 from fitops.protocol import Fitter
 from fitops.solutions.solution import Solution
@@ -53,10 +53,6 @@ def seeing_through(fitter: Fitter) -> Callable[[Batch], Solution] | None:
         return fit(batch, with_cores(tree, lambda core: stand_in if core is plain else core))
 
     return fit
-
-
-def has_role(fitter: Fitter, role: Role) -> bool:
-    return any(isinstance(layer, Composite) and layer.role is role for layer in layers(fitter))
 
 
 def _stand_in(found: Unveiled, beneath: Role, adjusting: bool) -> Fitter:

@@ -48,6 +48,10 @@ def layers(fitter: Fitter) -> Iterator[Fitter]:
         yield from layers(part)
 
 
+def has_role(fitter: Fitter, role: Role) -> bool:
+    return any(isinstance(layer, Composite) and layer.role is role for layer in layers(fitter))
+
+
 def exposed_roles(fitter: Fitter) -> Role:
     """Those that an operator could move inside of. Two that refine keep their order."""
     if not isinstance(fitter, Composite):

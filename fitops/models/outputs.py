@@ -58,8 +58,9 @@ class ByCell(Model):
                 return _chosen(function(table, *params), which, self.outputs)
             if not isinstance(x, np.ndarray) or not all(isinstance(p, float) for p in params):
                 raise Untraceable
-            whole_rows = _has_whole_rows(np.asarray(x), count)
-            rows = np.asarray(x)[:: count if whole_rows else 1]
+            cell_rows = np.asarray(x)
+            whole_rows = _has_whole_rows(cell_rows, count)
+            rows = cell_rows[::count] if whole_rows else cell_rows
             own = as_argument(rows[:, :-1] if _own(columns) else rows[:, 0], _own(columns))
             cells = self.outputs.cells_of(function(own, *params), len(rows))
             if whole_rows:

@@ -10,8 +10,7 @@ import numpy as np
 
 from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
-from fitops.composing.closures import has_role
-from fitops.composing.nesting import Role
+from fitops.composing.nesting import Role, has_role
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.errors import NOT_CONVERGED, FitError, counted, require_choice, require_count
@@ -145,8 +144,10 @@ def _residuals(batch: Batch, solution: Solution) -> Callable[[Array], Batch]:
 
     def draw(rows: Array) -> Batch:
         owners = np.arange(batch.size).repeat(len(rows))
-        copies, offsets = batch.take(owners), noise[:, rows].reshape(len(owners), batch.n)
-        if ignored is not None:  # a neighbour gives a second digit, so that all are as likely
+        copies = batch.take(owners)
+        if ignored is None:
+            offsets = noise[:, rows].reshape(len(owners), batch.n)
+        else:  # a neighbour gives a second digit, so that all are as likely
             shares = (rows + (np.roll(rows, 1, axis=1) + 0.5) / batch.n) / batch.n
             places = (np.tile(shares, (batch.size, 1)) * n[owners, None]).astype(int)
             offsets = along_rows(noise[owners], places) * counted[owners]

@@ -84,5 +84,7 @@ class _Nearing(Scheme):
         sums = solution.sums._replace(weighting=batch.weighting, total_norm=total_norm)
         scale = ErrorScale(1.0, np.inf) if self.by_weights else solution.scale
         assert batch.noise.xerr is not None
-        known = {"domain": domain_of(batch), "xerr_norm": norm(batch.noise.xerr)}
-        return solution._replace(sums=sums, scale=scale, **known)
+        xerr_norm = norm(batch.noise.xerr)
+        return solution._replace(
+            sums=sums, scale=scale, domain=domain_of(batch), xerr_norm=xerr_norm
+        )

@@ -102,9 +102,11 @@ class ByVariance(Scheme):
         Brought nearer, and weighted up to match, it pulls as hard but not as far.
         """
         batch, mean = self.weighted_by_curve(present), present.predicted
+        if not self.fit.is_least_squares or self.fit.traits.loss:
+            return batch
         share = np.sqrt(self.working[present.members] / self.family.variance(batch.y))
         far = (share > 0) & (share < _FAR)
-        if not (far.any() and self.fit.is_least_squares) or self.fit.traits.loss:
+        if not far.any():
             return batch
         y = np.where(far, mean + share * (batch.y - mean), batch.y)
         return self.weighted(batch._replace(y=y), np.where(far, share, 1))

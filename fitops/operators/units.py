@@ -140,16 +140,16 @@ def _slope(function: Transform, values: Array, scale: Array) -> Array:
     Near 0 the function may round such a step away, and then only the error counts.
     """
 
-    def across(step: Array) -> tuple[Array, Array]:
+    def secant(step: Array) -> tuple[Array, Array]:
         above, below = (_apply(function, values + way * step) for way in (1, -1))
         slope = (above - below) / ((values + step) - (values - step))
         return np.abs(slope), np.abs(above - below) > 1e-7 * np.abs(above)
 
     wide = 1e-5 * np.maximum(scale, 1e-3 * np.abs(values))
     narrow = np.minimum(wide, 1e-5 * np.abs(values))
-    slope, sound = across(narrow)
+    slope, sound = secant(narrow)
     sound |= narrow == wide
-    return slope if every(sound) else np.where(sound, slope, across(wide)[0])
+    return slope if every(sound) else np.where(sound, slope, secant(wide)[0])
 
 
 @dataclass(eq=False, repr=False)

@@ -37,10 +37,10 @@ class View:
         raise AttributeError("A Fit cannot be changed.")
 
     def __getstate__(self) -> dict[str, Any]:
-        cached = {
+        dropped = {"_fitted"} | {
             key for key in vars(self) if isinstance(getattr(type(self), key, None), cached_property)
         }
-        return {key: value for key, value in vars(self).items() if key not in {*cached, "_fitted"}}
+        return {key: value for key, value in vars(self).items() if key not in dropped}
 
     @property
     def _domain(self) -> Domain:
