@@ -2,7 +2,9 @@
 
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from enum import StrEnum
 from types import FrameType
 from typing import TYPE_CHECKING
@@ -57,8 +59,23 @@ class FitWarning(UserWarning):
     """A fit found no signal, or some members of a batch failed."""
 
 
+_QUIET = ContextVar("quiet", default=False)
+
+
+@contextmanager
+def without_fit_warnings() -> Iterator[None]:
+    """Hold back our own warnings, in this thread or task only. The filters are never touched."""
+    token = _QUIET.set(True)
+    try:
+        yield
+    finally:
+        _QUIET.reset(token)
+
+
 def warn(message: str) -> None:
     """Warn at the user's own line, however deep the operators are nested."""
+    if _QUIET.get():
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("fitops", "numpy"):

@@ -1,6 +1,5 @@
 """`with_scores`: report scores after the parameters."""
 
-import inspect
 from collections.abc import Callable
 from functools import partial
 
@@ -22,7 +21,7 @@ from fitops.results.fit import Fit
 from fitops.scores import AnyScore, Join, Score
 from fitops.solutions.solution import Solution, Sums
 from fitops.support.arrays import Array, Entry, across, filled, norm, side_by_side
-from fitops.support.expression import show, show_call
+from fitops.support.expression import show, show_call, signature_of
 
 
 def _prepare(
@@ -126,7 +125,7 @@ def _weighting_for(scorer: Callable[..., object], score: AnyScore, one: Batch) -
     weights = one.noise.weights()
     if weights is None:
         return {}
-    arguments = inspect.signature(scorer).parameters
+    arguments = signature_of(scorer).parameters
     if one.weighting in arguments:
         return one.noise.as_options(0)
     if "weights" in arguments or any(a.kind is a.VAR_KEYWORD for a in arguments.values()):

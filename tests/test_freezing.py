@@ -126,7 +126,7 @@ def test_threads_fit_at_once_and_keep_their_warnings():
         meeting.wait()
         close([fit.result().tau for fit in fits], [2, 2], 0.05)
         assert warnings.filters == filters
-    assert [str(warning.message) for warning in seen] == ["from the application"]
+    assert {str(own.message) for own in seen} == {"from the application", "from the model"}
 
 
 LOG = []

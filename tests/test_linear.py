@@ -212,7 +212,7 @@ def test_long_data_matches_lstsq(noise):
     ],
 )
 def test_large_input_needs_little_memory(fitter, columns, monkeypatch):
-    monkeypatch.setattr(threads, "HELPERS", 0)  # each thread has its own blocks
+    monkeypatch.setattr(threads, "thread_count", lambda: 1)  # each thread has its own blocks
     rng = np.random.default_rng(0)
     x, y = rng.random((3_000_000, *columns)), rng.random(3_000_000)
     y[100_000:] = x.reshape(len(y), -1)[100_000:, 0]  # exact rows take the slower, careful way

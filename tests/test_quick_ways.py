@@ -50,14 +50,14 @@ def same_fit(member, alone, rtol=1e-8):
 )
 def test_results_do_not_depend_on_the_number_of_threads(fit, monkeypatch):
     results = []
-    for helpers in (0, 3):
-        monkeypatch.setattr(threads, "HELPERS", helpers)
+    for count in (1, 4):
+        monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
         results.append([*(one := fit()), *one.stderr])
     close(*results, 0)
 
 
 def test_an_error_in_a_thread_reaches_the_caller(monkeypatch):
-    monkeypatch.setattr(threads, "HELPERS", 2)
+    monkeypatch.setattr(threads, "thread_count", lambda: 3)
     with pytest.raises(ZeroDivisionError):
         threads.in_parallel(lambda block: 1 / (block - 7), range(50))
 
@@ -160,7 +160,7 @@ def test_one_window_does_not_keep_all_the_rows():
 
 
 def test_expanding_needs_little_memory_beyond_its_results(monkeypatch):
-    monkeypatch.setattr(threads, "HELPERS", 1)
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
     x, y = np.tile(X, 4)[: 10**6], np.tile(Y, 4)[: 10**6]
     tracemalloc.start()
     fits = fo.expanding(fo.linear_r2)(x, y)

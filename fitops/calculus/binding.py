@@ -16,7 +16,6 @@ from fitops.calculus.evaluators import Called, Evaluator, Pins, Signature, Trace
 from fitops.calculus.program import Program, compiled
 from fitops.calculus.tracing import Graph, SymbolTable, Untraceable
 from fitops.support.arrays import Array, take
-from fitops.support.hushing import hushed
 
 _CHECKED: WeakKeyDictionary[object, tuple[Program, ...]] = WeakKeyDictionary()  # the latest traces
 
@@ -82,7 +81,7 @@ def _is_checked(traced: Traced, signature: Signature, x: Array, pins: Pins) -> b
 def _agrees(traced: Traced, called: Called) -> bool:
     """Whether one real call gives what the trace does. Symbols cannot notice everything."""
     point = _ordinary((1, len(traced.program.slopes)))
-    with np.errstate(all="ignore"), hushed():
+    with np.errstate(all="ignore"):
         try:
             real = called.call(0, point[0])
         except Exception:

@@ -49,14 +49,18 @@ class _Prober:
 
         One that raises wherever it is tried has a bug, or wants other x: that error is passed on.
         """
-        failure, works = None, []
+        failure, works, has_returned = None, [], False
         for attempt, point in enumerate(_probe_points(self.model.x[0], start)):
-            point = np.clip(point, self.lower, self.upper)
+            call = partial(self.model.call, 0, np.clip(point, self.lower, self.upper, out=point))
             trusted = attempt == 0 and not np.isnan(start).any()
             usual = self.model.budget or _PROBE_BUDGET + 200 * self.model.x.size
-            budget = np.inf if trusted else usual
             try:
-                values, work = metered(partial(self.model.call, 0, point), budget)
+                if not has_returned:
+                    # The model may be compiling or importing, which is not safe to interrupt,
+                    # and says nothing of its usual work.
+                    call()
+                    has_returned = True
+                values, work = metered(call, np.inf if trusted else usual)
             except Exception as error:
                 failure = failure or error
                 continue

@@ -17,7 +17,7 @@ from fitops.lifting.plain import Plain
 from fitops.models import Model
 from fitops.protocol import Fitter, FittingFunction
 from fitops.solutions.solution import Solution
-from fitops.support.expression import show, show_call
+from fitops.support.expression import show, show_call, signature_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -33,7 +33,7 @@ class Operator(Generic[P, R]):
     def __init__(self, definition: Callable[..., Any], rules: Rules, spreads: bool = False) -> None:
         update_wrapper(self, definition)
         self.definition, self.rules, self.spreads = definition, rules, spreads
-        own = list(inspect.signature(definition).parameters.values())[1 if spreads else 2 :]
+        own = list(signature_of(definition).parameters.values())[1 if spreads else 2 :]
         self._settings = inspect.Signature(own)
         first = _Parameter("fitting_fn", _Parameter.POSITIONAL_OR_KEYWORD)
         self.__signature__ = inspect.Signature([first, *own])
@@ -135,7 +135,7 @@ def batch_operator(
     Fit(intercept=1, slope=2)
     """
     require_callable("The argument of batch_operator", definition)
-    kinds = [p.kind for p in inspect.signature(definition).parameters.values()]
+    kinds = [p.kind for p in signature_of(definition).parameters.values()]
     takes_batch = len(kinds) > 1 and kinds[1] <= _Parameter.POSITIONAL_OR_KEYWORD
     if not takes_batch or _Parameter.VAR_POSITIONAL in kinds:
         raise TypeError(

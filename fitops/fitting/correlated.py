@@ -11,7 +11,7 @@ from fitops.calculus.evaluators import Evaluator
 from fitops.covariance import Covariance, mixed
 from fitops.errors import AT_BOUND, NOT_CONVERGED, OK
 from fitops.fitting.model_curves import NonlinearCurves
-from fitops.fitting.nonlinear import NonlinearFit, quiet_trials
+from fitops.fitting.nonlinear import NonlinearFit
 from fitops.iterative.polish import polish
 from fitops.solutions.solution import Solution, Sums, total_and_weight_norms
 from fitops.support.arrays import Array, filled
@@ -44,11 +44,10 @@ def fit_correlated(
     plain = batch._replace(noise=noise.uncorrelated())
     first = setup.fit(plain, start, warm, evaluator)
     start = first.table()[:, parameters.free]
-    with quiet_trials(evaluator):
-        problem = setup.problem(plain, start, evaluator)
-        model: Any = _Whitened(problem.model, noise.inverse_factor)
-        problem = problem._replace(model=model, y=noise.whiten(batch.y), roots=None, couplings={})
-        outcome = polish(problem, start, patient=True)
+    problem = setup.problem(plain, start, evaluator)
+    model: Any = _Whitened(problem.model, noise.inverse_factor)
+    problem = problem._replace(model=model, y=noise.whiten(batch.y), roots=None, couplings={})
+    outcome = polish(problem, start, patient=True)
     params = parameters.expanded(outcome.params)
     factor = parameters.expanded_factor(outcome.params, outcome.cov_factor)
     assert isinstance(first.curves, NonlinearCurves)

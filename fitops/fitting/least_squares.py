@@ -253,7 +253,6 @@ class LeastSquares(Fitter):
     # Shared parameters
 
     def fit_shared(self, batches: list[Batch], shared: tuple[str, ...]) -> list[Solution]:
-        from fitops.fitting.nonlinear import quiet_trials
         from fitops.fitting.shared import fit_together
 
         if (fitter := self._for_call(batches[0])) is not self:
@@ -262,8 +261,7 @@ class LeastSquares(Fitter):
             batches = [batch._replace(whole=None) for batch in batches]
         elif any(batch.whole and lacks_x(batch).any() for batch in batches):
             raise FitError(MISSING_X)
-        prepared: list[Any] = [self._set_up(batch, direct=False) for batch in batches]
-        setups = [setup for setup, _ in prepared]
+        setups: list[Any] = [self._set_up(batch, direct=False)[0] for batch in batches]
         free = setups[0].parameters.free_names
         for name in shared:
             if name not in free:
@@ -276,9 +274,8 @@ class LeastSquares(Fitter):
         if usable:
             starts = [self._starts(batches[i], setups[i])[0] for i in usable]
             places = [free.index(name) for name in shared]
-            with quiet_trials(prepared[usable[0]][1]):
-                chosen = [setups[i] for i in usable], [batches[i] for i in usable]
-                fitted = fit_together(*chosen, starts, places, self.fit)
+            chosen = [setups[i] for i in usable], [batches[i] for i in usable]
+            fitted = fit_together(*chosen, starts, places, self.fit)
             for i, solution in zip(usable, fitted):
                 solutions[i] = on_all_of_x(solution)
         return solutions

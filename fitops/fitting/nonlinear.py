@@ -1,6 +1,5 @@
 """Fit any model by iteration: set up the problem, and turn its outcome into a solution."""
 
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import compress
 from typing import NamedTuple
@@ -22,7 +21,6 @@ from fitops.search.solving import Finding, relocate, solve
 from fitops.search.views import sample
 from fitops.solutions.solution import Solution, Sums, domain_of, total_and_weight_norms
 from fitops.support.arrays import Array, Entry, are_bounded, of_member, side_by_side, some
-from fitops.support.hushing import hushed
 
 _FAR, _EXTREME = 3.0, 1e30  # x's distance from 0, in ranges; an amplitude's ratio to y
 
@@ -49,13 +47,12 @@ class NonlinearFit(NamedTuple):
 
     def fit(self, batch: Batch, start: Array, warm: bool, evaluator: Evaluator | None) -> Solution:
         norms = total_and_weight_norms(batch)
-        with quiet_trials(evaluator):
-            problem = self.problem(batch, start, evaluator)
-            guess = self._guess if self.model.guess else None
-            null = null_of(problem, np.asarray(norms[0]).reshape(-1))
-            finding = solve(problem, start, null, guess, warm)
-            if (params := self._in_form(batch, finding.outcome.params)) is not None:
-                relocate(problem, finding.outcome, params, null)
+        problem = self.problem(batch, start, evaluator)
+        guess = self._guess if self.model.guess else None
+        null = null_of(problem, np.asarray(norms[0]).reshape(-1))
+        finding = solve(problem, start, null, guess, warm)
+        if (params := self._in_form(batch, finding.outcome.params)) is not None:
+            relocate(problem, finding.outcome, params, null)
         return self.solution(batch, problem, finding, null, norms)
 
     def _in_form(self, batch: Batch, params: Array) -> Array | None:
@@ -198,8 +195,3 @@ def _shift_advice(problem: Problem, outcome: Outcome, member: int) -> str:
         " x is far from its origin, where an amplitude may leave the range of float64: "
         "shift x, as in x - x.min()."
     )
-
-
-def quiet_trials(evaluator: Evaluator | None) -> AbstractContextManager[None]:
-    """Silence what a called model's own libraries, such as an ODE solver, say of wild trials."""
-    return nullcontext() if isinstance(evaluator, Traced) else hushed()

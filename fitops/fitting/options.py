@@ -15,7 +15,6 @@ from fitops.models import Model
 from fitops.models.formula import Formula, NeedsStart, is_open_ended
 from fitops.noise import NOISE_OPTIONS
 from fitops.support.arrays import Array, Entry, are_bounded, side_by_side, some
-from fitops.support.hushing import hushed
 
 
 def read_ties(batch: Batch, names: tuple[str, ...], bounds: Iterable[str]) -> Ties:
@@ -61,8 +60,7 @@ def sized_by(model: Model, start: Any) -> Model:
 
 def _wants_a_vector(model: Formula) -> bool:
     try:
-        with hushed():
-            model.formula(None)(np.ones(3), np.float64(1))
+        model.formula(None)(np.ones(3), np.float64(1))
     except Exception as error:  # any other will show again on the real data
         return isinstance(error, NeedsStart)
     return False

@@ -133,14 +133,31 @@ def name_of(column: object) -> str:
     return str(getattr(column, "name", None) or "")
 
 
+def _arrow_dictionary(column: Any) -> Any:
+    """The Arrow array, if the column is one of codes into a dictionary or a Series holds one."""
+    if is_from("pandas", column):
+        kind = getattr(getattr(column, "dtype", None), "pyarrow_dtype", None)
+        held = getattr(column, "array", column)
+        return held.__arrow_array__() if hasattr(kind, "index_type") else None
+    kind = getattr(column, "type", None) if is_from("pyarrow", column) else None
+    return column if hasattr(kind, "index_type") else None
+
+
+def decoded(column: Any) -> Any:
+    """An Arrow dictionary as plain values. NumPy would read a null in it as one of the values."""
+    codes = _arrow_dictionary(column)
+    return column if codes is None else codes.cast(codes.type.value_type)
+
+
 def categories_of(column: Any) -> tuple[Array, Array] | None:
     """For a column with a type of its own: its codes (-1 if missing), and its labels in order."""
+    if (codes := _arrow_dictionary(column)) is not None:
+        # A dictionary without a declared order has its values as they first came.
+        return categories_of(codes.to_pandas()) if codes.type.ordered else None
     if is_from("pandas", column) and not isinstance(column.dtype, np.dtype):
         codes, distinct = column.factorize()
         order = distinct.argsort()  # categories sort in their declared order
         return np.append(np.argsort(order), -1)[codes], np.asarray(distinct)[order]
-    if is_from("pyarrow", column) and getattr(column.type, "ordered", False):
-        return categories_of(column.to_pandas())
     wrapped = _narwhals(column) if is_from("polars", column) else None
     if wrapped is None or type(wrapped.dtype).__name__ != "Enum":
         return None

@@ -81,11 +81,15 @@ class Directory:
 
 def _keys_of(labels: Array, kind: str) -> list[object]:
     """Times are the same label whatever their unit or type."""
-    if kind in "Mm":
-        if labels.dtype == object:
-            labels = np.array([getattr(label, "asm8", label) for label in labels])
-        labels = labels.astype(f"{kind}8[ns]")
-    return list(labels.tolist())
+    if kind not in "Mm":
+        return list(labels.tolist())
+    if labels.dtype == object:
+        labels = np.array([getattr(label, "asm8", label) for label in labels], f"{kind}8")
+    # No one unit of NumPy's holds both far dates and nanoseconds, so a key has two parts.
+    coarse = labels.astype(f"{kind}8[ms]")
+    is_finer = np.promote_types(labels.dtype, coarse.dtype) != coarse.dtype
+    rest = (labels - coarse).astype("m8[ns]") if is_finer else np.zeros(len(labels), np.int64)
+    return list(zip(coarse.view(np.int64).tolist(), rest.view(np.int64).tolist()))
 
 
 def _exportable(column: Array) -> Array:

@@ -66,7 +66,8 @@ def unwrapped(values: Any, name: str) -> tuple[Array, Array | None]:
         return _as_array(arrays, name), np.array(flags)
     if cure := containers.conversion_of(values, name):
         raise HasUnits(name, cure)
-    bare, mask = containers.mask_of(containers.magnitude_of(containers.computed(values)))
+    values = containers.decoded(containers.computed(values))
+    bare, mask = containers.mask_of(containers.magnitude_of(values))
     return _as_array(bare, name), mask
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from toolz import valmap
 
 from fitops.batch import CURVE_IN_HAND, Batch, ByMember, Outputs, curve_in_hand
-from fitops.errors import FitError, FitWarning, Status, unknown_keyword
+from fitops.errors import FitError, Status, unknown_keyword, without_fit_warnings
 from fitops.inputs.containers import shape_of
 from fitops.inputs.outputs import as_given
 from fitops.protocol import FittingFunction
@@ -15,8 +15,7 @@ from fitops.results.batch_fit import BatchFit
 from fitops.results.fit import Fit
 from fitops.solutions.curves import treats_rows_alone
 from fitops.support.arrays import Array, filled, of_member
-from fitops.support.expression import show
-from fitops.support.hushing import hushed
+from fitops.support.expression import show, signature_of
 
 _FEW_ROWS = 8  # up to here, an option as long as the data may well be something else
 _ROOTS_OF_WEIGHTS = {"weights": "np.sqrt(weights)", "yerr": "1 / yerr", "sigma": "1 / yerr"}
@@ -26,7 +25,7 @@ class Caller:
     def __init__(self, function: FittingFunction) -> None:
         self.function, self.name = function, show(function)
         try:
-            arguments = list(inspect.signature(function).parameters.values())
+            arguments = list(signature_of(function).parameters.values())
         except ValueError:
             arguments = [inspect.Parameter("keywords", inspect.Parameter.VAR_KEYWORD)]
         self.named = [
@@ -106,7 +105,7 @@ class Caller:
         form = valmap(lambda entry: filled(entry, batch.size)[member], batch.form or {})
         try:
             # A status is kept, and reported by the outermost call.
-            with curve_in_hand(*place, form), hushed(FitWarning):
+            with curve_in_hand(*place, form), without_fit_warnings():
                 result = self.function(*data, *batch.args, **options, **noise)
         except (TypeError, ValueError) as error:
             batch.require_numbers()  # if x is text or dates, that is the likely cause

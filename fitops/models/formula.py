@@ -14,7 +14,7 @@ from toolz import curry
 from fitops.errors import require_callable
 from fitops.models.base import Columns, Model
 from fitops.support.arrays import Array
-from fitops.support.expression import Function, show, show_call
+from fitops.support.expression import Function, show, show_call, signature_of
 
 _Parameter = inspect.Parameter
 # What Python and NumPy say when one number is used as several.
@@ -59,7 +59,7 @@ class Formula(Model):
 
     def __post_init__(self) -> None:
         if not self.arguments:
-            given = _signature_of(self.function)
+            given = _arguments_of(self.function)
             fitted = _fitted_arguments(self.function, given)
             vars(self).update(arguments=fitted, leading=_leading(self.function, given, fitted))
 
@@ -166,10 +166,10 @@ def _uncurried(function: Any) -> Any:
     return function
 
 
-def _signature_of(function: Function) -> list[_Parameter]:
+def _arguments_of(function: Function) -> list[_Parameter]:
     function = _uncurried(function)
     try:
-        return list(inspect.signature(getattr(function, "pyfunc", function)).parameters.values())
+        return list(signature_of(getattr(function, "pyfunc", function)).parameters.values())
     except ValueError:
         return []
 
@@ -198,7 +198,7 @@ def _is_number(value: Any) -> bool:
 def is_scipy_form(function: Callable[..., Any]) -> bool:
     """Whether a fitted function is `f(x, a, b)` rather than `f(params, x)`."""
     try:
-        arguments = inspect.signature(_uncurried(function)).parameters.values()
+        arguments = signature_of(_uncurried(function)).parameters.values()
     except ValueError:
         return False
     positional = [a for a in arguments if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)]

@@ -80,7 +80,7 @@ def read_function(node: Node) -> Function:
     ((key, value),) = node.items()
     readers: dict[str, Callable[[], Function]] = {
         "model": lambda: _CATALOGUE[value],
-        "polynomial": lambda: models.polynomial(value),
+        "polynomial": lambda: models.polynomial(int(value)),
         "sum": lambda: reduce(add, map(read_function, value)),
         "product": lambda: reduce(mul, map(read_function, value)),
         "basis": lambda: models.basis(*map(read_function, value)),
@@ -110,11 +110,8 @@ def recognised(node: Node, candidates: Iterable[C], sample: Batch, given: object
     for curves in candidates:
         if "y" not in node:
             return curves
-        wanted = floats(node["y"])
-        found = _values(
-            curves.take(slice(node["member"], node["member"] + 1)),
-            sample.at(floats(node["x"])[None]),
-        )
+        wanted, member = floats(node["y"]), int(node["member"])
+        found = _values(curves.take(slice(member, member + 1)), sample.at(floats(node["x"])[None]))
         slack = 1e-7 * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
         if found is not None and np.allclose(found[0], wanted, 0, slack, equal_nan=True):
             return curves

@@ -32,7 +32,7 @@ from fitops.solutions.parts import Parts, PartsUncertainty, Piece
 from fitops.solutions.solution import ErrorScale, Extra, Solution, Sums
 from fitops.solutions.uncertainty import LINEARISED, Borrowed, Uncertainty
 from fitops.storage.functions import C, Supplied, read_family, read_function, recognised
-from fitops.storage.values import Node, floats, read_labels, unsealed
+from fitops.storage.values import Node, floats, integers, read_labels, unsealed
 from fitops.storage.writing import sample_of
 from fitops.support.arrays import Entry, entries_of
 
@@ -57,10 +57,8 @@ def _layout(node: Node) -> Layout:
         tuple(own["name"] for own in columns), list(map(read_labels, columns))
     )
     coords = {own["name"]: (tuple(own["dims"]), read_labels(own)) for own in node["coords"]}
-    dims = _tuple(node["dims"])
-    return Layout(
-        tuple(node["shape"]), labels, node["one_a_row"], dims, coords, node["takes_positions"]
-    )
+    shape, dims = integers(node["shape"]), _tuple(node["dims"])
+    return Layout(shape, labels, node["one_a_row"], dims, coords, node["takes_positions"])
 
 
 def _tuple(items: Iterable[Any] | None) -> tuple[Any, ...] | None:
@@ -74,8 +72,10 @@ def _entry(values: object) -> Entry:
 def _solution(saved: Node, supplied: Supplied) -> Solution:
     x, size, own_names = saved["x"], len(saved["status"]), saved["own_parameters"]
     outputs, ends = saved["outputs"], (_entry(x["low"]), _entry(x["high"]))
-    form = _tuple(x["columns"]), _tuple(x["names"]), x["one_column"], _tuple(x["tuple_of_shape"])
-    domain = Domain(*form, outputs and Outputs(tuple(outputs["shape"]), outputs["complex"]), *ends)
+    packed = None if x["tuple_of_shape"] is None else integers(x["tuple_of_shape"])
+    outputs = outputs and Outputs(integers(outputs["shape"]), outputs["complex"])
+    form = _tuple(x["columns"]), _tuple(x["names"]), x["one_column"], packed
+    domain = Domain(*form, outputs, *ends)
     reader = _Reader(sample_of(domain), supplied)
     norms = _entry(saved["root_rss"]), _entry(saved["root_tss"])
     return Solution(
@@ -205,7 +205,7 @@ class _Reader:
         ends = tuple(accumulate(len(part["members"]) for part in node["parts"]))
         for part, end in zip(node["parts"], ends):
             count = len(part["members"])
-            position[part["members"]] = np.arange(end - count, end)
+            position[list(integers(part["members"]))] = np.arange(end - count, end)
             errors = self.errors(part["errors"], count) if "errors" in part else LINEARISED
             pieces.append(
                 Piece(self.curves(part["curves"], count), errors, tuple(part["parameters"]))
@@ -235,9 +235,8 @@ class _Reader:
                 usable = np.array(node["usable"], bool)
                 dofs = floats(node["dof"]), floats(node["absorbed_dof"])
                 refits = self.curves(node["curves"], usable.size)
-                return Resampled(
-                    floats(node["draws"]), usable, *dofs, refits, np.arange(size), node["seed"]
-                )
+                draws, seed = floats(node["draws"]), int(node["seed"])
+                return Resampled(draws, usable, *dofs, refits, np.arange(size), seed)
         raise KeyError(node["kind"])
 
 

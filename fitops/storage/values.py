@@ -3,6 +3,7 @@
 import datetime
 import json
 import zlib
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ Node: TypeAlias = dict[str, Any]
 FORMAT, VERSION = "fitops.fit", 1
 # A line takes about 350 characters, and opening a text some ten times its size in memory.
 MAX_CURVES, MAX_CHARACTERS = 5_000_000, 2_000_000_000
+_LONGEST_EXACT = 2**53  # many tools read every JSON number as a double, and round a greater integer
 
 
 class Unsavable(FitError):
@@ -27,15 +29,31 @@ def require_room(curves: int) -> None:
 
 
 def plain(values: Entry) -> object:
-    """Nested lists of numbers. JSON has none that is not finite, so those are "nan" and "±inf"."""
+    """Nested lists of numbers. Those that JSON cannot be trusted with are text: "nan", "±inf",
+    and long integers."""
     array = np.asarray(values)
     if array.dtype.kind not in "iuf":
         raise Unsavable("it has parameters or scores that are no numbers")
-    unusual = ~np.isfinite(array)
+    if array.dtype.kind == "f":
+        array = np.asarray(array + 0.0)  # -0 becomes 0, as many tools would make it
+    unusual = ~np.isfinite(array) if array.dtype.kind == "f" else _is_long(array)
     if unusual.any():
         words, array = array[unusual].astype(str).tolist(), array.astype(object)
         array[unusual] = words if array.ndim else words[0]
     return array.tolist()
+
+
+def _is_long(integers: Entry) -> Entry:
+    return (integers > _LONGEST_EXACT) | (integers < -_LONGEST_EXACT)
+
+
+def plain_integer(value: int) -> int | str:
+    return str(value) if _is_long(value) else value
+
+
+def integers(node: Iterable[float]) -> tuple[int, ...]:
+    """A shape or some positions, which another tool may have written as 2.0."""
+    return tuple(map(int, node))
 
 
 def floats(node: object) -> Entry:
@@ -45,7 +63,7 @@ def floats(node: object) -> Entry:
 
 def plain_labels(labels: Array) -> Node:
     if labels.dtype.kind in "Mm":
-        return {"type": str(labels.dtype), "values": labels.view(np.int64).tolist()}
+        return {"type": str(labels.dtype), "values": plain(labels.view(np.int64))}
     if labels.dtype.kind in "iuf":
         return {"type": labels.dtype.name, "values": plain(labels)}
     values = list(map(_plain_label, labels.flat))
@@ -63,12 +81,15 @@ def _plain_label(label: object) -> object:
         return list(map(_plain_label, label))
     if not isinstance(label, str | int | float) or label != label:
         raise Unsavable(f"it has the label {label!r}, which is no text, number or date")
-    return label
+    if isinstance(label, float):
+        return label + 0.0
+    return {"integer": str(label)} if isinstance(label, int) and _is_long(label) else label
 
 
 def read_labels(node: Node) -> Array:
     if node["type"] == "any":
-        return np.fromiter(map(_read_label, node["values"]), object).reshape(node["shape"])
+        labels = np.fromiter(map(_read_label, node["values"]), object)
+        return labels.reshape(integers(node["shape"]))
     dtype = np.dtype(node["type"])
     return np.array(node["values"], np.int64 if dtype.kind in "Mm" else dtype).view(dtype)
 
@@ -79,6 +100,8 @@ def _read_label(node: object) -> object:
             return datetime.date.fromisoformat(text)
         case {"datetime": str(text)}:
             return datetime.datetime.fromisoformat(text)
+        case {"integer": str(text)}:
+            return int(text)
         case list():
             return tuple(map(_read_label, node))
     return node
@@ -102,6 +125,8 @@ def unsealed(text: str | bytes) -> Node:
         raise FitError(
             f"A saved fit has at most {MAX_CHARACTERS:,} characters; this has {len(text):,}."
         )
+    if isinstance(text, str):
+        text = text.removeprefix("\ufeff")  # the byte-order mark that Windows tools write
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -109,10 +134,10 @@ def unsealed(text: str | bytes) -> Node:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise FitError(f'This JSON is no saved fit: it lacks "format": "{FORMAT}".')
     version = document.get("version")
-    if isinstance(version, int) and version > VERSION:
+    if isinstance(version, int | float) and version > VERSION:
         raise FitError(
-            f"This fit was saved in format version {version}, and this release of fitops reads up "
-            f"to version {VERSION}. Upgrade fitops."
+            f"This fit was saved in format version {version:g}, and this release of fitops reads "
+            f"up to version {VERSION}. Upgrade fitops."
         )
     content = json.loads(text, parse_int=float).get("fit")
     if version != VERSION or document.get("crc32") != _checksum(content):

@@ -21,7 +21,15 @@ from fitops.solutions.parts import Parts, PartsUncertainty
 from fitops.solutions.solution import Extra, Solution
 from fitops.solutions.uncertainty import Borrowed, Uncertainty
 from fitops.storage.functions import plain_family, plain_function, users
-from fitops.storage.values import Node, Unsavable, plain, plain_labels, require_room, sealed
+from fitops.storage.values import (
+    Node,
+    Unsavable,
+    plain,
+    plain_integer,
+    plain_labels,
+    require_room,
+    sealed,
+)
 from fitops.support.arrays import filled, side_by_side
 from fitops.support.expression import Function, show
 
@@ -221,7 +229,7 @@ class _Writer:
                     "usable": uncertainty.usable.tolist(),
                     "dof": plain(uncertainty.dof),
                     "absorbed_dof": plain(filled(uncertainty.absorbed, size)),
-                    "seed": uncertainty.seed,
+                    "seed": plain_integer(uncertainty.seed),
                     "curves": self.curves(
                         uncertainty.refits_of(slice(None), size), uncertainty.usable.size
                     ),

@@ -1,5 +1,7 @@
 """Operators print as the expression that built them."""
 
+import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import MISSING, fields
 from functools import cached_property, partial
@@ -10,6 +12,16 @@ from toolz import curry
 
 Function: TypeAlias = Callable[..., Any]
 T = TypeVar("T")
+
+
+# From Python 3.14 annotations are evaluated when they are read, and may name what only a type
+# checker imports.
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    signature_of = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    signature_of = inspect.signature
 
 
 def show(value: Any) -> str:
