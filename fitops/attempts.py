@@ -9,7 +9,7 @@ from fitops.errors import INVALID_DATA, STATUSES, FitError, NoCurve
 from fitops.inputs.gate import Screened
 from fitops.protocol import Fitter
 from fitops.segments import batch_budget
-from fitops.solutions.assembly import assemble
+from fitops.solutions.assembly import Part, assemble
 from fitops.solutions.curves import NoCurves
 from fitops.solutions.solution import Solution, Sums
 from fitops.support.arrays import Array, Index, any_along, blocks
@@ -17,6 +17,7 @@ from fitops.support.extras import tracked
 
 Batches = Iterable[tuple[Index, Batch]]
 FitAll = Callable[[Batches], Iterable[tuple[Index, Solution]]]
+MAX_REFITS = 50_000_000  # a bootstrap's result keeps every refit's parameters
 
 
 def attempt(fit: Callable[[Batch], Solution], batch: Batch) -> Solution:
@@ -39,6 +40,30 @@ def require_some(solution: Solution) -> Solution:
     if solution.error and not solution.params:
         raise solution.error
     return solution._replace(error=None) if solution.error else solution
+
+
+def member_by_member(inner: Fitter, fit: Callable[[Batch], Solution], batch: Batch) -> Solution:
+    """Run an operator as a loop by hand would, if the fitter inside it `may_share_state`.
+
+    Each member is then finished and scored before the next one is fitted.
+    """
+    if len(batch.y) == 1 or not inner.traits.may_share_state:
+        return fit(batch)
+
+    def part(member: int) -> Part:
+        one = batch.take(place := slice(member, member + 1))
+        return place, attempt(fit, one).measured(one).self_contained()
+
+    return require_some(assemble(map(part, range(batch.size)), batch.size))
+
+
+def require_room(fitter: Fitter, members: int) -> None:
+    """Refuse, before any work, a call whose result would hold too many bootstrap draws."""
+    if members > 1 and members * (draws := fitter.traits.draws) > MAX_REFITS:
+        raise ValueError(
+            f"{draws:,} draws for each of {members:,} fits is over the limit of "
+            f"{MAX_REFITS:,} refits. Use fewer draws, or fewer curves in one call."
+        )
 
 
 def one_by_one(fit: Callable[[Batch], Solution], measure: bool = True) -> FitAll:

@@ -138,7 +138,9 @@ class Batch(NamedTuple):
     drawn_from: int = 0  # the length of the table that `rows` counts in
     whole: Whole | None = None  # None if no row was omitted
     screened: bool = True  # False after `replace`, whose values may be anything
-    tracks_rows: bool = False  # whether a solution is to say which rows it left `unseen`
+    # Set under an operator that adjusts the data. A user's code must then say which rows it left
+    # `unseen`, and this makes the error for what the operator cannot allow.
+    refusal: Callable[[str], TypeError] | None = None
     form: dict[str, Entry] | None = None  # parameters whose order of terms and phases are to hold
     unit_scale: bool = False  # whether whitened residuals should have a deviation of 1
     which: Array | None = None  # x's column of outputs, while a user's operator has the rest
@@ -165,6 +167,10 @@ class Batch(NamedTuple):
         return self.noise.values if self.weighting == "yerr" else None
 
     @property
+    def xerr(self) -> Array | None:
+        return self.noise.xerr
+
+    @property
     def columns(self) -> tuple[str, ...] | None:
         """A name for each column of x, or None if x is a single one."""
         if self.x.ndim == 2:
@@ -177,17 +183,47 @@ class Batch(NamedTuple):
         return self.noise.whiten(values)
 
     def replace(self, **arrays: ArrayLike | None) -> "Batch":
-        """With other `x`, `y`, `weights` or `yerr`, in shapes that broadcast to these."""
+        """With other `x`, `y`, `weights`, `yerr` or `xerr`, in shapes that broadcast to these.
+
+        Absolute errors are in the units of their values, so to replace y under `yerr`, or x under
+        `xerr`, the same call must say what the errors become. None stands for no errors.
+        """
         for name in arrays.keys() - {"x", "y", *BY_ROW}:
             raise unknown_keyword(name, ["x", "y", *BY_ROW], "batch.replace")
+        self._require_errors_to_follow(arrays)
         changed = self._replace(screened=False)
         if "y" in arrays:
             y = np.broadcast_to(self.like_rows(arrays["y"], "y"), self.y.shape)
             changed = changed._replace(y=y)
         if arrays.keys() & set(BY_ROW):
-            given = {name: self.like_rows(v, name) for name, v in given_noise(arrays).items()}
-            changed = changed._replace(noise=noise_from(given))
+            changed = changed._replace(noise=self._noise_with(arrays))
         return changed._with_other_x(arrays["x"]) if "x" in arrays else changed
+
+    def _require_errors_to_follow(self, arrays: Mapping[str, object]) -> None:
+        gives_noise = any(arrays.get(name) is not None for name in ("weights", "yerr"))
+        if "y" in arrays and self.weighting == "ycov" and not gives_noise:
+            raise TypeError(
+                "batch.replace(y=...) would leave ycov in the old units of y. Write a closure that "
+                "changes both, such as lambda x, y, ycov: f(x, y / 100, ycov=ycov / 100**2)."
+            )
+        for name, errors in (("y", self.yerr), ("x", self.xerr)):
+            said = f"{name}err" in arrays or (name == "y" and gives_noise)
+            if name in arrays and errors is not None and not said:
+                raise TypeError(
+                    f"batch.replace({name}=...) would leave {name}err in the old units of {name}. "
+                    f"Say what it becomes: batch.replace({name}=batch.{name} / 100, {name}err="
+                    f"batch.{name}err / 100), or {name}err=batch.{name}err if it stays as it is."
+                )
+
+    def _noise_with(self, arrays: Mapping[str, object]) -> Noise:
+        """What is not named stays; but `weights` and `yerr` take each other's place."""
+        kept: dict[str, object] = {"weights": self.weights, "yerr": self.yerr, "xerr": self.xerr}
+        if any(arrays.get(name) is not None for name in ("weights", "yerr")):
+            kept = {"xerr": self.xerr}
+        elif not self.noise.independent:
+            return self.noise
+        given = given_noise({**kept, **arrays})
+        return noise_from({name: self.like_rows(values, name) for name, values in given.items()})
 
     def like_rows(self, values: object, name: str, columns: bool = False) -> Array:
         """The values as floats, in shape (members or 1, n), and any `columns` after that."""

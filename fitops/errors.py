@@ -55,6 +55,25 @@ class NoCurve(FitError, TypeError):
     """Predictions were wanted of a fitting function that has no fitted function."""
 
 
+class SeveralOutputs(FitError):
+    """A model returned a table, where y has one value a row."""
+
+
+class CurveChanged(FitError):
+    """A user's function no longer gives the values that it gave when the fit was made."""
+
+    def __init__(self, function: object) -> None:
+        super().__init__(
+            f"{function} has changed since this fit was made: something that it reads is no "
+            "longer the same. Undo that change or fit again. To keep several fits, give each its "
+            "own objects, as partial(f, table=table.copy()) does."
+        )
+        self.function = str(function)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return CurveChanged, (self.function,)
+
+
 class FitWarning(UserWarning):
     """A fit found no signal, or some members of a batch failed."""
 

@@ -1,7 +1,8 @@
 """What a fitter is: one method over a batch. Everything else here has a default."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -10,26 +11,29 @@ from fitops.batch import NOTHING, Batch
 from fitops.errors import OK
 from fitops.inputs.containers import is_lazy
 from fitops.inputs.gate import read, read_bare
-from fitops.plug_ins import HOOKS, guarded
 from fitops.results.fit import Fit
 from fitops.results.outcome import single
 from fitops.solutions.solution import Solution
 from fitops.support.arrays import Array
 from fitops.support.expression import Named
 
-F = TypeVar("F")
 FittingFunction: TypeAlias = Callable[..., object]  # (x, y, **options) -> parameters, or a Fit
 
 
 class Traits(NamedTuple):
-    """What operators may need to know of a fitter. An operator has those of the fitter in it."""
+    """What is known of a fitter before it runs. An operator has those of the fitter in it.
+
+    A plain function shows little more than its keywords. The rest is read from what it returns.
+    """
 
     takes_weights: bool = False
     iterative: bool = False  # it may settle in a local optimum, and so gains from `Batch.warm`
     reads_all_x: bool = False  # it may need the x of omitted rows
-    plain: bool = False  # a user's function fits the members one by one
-    keywords: Sequence[str] | None = None  # those that such a function names
+    black_box: bool = False  # a user's function, operator or plug-in is somewhere in it
+    may_share_state: bool = False  # the next fit may overwrite what this one predicts with
+    keywords: Sequence[str] = ()  # those that a user's function names, or a plug-in declares
     loss: object = None  # if it is robust
+    draws: int = 0  # how many refits its result keeps for each member
     fitted_fns: tuple[object, ...] = ()  # the function that it predicts with, in any of its forms
 
 
@@ -40,55 +44,37 @@ class Summary(Protocol):
         """The summary of its own rows and the others'."""
 
 
-def able_to_take(options: Mapping[str, object], fitter: F) -> F:
-    """Errors in x need refits, so a fitter that is given them is wrapped in an operator."""
-    if options.get("xerr") is None:
-        return fitter
-    from fitops.operators.orthogonal import with_errors_in_x
-
-    able: F = with_errors_in_x(fitter)
-    return able
-
-
 class Fitter(Named):
     """A fitting function written over a batch. Subclass it, and define `fit`.
 
     Plain functions need none of this; it is for plug-ins that want array speed under `each`.
+
+    `takes` declares all that the plug-in uses besides x and y: any of "weights", "yerr", "xerr"
+    and "ycov", the names of its keywords, and "*args" for further positional arguments. A call
+    with anything else is refused.
     """
 
+    takes: Sequence[str] = ()
     traits = Traits()
     defaults: Mapping[str, Any] = NOTHING  # for the input gate, bound with `partial`
-    notices_nan = False  # it fails on any value that is not finite, so no pass need look first
-
-    def __init_subclass__(cls) -> None:
-        if not cls.__module__.startswith("fitops."):
-            for name in vars(cls).keys() & HOOKS:
-                setattr(cls, name, guarded(vars(cls)[name]))
 
     def fit(self, batch: Batch) -> Solution:
         """Fit every member. One that fails gets a status; a FitError fails them all."""
         raise NotImplementedError
 
-    @np.errstate(all="ignore")
     def __call__(self, x: object, y: object, *args: object, **options: object) -> Fit:
         """Fit y against x.
 
         Options: a parameter's name (to pin it), `weights`, `yerr`, `xerr`, `ycov`, `nan_policy`,
         `start` and `progress`. Anything else goes to the fitting function.
         """
-        if self.defaults:
-            options = {**self.defaults, **options}
-        if options and (able := able_to_take(options, self)) is not self:
-            return able(x, y, *args, **options)
-        if not options and self.notices_nan and (batch := read_bare(x, y, args, options)):
-            solution = self.fit(batch)
-            if solution.status is not OK:
-                read(x, y)  # which names the row, if one is to blame
-            return single(solution, options, self, batch)
-        if not type(x) is type(y) is np.ndarray and (is_lazy(x) or is_lazy(y)):
-            return single(self.finish(*lazy.reduce(self, x, y, args, options)), options, self)
-        batch = read(x, y, args, options)
-        return single(self.fit(batch).measured(batch), options, self, batch)
+        from fitops.lifting.plug_ins import PlugIn
+
+        return PlugIn(self)(x, y, *args, **options)
+
+    def has_outputs(self, batch: Batch) -> bool:
+        """Whether its model returns several values for each row of this batch's x."""
+        return False
 
     # Optional: a mergeable summary, for `streamed`, `rolling`, `expanding` and Dask
 
@@ -121,3 +107,59 @@ class Fitter(Named):
             f"shared= needs a model whose parameters it can solve for together, and {self} has "
             "none. Use least_squares(model), with scores or refining operators around it."
         )
+
+
+class Native(Fitter):
+    """One of the library's own fitters. A user's code always runs inside one of these.
+
+    A subclass defines `_fit` and `_fit_shared`. Errors in x travel inward with the batch, and
+    reach those methods only if the fitter `passes_xerr`.
+    """
+
+    notices_nan = False  # it fails on any value that is not finite, so no pass need look first
+
+    @np.errstate(all="ignore")
+    def __call__(self, x: object, y: object, *args: object, **options: object) -> Fit:
+        """Fit y against x.
+
+        Options: a parameter's name (to pin it), `weights`, `yerr`, `xerr`, `ycov`, `nan_policy`,
+        `start` and `progress`. Anything else goes to the fitting function.
+        """
+        if self.defaults:
+            options = {**self.defaults, **options}
+        if not options and self.notices_nan and (batch := read_bare(x, y, args, options)):
+            solution = self._fit(batch)
+            if solution.status is not OK:
+                read(x, y)  # which names the row, if one is to blame
+            return single(solution, options)
+        if not type(x) is type(y) is np.ndarray and (is_lazy(x) or is_lazy(y)):
+            return single(self.finish(*lazy.reduce(self, x, y, args, options)), options)
+        batch = read(x, y, args, options)
+        return single(self.fit(batch).measured(batch), options)
+
+    def fit(self, batch: Batch) -> Solution:
+        if batch.noise.xerr is None or self.passes_xerr:
+            return self._fit(batch)
+        return self._orthogonal.fit(batch)
+
+    def fit_shared(self, batches: list[Batch], shared: tuple[str, ...]) -> list[Solution]:
+        if batches[0].noise.xerr is None or self.passes_xerr:
+            return self._fit_shared(batches, shared)
+        return self._orthogonal.fit_shared(batches, shared)
+
+    def _fit(self, batch: Batch) -> Solution:
+        raise NotImplementedError
+
+    def _fit_shared(self, batches: list[Batch], shared: tuple[str, ...]) -> list[Solution]:
+        return super().fit_shared(batches, shared)
+
+    @property
+    def passes_xerr(self) -> bool:
+        """Whether something inside it deals with errors in x. If not, it is refitted for them."""
+        return "xerr" in self.traits.keywords
+
+    @cached_property
+    def _orthogonal(self) -> Fitter:
+        from fitops.operators.orthogonal import with_errors_in_x
+
+        return with_errors_in_x(self)

@@ -13,13 +13,14 @@ import numpy as np
 from fitops.batch import Batch
 from fitops.calculus.calling import as_predictions
 from fitops.errors import NUMERICAL_FAILURES, FitError, require_callable, unknown_keyword
-from fitops.families import Family, Likelihood, Predict, likelihood_of
+from fitops.families import Likelihood, Predict, likelihood_of
 from fitops.inputs.gate import read
 from fitops.inputs.outputs import as_rows
 from fitops.models import Model
 from fitops.noise import NOISE_OPTIONS, is_absolute
 from fitops.results.fit import Fit
-from fitops.solutions.solution import Sums, not_finite, sums_of
+from fitops.solutions.fit_units import FitUnits
+from fitops.solutions.solution import Solution, Sums, not_finite, sums_of
 from fitops.support.arrays import Array, Entry
 from fitops.support.expression import show_call
 
@@ -48,7 +49,7 @@ class Score:
         sums: Sums,
         batch: Batch,
         predict: Predict,
-        family: Family | None = None,
+        solution: Solution | None = None,
         joined: Join | None = None,
     ) -> Entry:
         """An information criterion is that of all members' sums `joined`, if they are one fit."""
@@ -60,7 +61,12 @@ class Score:
             )
         if not self.of_likelihood:
             return self.formula(sums)
-        likelihood = likelihood_of(batch, predict, family) or _gaussian(sums, batch)
+        family = solution.family if solution else None
+        # An ordinary deviance is the RSS, which stays in the caller's units as R² does.
+        if solution and "y" in solution.curves.transformed and (self.penalty or family):
+            likelihood = _in_fit_units(solution, batch, predict)
+        else:
+            likelihood = likelihood_of(batch, predict, family) or _gaussian(sums, batch)
         return self.formula(
             *(joined(sums, likelihood) if joined and self.penalty else (sums, likelihood))
         )
@@ -84,6 +90,25 @@ def _gaussian(sums: Sums, batch: Batch) -> Likelihood:
     # Below rounding, a smaller RSS is luck: it must not decide between two exact fits.
     scatter = np.maximum(sums.residual_norm, 1e-14 * sums.total_norm)
     return Likelihood(sums.residual_norm**2, -log_weight, scatter)
+
+
+def _in_fit_units(solution: Solution, batch: Batch, predict: Predict) -> Likelihood:
+    """The likelihood of y, under noise that is even in the units of the fit.
+
+    It is that of the transformed y, times the Jacobian of the transform, so it can be compared
+    with the likelihood of a fit in any other units.
+    """
+    if errors_in_x := batch.noise.xerr is not None and likelihood_of(batch, predict, None):
+        return errors_in_x  # its χ² is a distance to the curve, which has no units
+    units, family = FitUnits(solution.curves, batch.size), solution.family
+    moved, predicted = units.entered(batch), units.forth(predict(batch))
+    if family is None:
+        likelihood = _gaussian(sums_of(moved, predicted, solution.sums.free), moved)
+    else:
+        likelihood = family.likelihood(moved, predicted)
+    if family and family.absolute:  # counts have probabilities, not densities
+        return likelihood
+    return likelihood._replace(constant=likelihood.constant - 2 * units.log_jacobian(batch))
 
 
 def _named(made: Score, definition: Callable[..., Entry]) -> Score:
@@ -127,9 +152,7 @@ class Scorer:
         def predict(at: Batch) -> Array:
             return predicted if at is batch else predictions_of(self.curve, at)[None]
 
-        return float(
-            np.asarray(self.score.of(sums, batch, predict, fitted and fitted.family)).item()
-        )
+        return float(np.asarray(self.score.of(sums, batch, predict, fitted)).item())
 
 
 def predictions_of(curve: Curve, batch: Batch) -> Array:
@@ -208,7 +231,8 @@ def aic(k: Entry, n: Entry) -> Entry:
     """Score a `Fit` by Akaike's criterion, -2 log L + 2k. Lower is better.
 
     L is the full Gaussian likelihood and k counts the variance, as in R. With absolute errors the
-    variance is known, and the criterion is χ² + 2p. After `poisson`, L is Poisson's.
+    variance is known, and the criterion is χ² + 2p. After `poisson`, L is Poisson's. After
+    a transform of y, L is still the likelihood of y itself, so fits in any units can be compared.
     """
     return 2 * k
 

@@ -8,7 +8,7 @@ from toolz import valmap
 
 from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
-from fitops.composing.nesting import Role
+from fitops.composing.ladder import Rung
 from fitops.composing.operator import nested_by
 from fitops.composing.pairing import paired
 from fitops.composing.refit import Refit
@@ -52,8 +52,7 @@ def _unstreamable(**scores: AnyScore) -> str | None:
 
 @nested_by(
     Rules(
-        Role.SCORE,
-        Role.NONE,
+        Rung.SCORES,
         once=True,
         prepare=_prepare,
         unstreamable=_unstreamable,
@@ -112,7 +111,7 @@ def score_of(
 ) -> Entry:
     """Any score of a measured solution: ours for all members at once, a user's one by one."""
     if type(score) is Score:
-        return score.of(solution.sums, batch, solution.predict, solution.family, joined)
+        return score.of(solution.sums, batch, solution.predict, solution, joined)
     values = np.full(batch.size, np.nan)
     for member in np.flatnonzero(filled(solution.usable, batch.size)).tolist():
         scorer = score(Fit(solution.take(slice(member, member + 1))))

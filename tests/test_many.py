@@ -390,4 +390,4 @@ def test_huge_integer_labels_stay_exact():
 
 def test_axis_is_one_axis():
     with pytest.raises(fo.FitError, match="one axis"):
-        fo.each(fo.linear_fit)([1, 2], np.ones((2, 2, 2)), axis=(1, 2))
+        fo.each(fo.linear_fit)([1, 2], np.ones((2, 2, 2)), axis=(0, 2))

@@ -8,7 +8,7 @@ from scipy import optimize
 from scipy.integrate import odeint
 
 import fitops as fo
-from tests.own_operators import between, wrap
+from tests.own_operators import between, unchanged, wrap
 from tests.support import close, wig
 
 T = np.linspace(0, 9, 24)
@@ -41,13 +41,22 @@ def test_every_way_of_omitting(name):
         fo.rolling(scored, 24)(T, holes, **omit).at(23),
         fo.with_scores(fo.transformed(fitter, x=np.abs), mae=fo.mae)(T, holes, **omit),
         fo.each(scored, shared="k")(T, [holes, holes], **omit).at(0),
-        fo.with_scores(wrap(fitter), mae=fo.mae)(T, holes, **omit),
+        fo.with_scores(unchanged(fitter), mae=fo.mae)(T, holes, **omit),
     ]
     for fit in fits:
         close(fit, [*peer.x, np.abs(peer.fun).mean()], 1e-5)
     close(fo.mae(fits[0])(T, holes, **omit), fits[0].mae, 1e-6)
     close(between(fitter, 2, 9)(T, f(T, 5, 0.4)), [5, 0.4], 1e-6)
     close(fo.robust(fitter)(T, holes, **omit), peer.x, 0.02)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_closure_is_not_given_the_omitted_rows_and_so_is_refused(name):
+    fitter, y = fo.least_squares(MODELS[name], start=[4, 0.3]), MODELS[name](T, 5, 0.4)
+    with pytest.raises((TypeError, fo.FitError), match=r"reads all of x|on all its rows"):
+        fo.with_r2(wrap(fitter))(T, np.ma.array(y, mask=~KEPT))
+    masking = fo.with_r2(lambda x, y: fitter(x, np.ma.array(y, mask=~KEPT)))
+    close(masking(T, y), [5, 0.4, 1], 1e-6)
 
 
 def test_missing_x_is_refused_only_if_the_model_needs_it():

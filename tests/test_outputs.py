@@ -191,8 +191,8 @@ def test_a_users_operator_closure_and_score_see_only_their_own_x(model, x, y):
     halved = fo.batch_operator(lambda fit, batch: fit(batch.replace(x=batch.x / 2)))
     close(halved(bare)(x, y), bare(x / 2, y), 1e-6)
     alone = fo.robust(bare)(x[x >= 1], y[x >= 1])
-    for select in (between, between_closure):
-        close(fo.robust(select(bare, 1, np.inf))(x, y), alone, 1e-5)
+    for fitter in (fo.robust(between(bare, 1, 1e9)), between_closure(fo.robust(bare), 1, 1e9)):
+        close(fitter(x, y), alone, 1e-5)
     fit = fo.with_scores(bare, worst=lambda curve: lambda x, y: abs(y - curve(x)).max())(x, y)
     close(fit.worst, abs(y - fit(x)).max())
 
@@ -207,3 +207,35 @@ def test_a_complex_wave_comes_back_as_the_slowest_of_its_aliases():
         alias = [3, frequency + 2 / t[1], 1, 5]
         close(ringing(t, *alias).view(float), ringing(t, 3, frequency, 1, 5).view(float), 1e-6)
         close(fo.least_squares(ringing)(t, y), [3, frequency, 1, 5], 0.03)
+
+
+class TestOutputsOrCurves:
+    """y is (2, 12, 2). The model says what its last axis is, whatever the values are."""
+
+    t = np.linspace(0.5, 6, 12)
+
+    @staticmethod
+    def pair(t, size, tau):
+        return size * np.column_stack([np.exp(-t / tau), 1 - np.exp(-t / tau)])
+
+    def tables(self):
+        return np.array([self.pair(self.t, 5, 2), self.pair(self.t, 3, 1)])
+
+    @pytest.mark.parametrize("traced", [True, False])
+    def test_a_model_with_outputs(self, traced):
+        f = fo.least_squares(lambda t, a, tau: self.pair(t, a, tau if traced else float(tau)))
+        for fitter in (f, fo.with_r2(f), between(f, 0, 9)):
+            close(fo.each(fitter)(self.t, self.tables(), axis=1).tau, [2, 1], 1e-6)
+        close(fo.each(f)(self.t, self.tables(), axis=1, a=[5, 3]).tau, [2, 1], 1e-6)
+        close(fo.each(f)([self.t] * 2, self.tables(), axis=1, yerr=[1, 2]).tau, [2, 1], 1e-6)
+
+    def test_curves_that_all_fail_are_still_curves(self):
+        with pytest.warns(fo.FitWarning, match="4 of 4"):
+            fits = fo.each(fo.linear_fit)(0 * self.t, self.tables(), axis=1)
+        assert fits.status.tolist() == [["undetermined"] * 2] * 2
+
+    def test_a_closure_is_told_by_two_axes(self):
+        closure = fo.each(lambda x, y: fo.least_squares(self.pair)(x, y))
+        with pytest.raises(fo.FitError, match=r"axis=\(1, 2\)"):
+            closure(self.t, self.tables(), axis=1)
+        close(closure(self.t, self.tables(), axis=(1, 2)).tau, [2, 1], 1e-6)

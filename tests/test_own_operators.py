@@ -32,7 +32,7 @@ def test_under_each_grouped_and_rolling(name):
     operator, closure, settings = PAIRS[name]
     by_hand = closure(line_by_numpy, *settings)
     for fitter in (
-        operator(fo.linear_r2, *settings),
+        fo.with_r2(operator(fo.linear_fit, *settings)),
         fo.with_r2(closure(fo.linear_fit, *settings)),
     ):
         rolled, by = fo.rolling(fitter, 20)(X, Y[0]), X % 4 == 0
@@ -180,11 +180,9 @@ class TestOperatorsThatJudgeResiduals:
     x = np.arange(40.0)
     clean = np.where(x < 22, 100, np.random.default_rng(0).normal(2 + 0.5 * x, 0.1))
     y = clean + 10 * np.isin(x, [37, 39])
-    forms = pytest.mark.parametrize("select", [own.between, own.between_closure])
 
-    @forms
-    def test_robust_takes_no_scale_from_rows_left_out(self, select):
-        fit = fo.robust(select(fo.linear_fit, 22, 99))(self.x, self.y)
+    def test_robust_takes_no_scale_from_rows_left_out(self):
+        fit = fo.robust(own.between(fo.linear_fit, 22, 99))(self.x, self.y)
         alone = fo.robust(fo.linear_fit)(self.x[22:], self.y[22:])
         close([*fit, *fit.stderr], [*alone, *alone.stderr], 1e-6)
 
@@ -195,32 +193,20 @@ class TestOperatorsThatJudgeResiduals:
         alone = fo.each(fo.robust(fo.linear_fit), shared="slope")(self.x[22:39], y[:, 22:39])
         close([*fits, *fits.stderr], [*alone, *alone.stderr], 1e-5)
 
-    @forms
-    def test_a_bootstrap_draws_no_residuals_from_them(self, select):
-        fit = fo.bootstrap(select(fo.linear_fit, 22, 99), 500, resample="residuals")
+    def test_a_bootstrap_draws_no_residuals_from_them(self):
+        fit = fo.bootstrap(own.between(fo.linear_fit, 22, 99), 500, resample="residuals")
         close(
             fit(self.x, self.clean).stderr, fo.linear_fit(self.x[22:], self.clean[22:]).stderr, 0.1
         )
 
     @pytest.mark.parametrize("noise", [fo.poisson, lambda f: fo.reweighted(f, np.abs)])
     def test_the_curve_may_be_negative_there(self, noise):
-        def late(x, y, weights):
-            return fo.linear_fit(x[22:], y[22:], weights=weights[22:])
-
-        counts = np.random.default_rng(0).poisson(5 * (self.x - 20) * (self.x >= 22))
-        fit, alone = noise(late)(self.x, counts), noise(fo.linear_fit)(self.x[22:], counts[22:])
+        counts = (
+            np.random.default_rng(0).poisson(5 * (self.x - 20) * (self.x >= 22)) - (self.x < 3) * 1
+        )
+        fit = noise(own.between(fo.linear_fit, 22, 99))(self.x, counts)
+        alone = noise(fo.linear_fit)(self.x[22:], counts[22:])
         close([*fit, *fit.stderr], [*alone, *alone.stderr], 1e-6)
-
-    @pytest.mark.parametrize("operator", [fo.robust, fo.bootstrap(draws=50, resample="residuals")])
-    def test_they_run_in_the_units_of_the_fit(self, operator):
-        x, y = self.x[22:], self.y[22:]
-        alone = operator(fo.linear_fit)(x, 100 * y / y.max())
-        for scaled in (own.in_percent(fo.linear_fit), own.wrap(own.in_percent(fo.linear_fit))):
-            fit = operator(scaled)(x, y)
-            close([*fit, *fit.stderr], [*alone, *alone.stderr], 1e-6)
-        for shifted in (lambda x, y: fo.linear_fit(x, y - 3), lambda x, y: fo.linear_fit(x - 3, y)):
-            with pytest.raises(TypeError, match="other data"):
-                operator(shifted)(x, y)
 
 
 def test_robust_settles_around_a_choice_of_rows_that_follows_the_fit():
@@ -242,16 +228,10 @@ class TestRowsChosenByYOrByPosition:
 
     @pytest.mark.parametrize("operator", [fo.poisson, fo.robust, fo.reweighted(variance=np.square)])
     def test_empty_bins_that_are_dropped_stay_dropped(self, operator):
-        def closure(x, y, weights=None):
-            return self.bare(
-                x[y > 0], y[y > 0], weights=None if weights is None else weights[y > 0]
-            )
-
         filled = fo.batch_operator(lambda fit, batch: fit(batch, omit=batch.y <= 0))
         alone = operator(self.bare)(self.x[self.counts > 0], self.counts[self.counts > 0])
-        for fitter in (closure, filled(self.bare)):
-            fit = operator(fitter)(self.x, self.counts)
-            close([*fit, *fit.stderr, fit.dof], [*alone, *alone.stderr, alone.dof], 1e-5)
+        fit = operator(filled(self.bare))(self.x, self.counts)
+        close([*fit, *fit.stderr, fit.dof], [*alone, *alone.stderr, alone.dof], 1e-5)
 
     def test_a_closure_under_poisson_may_take_a_pin_from_y(self):
         y, fitter = self.counts + 5, fo.least_squares(decay)
@@ -268,9 +248,18 @@ class TestRowsChosenByYOrByPosition:
     def test_a_bootstrap_does_not_shuffle_what_is_cut_by_position(self):
         skip = fo.batch_operator(lambda fit, batch: fit(batch, omit=np.arange(batch.n) < 6))
         alone = fo.bootstrap(self.bare, 50)(self.x[6:], self.counts[6:])
-        close(fo.bootstrap(skip(self.bare), 50)(self.x, self.counts).stderr, alone.stderr, 1e-5)
-        with pytest.raises(TypeError, match="by their position"):
-            fo.bootstrap(lambda x, y: self.bare(x[6:], y[6:]), 50)(self.x, self.counts)
+        close(skip(fo.bootstrap(self.bare, 50))(self.x, self.counts).stderr, alone.stderr, 1e-5)
+        for fitter in (skip(self.bare), lambda x, y: self.bare(x[6:], y[6:])):
+            with pytest.raises(TypeError, match="by their position"):
+                fo.bootstrap(fitter, 50)(self.x, self.counts)
+
+    def test_but_takes_a_choice_by_value_or_by_chance(self):
+        def without_the_worst(x, y):
+            kept = np.argsort(abs(y - fo.linear_fit(x, y)(x)), kind="stable")[:-3]
+            return fo.linear_fit(x[kept], y[kept])
+
+        for fitter in (without_the_worst, own.ransac(fo.linear_fit, 1.0)):
+            assert abs(fo.bootstrap(fitter, 30)(X, Y[0]).slope - 2) < 0.05
 
     def test_an_operator_gets_each_draw_in_order(self):
         last = fo.batch_operator(lambda fit, batch: fit(batch, intercept=batch.y[:, -1]))
@@ -298,10 +287,59 @@ def test_noise_is_never_taken_beneath_a_transform_that_would_change_it():
         fo.poisson(fo.transformed(own.unchanged(fo.linear_fit), y=(np.log, np.exp)))(x, y)
 
 
-def test_rows_that_a_closure_drops_are_told_by_all_their_columns():
-    rng = np.random.default_rng(0)
-    x = rng.uniform(0, 3, (60, 2))
-    kept = x[:, 0] > 1
-    y = np.where(kept, np.round(x @ [2, 1] + rng.normal(0, 0.5, 60)), 8)
-    fit = fo.robust(lambda x, y: fo.linear_fit(x[x[:, 0] > 1], y[x[:, 0] > 1]))(x, y)
-    close(fit.stderr, fo.robust(fo.linear_fit)(x[kept], y[kept]).stderr, 1e-5)
+class TestErrorsFollowTheirValues:
+    noise = {"yerr": 0.5 + X / 30}  # noqa: RUF012
+
+    @pytest.mark.parametrize(
+        ("change", "noise", "cure"),
+        [
+            (lambda batch: {"y": batch.y / 100}, noise, "yerr=batch.yerr / 100"),
+            (lambda batch: {"y": batch.y, "weights": None}, noise, "yerr=batch.yerr / 100"),
+            (lambda batch: {"x": batch.x / 100}, noise | {"xerr": 0.1}, "xerr=batch.xerr / 100"),
+            (lambda batch: {"y": batch.y / 100, "yerr": None}, {"ycov": np.eye(30)}, "ycov / 100"),
+        ],
+    )
+    def test_they_are_never_left_behind(self, change, noise, cure):
+        operator = fo.batch_operator(lambda fit, batch: fit(batch.replace(**change(batch))))
+        with pytest.raises(TypeError, match=cure):
+            operator(fo.linear_fit)(X, Y[0], **noise)
+
+    @pytest.mark.parametrize("noise", [{}, {"weights": 1 + X}, noise, noise | {"xerr": 0.3}])
+    def test_what_is_not_named_stays(self, noise):
+        @fo.batch_operator
+        def per_second(fit, batch):
+            yerr = None if batch.yerr is None else batch.yerr / 100
+            return fit(batch.replace(y=batch.y / 100, yerr=yerr))
+
+        fit, whole = per_second(fo.linear_fit)(X, Y[0], **noise), fo.linear_fit(X, Y[0], **noise)
+        close(np.multiply(100, [*fit, *fit.stderr]), [*whole, *whole.stderr], 1e-6)
+
+    def test_xerr_travels_inward_with_its_rows(self):
+        def late(x, y, xerr, yerr):
+            return fo.linear_fit(x[9:], y[9:], xerr=xerr[9:], yerr=yerr[9:])
+
+        noise = {"xerr": 0.1 + X / 20, "yerr": 1 + X / 30}
+        expected = late(X, Y[0], **noise)
+        for fitter in (
+            own.between(fo.linear_fit, 9, 99),
+            own.between(own.wrap(fo.linear_fit), 9, 99),
+            late,
+        ):
+            fit = fo.each(fitter)(X, Y, **noise).at(0)
+            close([*fit, *fit.stderr, fit.rss], [*expected, *expected.stderr, expected.rss], 1e-6)
+        with pytest.raises(TypeError, match="got xerr among its keywords"):
+            fo.with_r2(lambda x, y, **ignored: fo.linear_fit(x, y))(X, Y[0], **noise)
+
+
+def test_each_member_keeps_the_noise_that_its_closure_chose():
+    def by_size(x, y):
+        return (fo.poisson(fo.linear_fit) if y.max() < 500 else fo.linear_fit)(x, y)
+
+    y = np.random.default_rng(0).poisson([10 + 2 * X, 1000 + 20 * X])
+    fits = fo.each(fo.with_scores(by_size, aic=fo.aic))(X, y)
+    for i in range(2):
+        alone = by_size(X, y[i])
+        close(fits.aic[i], fo.aic(alone)(X, y[i]))
+        close(fits.at(i).band(3, kind="prediction"), alone.band(3, kind="prediction"))
+    with pytest.raises(fo.FitError, match=r"fits\.at\(i\)"):
+        fits.band(3, kind="prediction")

@@ -90,12 +90,32 @@ def test_named_results_are_read_by_name():
         lambda p, x: np.exp(p[0]) * x ** p[1],
     ],
 )
-@pytest.mark.parametrize("inner", [fo.linear_fit, plain_line, wrap(fo.linear_fit)])
+@pytest.mark.parametrize(
+    "inner", [fo.linear_fit, fo.fitter(plain_line, fo.line), wrap(fo.linear_fit)]
+)
 def test_a_fitted_function_in_either_units_gives_the_same_curve(inner, fitted):
     predicted = np.exp(np.polyval(np.polyfit(np.log(X), np.log(Y), 1), np.log(X)))
     loglog = fo.transformed(inner, x=np.log, y=LOG)
     for fitter in (loglog, wrap(loglog)):
         close(fo.with_r2(fitter, fitted)(X, Y).r2, 1 - np.mean((Y - predicted) ** 2) / Y.var())
+
+
+@pytest.mark.parametrize(
+    ("inner", "fitted"), [(plain_line, fo.line), (fo.linear_fit, lambda p, x: p[0] + p[1] * x**2)]
+)
+def test_without_a_curve_to_match_its_units_are_not_guessed(inner, fitted):
+    with pytest.raises(TypeError, match=r"transformed\(fitter\(f, "):
+        fo.with_r2(fo.transformed(inner, y=LOG), fitted)(X, Y)
+
+
+def test_a_closure_keeps_its_bands_beside_its_own_model():
+    for model in (fo.line, decay):
+        fitter, y = fo.least_squares(model), decay(X, 5, 2, 1) + wig(40) / 9
+        fit = fo.with_r2(wrap(fitter), model)(X, y)
+        assert (fit.band(3), fit.components(3)) == (
+            fitter(X, y).band(3),
+            fitter(X, y).components(3),
+        )
 
 
 @pytest.mark.parametrize(
@@ -112,7 +132,7 @@ def test_a_transform_that_reads_other_rows_is_refused(transform):
     [fo.bootstrap(draws=20), fo.bootstrap(draws=20, resample="residuals"), fo.robust],
 )
 def test_weights_hidden_in_a_closure_are_refused(operator):
-    with pytest.raises(TypeError, match=r"values for each row|weights of its own"):
+    with pytest.raises(TypeError, match=r"values for each row|or their noise"):
         operator(lambda x, y: fo.linear_fit(x, y, weights=X**-2))(X, Y)
 
 

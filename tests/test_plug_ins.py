@@ -59,6 +59,7 @@ class Moments(NamedTuple):
 
 
 class Bare(fo.Fitter):
+    takes = ("weights", "yerr")
     curves = Rays
 
     def fit(self, batch):
@@ -136,6 +137,8 @@ def test_fit_shared_serves_shared():
 
 def test_options_arrive_and_a_fit_error_fails_the_batch():
     class Picky(Bare):
+        takes = ("refuse",)
+
         def fit(self, batch):
             if batch.options.get("refuse"):
                 raise fo.FitError("as asked")
@@ -159,7 +162,7 @@ class Declared(Scaled):
 
 
 class Careless(fo.Fitter):
-    """It reads neither weights nor options."""
+    """It declares neither weights nor options."""
 
     def __init__(self, curves=Scaled):
         self.curves, self.shape = curves, np.array([1.0, 0.0, 2.0])
@@ -191,12 +194,59 @@ def test_robust_needs_no_weights_of_a_plug_in():
 
 
 @pytest.mark.parametrize("options", [{"weights": X}, {"yerr": X}, {"size": 3}])
-def test_what_a_plug_in_never_read_is_refused(options):
-    with pytest.raises(TypeError, match="never read"):
+def test_what_a_plug_in_does_not_declare_is_refused(options):
+    with pytest.raises(TypeError, match="does not declare"):
         fo.each(fo.with_r2(Careless()))(X, CURVES, **options)
-    with pytest.raises(TypeError, match="never read"):
+    with pytest.raises(TypeError, match="does not declare"):
         fo.rolling(Hooks(), 5)(X, Y, **options)
-    with pytest.raises(TypeError, match="never read"):
+    with pytest.raises(TypeError, match="does not declare"):
         fo.streamed(Hooks())([(X, Y, {"weights": X})])
-    with pytest.raises(TypeError, match="never read"):
+    with pytest.raises(TypeError, match="does not declare"):
         Careless()(X, Y, 3)
+
+
+def test_a_fit_that_is_inherited_or_assigned_is_held_to_the_same():
+    class Mixin:
+        fit = Careless.fit
+        curves, shape = Scaled, np.array([1.0, 0.0])
+
+    class Mixed(Mixin, fo.Fitter):
+        pass
+
+    assert "fit" not in vars(Mixed)
+    assert Careless.fit is Mixin.fit
+    close(Mixed()(X, Y), [X @ Y / (X @ X)])
+    for call in (lambda: Mixed()(X, Y, weights=X), lambda: fo.poisson(Mixed())(X, Y)):
+        with pytest.raises(TypeError, match=r"takes = \('weights',\)"):
+            call()
+
+
+@pytest.mark.parametrize(
+    "options", [{"ycov": 0.01 * np.eye(12)}, {"xerr": 0.1, "yerr": X / 9}, {"intercept": 1}]
+)
+def test_a_plug_in_gets_a_real_batch_and_may_hand_it_on(options):
+    class Relay(fo.Fitter):
+        takes = ("ycov", "xerr", "yerr", "intercept")
+
+        def fit(self, batch):
+            assert type(batch.options) is dict
+            return fo.linear_fit.fit(batch)
+
+    fit, expected = Relay()(X, Y, **options), fo.linear_fit(X, Y, **options)
+    assert fit.to_json() == expected.to_json()
+
+
+def test_a_plug_in_that_takes_yerr_is_refitted_for_xerr():
+    noise = {"xerr": 0.2, "yerr": X / 9}
+    fit, expected = WithErrors()(X, Y, **noise), through_origin(X, Y, **noise)
+    close([*fit, *fit.stderr], [*expected.params, *expected.stderr], 1e-6)
+
+
+def test_a_large_table_is_not_copied_and_a_change_in_it_is_refused():
+    plug_in = Careless(Declared)
+    plug_in.shape = np.r_[np.zeros(10_000), plug_in.shape]
+    fit = plug_in(X, 3 * (X**2 + 2))
+    close(fit(2), 18)
+    plug_in.shape[-1] = 0
+    with pytest.raises(fo.FitError, match="has changed"):
+        fit(2)

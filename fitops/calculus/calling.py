@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fitops.errors import FitError, suggestion
+from fitops.errors import FitError, SeveralOutputs, suggestion
 from fitops.support.arrays import Array
 
 
@@ -60,8 +60,14 @@ def as_predictions(values: Any, n: int) -> Array:
     if predictions.shape == (n,):
         return predictions
     if predictions.shape not in ((), (n, 1)):
-        raise FitError(
+        message = (
             f"The model must return one prediction a row, in shape ({n},), "
             f"but it returned shape {predictions.shape}."
         )
+        if predictions.shape[:-1] == (n,):
+            raise SeveralOutputs(
+                f"{message} If those are outputs, give y that shape. With y of shape (curves, "
+                "rows, outputs), write each(f)(x, y, axis=(1, 2))."
+            )
+        raise FitError(message)
     return np.broadcast_to(predictions.reshape(-1), (n,))

@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from toolz import keyfilter
 
-from fitops.attempts import FitAll, require_some
+from fitops.attempts import FitAll, member_by_member, require_some
 from fitops.batch import Batch
-from fitops.composing.closures import seeing_through
 from fitops.composing.joint import in_step
-from fitops.composing.nesting import Composite, Role
+from fitops.composing.ladder import Composite, Rung, has_rung, layers
 from fitops.composing.refit import Refit
 from fitops.inputs.gate import GATE_OPTIONS
-from fitops.lifting.seen import OtherData
-from fitops.protocol import Fitter, Summary, Traits, able_to_take
+from fitops.lifting.seen import require_no_reports
+from fitops.protocol import Fitter, Native, Summary, Traits
 from fitops.solutions.solution import Solution
 from fitops.support.arrays import Array, read_only
 from fitops.support.expression import Named, show
@@ -29,13 +28,10 @@ Settings = dict[str, Any]
 
 
 class Rules(NamedTuple):
-    """How an operator nests. The defaults are those of a user's."""
+    """How an operator nests and runs. The defaults are those of a user's."""
 
-    role: Role = Role.REFINE
-    goes_inside: Role = Role.REPORT  # which would otherwise judge the fit on altered data
-    stops_at: Callable[..., object] | None = None  # of a transform's settings: it stays outside
-    once: bool = False  # it only changes the batch before one fit, and the solution after
-    at_core: bool = False  # it runs beneath those that fit `once`, in the fit's own units
+    rung: Rung = Rung.USERS
+    once: bool = False  # it fits its batch once, as it is, and so needs no `Refit`
     shares: bool = True  # it can run under shared=
     binds_options: bool = False  # its settings are options for the fitter
     prepare: Callable[..., tuple[Any, Settings]] | None = None  # checks the settings, when built
@@ -84,8 +80,7 @@ class Spread(Application, Generic[R]):
 
     @np.errstate(all="ignore")
     def __call__(self, *args: object, **options: object) -> R:
-        options = {**self.defaults, **options}
-        return able_to_take(options, self).call()(*args, **options)
+        return self.call()(*args, **{**self.defaults, **options})
 
     def call(self) -> Callable[..., R]:
         made: Callable[..., R] = self.operator.definition(self.inner, **self.settings)
@@ -101,20 +96,21 @@ class Applied(Application, Composite):
     inner: Fitter
 
     @property
-    def role(self) -> Role:
-        return self.operator.rules.role
-
-    @property
-    def beneath(self) -> Role:
-        rules = self.operator.rules
-        return rules.goes_inside | (Role.TRANSFORM | Role.REFINE if rules.at_core else Role.NONE)
+    def rung(self) -> Rung:
+        return self.operator.rules.rung
 
     @property
     def parts(self) -> tuple[Fitter, ...]:
         return (self.inner,)
 
+    @property
+    def transforms_y(self) -> bool:
+        return self.rung is Rung.TRANSFORM and self.settings["y"] is not None
+
     @cached_property
     def traits(self) -> Traits:  # type: ignore[override]
+        if self.rung is Rung.USERS:
+            return self.inner.traits._replace(black_box=True)
         changes = self.operator.rules.traits
         return self.inner.traits._replace(**(changes(**self.settings) if changes else {}))
 
@@ -125,59 +121,35 @@ class Applied(Application, Composite):
 
     @cached_property
     def notices_nan(self) -> bool:  # type: ignore[override]
-        return self.role is Role.SCORE and self.inner.notices_nan
+        rules = self.operator.rules
+        only_scores = rules.once and rules.rung is Rung.SCORES
+        return only_scores and isinstance(self.inner, Native) and self.inner.notices_nan
 
-    def fit(self, batch: Batch) -> Solution:
-        return self._fit(batch)
+    def has_outputs(self, batch: Batch) -> bool:
+        return self.inner.has_outputs(self._with_options(batch))
 
     @cached_property
     def _fit(self) -> Callable[[Batch], Solution]:
         rules = self.operator.rules
-        if rules.role in (Role.NONE, Role.SCORE):  # these need no more than the inner's own method
-            if rules.binds_options:
-                return partial(self._passed, self.inner.fit)
-            return partial(self.operator.definition, self.inner.fit, **self.settings)
-        return seeing_through(self) or (self._sunk.fit if self._sunk else self._run_or_sink)
-
-    @cached_property
-    def _sunk(self) -> Fitter | None:
-        """What runs in its place, if it belongs beneath the operator that it holds."""
-        held = self.inner
-        if self.operator.rules.at_core and isinstance(held, Applied) and held.operator.rules.once:
-            return self._under(held)
-        return None
-
-    def _under(self, held: "Applied") -> "Applied":
-        own = Applied(self.operator, held.inner, self.settings)
-        return Applied(held.operator, own, held.settings)
-
-    def _under_a_users(self) -> "Applied | None":
-        """With the nearest operator of a user's brought to the outside."""
-        if not isinstance(self.inner, Applied):
-            return None
-        held = self.inner if self.inner.role is Role.REFINE else self.inner._under_a_users()
-        return held and self._under(held)
-
-    def _run_or_sink(self, batch: Batch) -> Solution:
-        """Only running it shows whether a user's operator changes the units of the data."""
-        try:
-            return self._run(batch)
-        except OtherData:
-            if not (self.operator.rules.at_core and (sunk := self._under_a_users())):
-                raise
-        return sunk.fit(batch)
+        fit: Callable[[Batch], Solution] = self._run
+        if rules.once and rules.binds_options:
+            fit = partial(self._passed, self.inner.fit)
+        elif rules.once:
+            fit = partial(self.operator.definition, self.inner.fit, **self.settings)
+        return partial(member_by_member, self.inner, fit)
 
     @cached_property
     def _bare(self) -> Fitter:
         return _without_reports(self.inner)
 
     def _with_options(self, batch: Batch) -> Batch:
+        if not self.operator.rules.binds_options:
+            return batch
         own = keyfilter(lambda name: name not in GATE_OPTIONS, self.settings)
         return batch._replace(options={**own, **batch.options})
 
     def _passed(self, fit: Callable[[Batch], Solution], batch: Batch) -> Solution:
-        if self.operator.rules.binds_options:
-            batch = self._with_options(batch)
+        batch = self._with_options(batch)
         solution: Solution = self.operator.definition(fit, batch, **self.settings)
         return solution
 
@@ -188,8 +160,8 @@ class Applied(Application, Composite):
         pool: Callable[[Array], Array] | None = None,
     ) -> Solution:
         batch = batch.with_arrays(read_only)
-        refit = Refit(self.inner, self._bare, batch, jointly, pool)
-        if self.role is not Role.REFINE:
+        refit = Refit(self.inner, self._bare, batch, self._refusal, jointly, pool)
+        if self.rung is not Rung.USERS:
             solution = self._passed(refit, batch)
         else:  # with no rows only the names are wanted, and a user's need not expect that
             solution = self._passed(refit, batch.with_outputs_apart()) if batch.n else refit(batch)
@@ -198,9 +170,30 @@ class Applied(Application, Composite):
                 f"The operator {show(self.operator)} must return what fit(...) returned, for all "
                 "the members of its batch."
             )
-        if solution.scores and self.role & Role.ALTER:
-            solution = solution._replace(scores={})  # from inside a closure, and of altered data
+        if self.rung is Rung.USERS:
+            require_no_reports(solution, batch)
         return solution if jointly else require_some(solution)
+
+    def _refusal(self, reason: str) -> TypeError:
+        """The operator cannot go around a user's code that does this. It says what to write."""
+        around = self.operator.spelled(_F, self.settings)
+        name = "xerr=" if self.rung is Rung.XERR else self.operator.__name__
+        cures = []
+        if has_rung(self.inner, Rung.USERS) and self.rung is not Rung.XERR:
+            cures.append(f"Write {self._beneath_users_operators(self.inner)}.")
+        cores = (layer for layer in layers(self.inner) if not isinstance(layer, Composite))
+        if not cures or any(core.traits.black_box for core in cores):
+            cures.append(
+                f"Put it inside your own code, around the fitter f that is called there: "
+                f"lambda x, y, **options: {around}(x, y, **options)."
+            )
+        return TypeError(f"{name} cannot go around {self.inner}, which {reason}. {' '.join(cures)}")
+
+    def _beneath_users_operators(self, fitter: Fitter) -> Fitter:
+        if isinstance(fitter, Composite) and has_rung(fitter, Rung.USERS):
+            return fitter.rebuilt(self._beneath_users_operators)
+        applied: Fitter = self.operator.apply(fitter, self.settings)
+        return applied
 
     @property
     def unstreamable(self) -> str | None:
@@ -210,8 +203,7 @@ class Applied(Application, Composite):
         return reason(**self.settings) or self.inner.unstreamable
 
     def summarize(self, batch: Batch) -> Summary:
-        binds = self.operator.rules.binds_options
-        return self.inner.summarize(self._with_options(batch) if binds else batch)
+        return self.inner.summarize(self._with_options(batch))
 
     def finish(self, summary: object, batch: Batch) -> Solution:
         return self._passed(lambda own: self.inner.finish(summary, own), batch)
@@ -226,19 +218,30 @@ class Applied(Application, Composite):
         rules = self.operator.rules
         if rules.unstreamable is None or rules.unstreamable(**self.settings):
             return None
-        solution = fit(self._with_options(table) if rules.binds_options else table)
+        solution = fit(self._with_options(table))
         return solution and self._passed(lambda _: solution, table)
 
-    def fit_shared(self, batches: list[Batch], shared: tuple[str, ...]) -> list[Solution]:
+    def _fit_shared(self, batches: list[Batch], shared: tuple[str, ...]) -> list[Solution]:
         if not self.operator.rules.shares:
-            return super().fit_shared(batches, shared)
-        if self._sunk:
-            return self._sunk.fit_shared(batches, shared)
+            return super()._fit_shared(batches, shared)
         return in_step(self._run, lambda own: self.inner.fit_shared(own, shared), batches)
 
 
+class _AnyFitter:
+    """Stands for the fitter in an expression that a message suggests."""
+
+    def __repr__(self) -> str:
+        return "f"
+
+
+_F = _AnyFitter()
+
+
 def _without_reports(fitter: Fitter) -> Fitter:
-    if not isinstance(fitter, Applied) or fitter.role & Role.ALTER:
+    """Less its scores, bootstraps and profiles. What is inside a user's operator stays."""
+    if not isinstance(fitter, Applied) or Rung.USERS <= fitter.rung <= Rung.XERR:
         return fitter
     inner = _without_reports(fitter.inner)
-    return inner if fitter.role & Role.REPORT else Applied(fitter.operator, inner, fitter.settings)
+    if fitter.rung is Rung.OPTIONS:
+        return Applied(fitter.operator, inner, fitter.settings)
+    return inner

@@ -10,12 +10,13 @@ from toolz import curry
 
 from fitops.batch import Batch
 from fitops.composing.applied import Applied, Rules, Settings, Spread
-from fitops.composing.nesting import Composite, Role, exposed_roles
+from fitops.composing.ladder import Rung, belongs_inside
 from fitops.errors import require_callable, suggestion
 from fitops.inputs.gate import GATE_OPTIONS
 from fitops.lifting.plain import Plain
+from fitops.lifting.plug_ins import PlugIn
 from fitops.models import Model
-from fitops.protocol import Fitter, FittingFunction
+from fitops.protocol import Fitter, FittingFunction, Native
 from fitops.solutions.solution import Solution
 from fitops.support.expression import show, show_call, signature_of
 
@@ -30,10 +31,10 @@ class Operator(Generic[P, R]):
     __name__: str
     __qualname__: str
 
-    def __init__(self, definition: Callable[..., Any], rules: Rules, spreads: bool = False) -> None:
+    def __init__(self, definition: Callable[..., Any], rules: Rules) -> None:
         update_wrapper(self, definition)
-        self.definition, self.rules, self.spreads = definition, rules, spreads
-        own = list(signature_of(definition).parameters.values())[1 if spreads else 2 :]
+        self.definition, self.rules, self.spreads = definition, rules, rules.rung is Rung.MANY
+        own = list(signature_of(definition).parameters.values())[1 if self.spreads else 2 :]
         self._settings = inspect.Signature(own)
         first = _Parameter("fitting_fn", _Parameter.POSITIONAL_OR_KEYWORD)
         self.__signature__ = inspect.Signature([first, *own])
@@ -66,15 +67,12 @@ class Operator(Generic[P, R]):
         return settings
 
     def apply(self, fitting_fn: Any, settings: Settings) -> Any:
-        """Around the fitting function or, where that would give a wrong answer, inside it."""
+        """Around the fitting function or, where the ladder says so, inside it."""
         if _is_bound(fitting_fn) and isinstance(fitting_fn.func, Spread):
             return partial(self.apply(fitting_fn.func, settings), **fitting_fn.keywords)
         spread = isinstance(fitting_fn, Spread)
         inner: Any = fitting_fn if spread else lift(fitting_fn, self.__name__)
-        misplaced = isinstance(inner, Composite) and exposed_roles(inner) & self.rules.goes_inside
-        if self.rules.stops_at and isinstance(inner, Applied) and inner.role is Role.TRANSFORM:
-            misplaced = False if self.rules.stops_at(**inner.settings) else misplaced
-        if misplaced or (spread and not self.spreads):
+        if belongs_inside(self.rules.rung, inner) or (spread and not self.spreads):
             return inner.rebuilt(lambda part: self.apply(part, settings))
         if self.rules.build:
             return self.rules.build(inner, **settings)
@@ -109,7 +107,7 @@ class Operator(Generic[P, R]):
             if self.__module__ != "__main__":
                 return str(self.__qualname__)
             self.definition.__qualname__ = f"{self.__qualname__}.definition"
-        return Operator, (self.definition, self.rules, self.spreads)
+        return Operator, (self.definition, self.rules)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Operator) and self.definition is other.definition
@@ -120,12 +118,12 @@ class Operator(Generic[P, R]):
 
 def batch_operator(
     definition: Callable[Concatenate[Any, Batch, P], Solution],
-    rules: Rules = Rules(),  # noqa: B008
 ) -> Operator[P, Fitter]:
     """Make an operator on fitters from a function `(fit, batch, ...)` that returns `fit(...)`.
 
     `batch.y` is (members, rows). `fit(batch, omit=flags)` fits every member, less the flagged
     rows, and its result has `predict(batch)` and `params`. `batch.replace(y=...)` gives other data.
+    The operator stays where you put it: no other is moved across it, but `each` and its kin.
 
     >>> from fitops import linear_fit
     >>> @batch_operator
@@ -141,28 +139,27 @@ def batch_operator(
         raise TypeError(
             f"{show(definition)} must take (fit, batch), then any settings, each with a name."
         )
-    return Operator(definition, rules)
+    return Operator(definition, Rules())
 
 
 def nested_by(
     rules: Rules,
 ) -> Callable[[Callable[Concatenate[Any, Batch, P], Solution]], Operator[P, Fitter]]:
-    """`batch_operator`, for an operator that nests in another way than a user's does."""
-    return lambda definition: batch_operator(definition, rules)
+    """`batch_operator`, for an operator of ours, which has a rung on the ladder."""
+    return lambda definition: Operator(definition, rules)
 
 
 def spreading(
     prepare: Callable[..., tuple[Any, Settings]],
 ) -> Callable[[Callable[Concatenate[Any, P], Callable[..., R]]], Operator[P, Spread[R]]]:
     """Make an operator from a function of a fitter that returns the call which makes many fits."""
-    rules = Rules(Role.NONE, Role.NONE, prepare=prepare)
-    return lambda definition: Operator(definition, rules, spreads=True)
+    return lambda definition: Operator(definition, Rules(Rung.MANY, prepare=prepare))
 
 
 def lift(fitting_fn: Any, operator: str) -> Fitter:
     """Any fitting function as a fitter, for the `operator` of that name to use."""
     if isinstance(fitting_fn, Fitter):
-        return fitting_fn
+        return fitting_fn if isinstance(fitting_fn, Native) else PlugIn(fitting_fn)
     if isinstance(fitting_fn, Model):
         raise TypeError(
             f"{fitting_fn} is a model. To fit it, use {operator}(least_squares({fitting_fn}))."
@@ -183,8 +180,7 @@ def _is_bound(function: Any) -> bool:
 
 @nested_by(
     Rules(
-        Role.NONE,
-        Role.NONE,
+        Rung.OPTIONS,
         once=True,
         binds_options=True,
         unstreamable=lambda **options: None,

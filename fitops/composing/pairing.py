@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fitops.batch import Batch
 from fitops.composing.applied import Applied, Rules
-from fitops.composing.nesting import Role, layers, with_cores
+from fitops.composing.ladder import Rung, layers, with_cores
 from fitops.composing.operator import nested_by
 from fitops.errors import require_callable
 from fitops.lifting.fitted import FittedFunction, with_fitted
@@ -20,7 +20,7 @@ def paired(inner: Fitter, fitted_fn: FittedFunction) -> Fitter:
     if fitted_fn in inner.traits.fitted_fns:
         return inner
     *outer, core = layers(inner)
-    same_units = all(isinstance(o, Applied) and o.role is not Role.TRANSFORM for o in outer)
+    same_units = all(isinstance(o, Applied) and o.rung is not Rung.TRANSFORM for o in outer)
     if isinstance(core, Plain) and core.fitted_fn is None and same_units:
         return with_cores(inner, lambda _: replace(core, fitted_fn=fitted_fn))
     return Applied(fitter, inner, {"fitted_fn": fitted_fn})
@@ -28,8 +28,8 @@ def paired(inner: Fitter, fitted_fn: FittedFunction) -> Fitter:
 
 @nested_by(
     Rules(
-        Role.NONE,
-        Role.NONE,
+        Rung.OPTIONS,
+        once=True,
         shares=False,
         build=paired,
         traits=lambda fitted_fn: {"fitted_fns": (fitted_fn,)},

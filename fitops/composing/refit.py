@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fitops.attempts import FitAll, fit_screened, one_by_one
 from fitops.batch import Batch, ByMember
 from fitops.inputs.gate import Screened, screen
-from fitops.lifting.seen import with_unseen
+from fitops.lifting.seen import unseen_flags, with_unseen
 from fitops.protocol import Fitter, Traits
 from fitops.solutions.solution import Solution
 from fitops.support.arrays import Array, filled
@@ -23,6 +23,7 @@ class Refit:
     fitter: Fitter
     bare: Fitter  # the same, less the scores and resampling around it
     given: Batch  # to the operator
+    refusal: Callable[[str], TypeError]  # from what the fitter does that the operator cannot bear
     jointly: FitAll | None = None  # under shared=
     pool: Callable[[Array], Array] | None = None
 
@@ -32,8 +33,8 @@ class Refit:
 
     @property
     def is_least_squares(self) -> bool:
-        """Then rows with the same pull give the same fit. A user's function may read y itself."""
-        return self.traits.takes_weights and not self.traits.plain
+        """Then rows with the same pull give the same fit. A user's code may read y itself."""
+        return self.traits.takes_weights and not self.traits.black_box
 
     def __call__(
         self, batch: Batch, /, omit: ArrayLike | None = None, **options: object
@@ -57,7 +58,7 @@ class Refit:
                 complaint=f"After batch.replace, {problem}. Flag such rows in fit(..., omit=)."
             )
         solution = self.screened(screened)
-        if batch.tracks_rows:
+        if batch.refusal:
             solution = with_unseen(solution, self.given, batch, screened.omitted)
         return _widened(solution)
 
@@ -66,7 +67,7 @@ class Refit:
         batch, fit_all = screened.batch, self.jointly or one_by_one(self.fitter.fit)
         if screened.omitted is None and screened.invalid is None:
             ((_, solution),) = fit_all([(slice(None), batch)])
-            if batch is self.given:
+            if all(mine is given for mine, given in zip(batch[:3], self.given[:3])):
                 return solution
         else:
             solution = fit_screened(
@@ -79,6 +80,25 @@ class Refit:
         fit_all = self.jointly or one_by_one(self.bare.fit, measure=False)
         ((_, solution),) = fit_all([(slice(None), batch)])
         return solution
+
+    def judging(self, batch: Batch) -> Batch:
+        """For an operator that adjusts the data, and so must know what a user's code made of it."""
+        return batch._replace(refusal=self.refusal) if self.traits.black_box else batch
+
+    def ignored_rows(self, solution: Solution, batch: Batch) -> Array | None:
+        """For an operator that judges residuals: flags for the rows that `omit=` left out.
+
+        None if there are none. The fit must have been to a batch from `judging`.
+        """
+        if solution.unseen is None:
+            return None
+        flags = unseen_flags(solution, batch)
+        if np.any(solution.usable & flags.all(axis=1)):
+            raise self.refusal(
+                "fits other data than it is given: it changes x, y or their noise, or drops rows "
+                "without omit="
+            )
+        return flags if flags.any() else None
 
     def pooled(self, values: Array) -> Array:
         """A (members, k) array as it is; under shared=, all members' values in one line."""

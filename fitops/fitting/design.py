@@ -15,6 +15,7 @@ from fitops.calculus.tracing import Symbol, SymbolTable
 from fitops.errors import FitError
 from fitops.linear import bases
 from fitops.models.base import Columns, Model
+from fitops.models.finished import finished_model
 from fitops.models.formula import NeedsStart
 from fitops.models.polynomials import Polynomial
 from fitops.support.arrays import Array, Entry
@@ -95,7 +96,7 @@ def traced_design(model: Model, columns: Columns, evaluator: Evaluator) -> Desig
 
 
 def computed_design(model: Model, columns: Columns, pointwise: bool) -> Design:
-    compute = partial(_features, model.frozen(), columns)
+    compute = partial(_features, finished_model(model, columns, pointwise), columns)
     return _design(len(model.names(columns)), compute, pointwise)
 
 

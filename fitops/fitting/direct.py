@@ -16,6 +16,7 @@ from fitops.linear.fitting import solved, solved_groups, solved_windows
 from fitops.linear.solving import Answer, entangled, solve
 from fitops.linear.summary import Summary
 from fitops.models.base import Model
+from fitops.models.finished import finished_model
 from fitops.solutions.postponed import Postponed, Work
 from fitops.solutions.solution import Solution, Sums
 from fitops.support.arrays import Array, Entry, every, map_arrays
@@ -40,7 +41,7 @@ class LinearFit(NamedTuple):
         brief = self._of_windows(table, starts, stops, brief=True)
         source = table.source._replace(original=None, row_labels=None)
         own = Batch(table.x, table.y, table.noise, source, options={}).with_arrays(np.copy)
-        later = self._replace(model=self.model.frozen())._of_windows
+        later = self._replace(model=finished_model(self.model, table.columns, True))._of_windows
         work = Work(partial(later, own, starts, stops, brief=False), len(starts))
         return brief._replace(curves=Postponed(work))
 
@@ -76,7 +77,10 @@ class LinearFit(NamedTuple):
             answer = self._with_fewer_columns(source, answer)
         params, free = answer.params[design.places], len(names) - len(pins)
         _, frame, span, residual_norm, _, _, total_norm, weight_norm, finite = answer
-        curves = LinearCurves(model, batch.columns, frame, design.places)
+        finished = finished_model(model, batch.columns, design.basis.pointwise)
+        curves = LinearCurves(finished, batch.columns, frame, design.places)
+        if not finished.is_fixed and finished.state() is None:
+            curves.take_fingerprint(batch.x[0], np.ones(len(names)))
         # Unlike Python's, NumPy's 0 can be divided by.
         sums = Sums(n, free, batch.weighting, residual_norm, np.float64(total_norm), weight_norm)
         solution = Solution(

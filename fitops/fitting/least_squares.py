@@ -9,7 +9,7 @@ import numpy as np
 
 from fitops.batch import Batch
 from fitops.calculus.evaluators import Evaluator
-from fitops.errors import TOO_FEW_POINTS, FitError, suggestion
+from fitops.errors import TOO_FEW_POINTS, FitError, SeveralOutputs, suggestion
 from fitops.fitting.design import declared_design, is_linear, trace_without_data, traced_design
 from fitops.fitting.diagnosis import too_few
 from fitops.fitting.direct import LinearFit
@@ -30,10 +30,11 @@ from fitops.linear.reduction import summarize
 from fitops.linear.summary import Summary
 from fitops.models import Model, line
 from fitops.models import model as as_model
+from fitops.models.finished import finished_model
 from fitops.models.formula import Formula, is_open_ended
 from fitops.models.outputs import adapted
 from fitops.models.polynomials import Line
-from fitops.protocol import Fitter, Traits
+from fitops.protocol import Fitter, Native, Traits
 from fitops.solutions.solution import Solution, Sums
 from fitops.support.arrays import Array
 from fitops.support.expression import ready_made, show_call
@@ -79,7 +80,7 @@ class _Stream(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class LeastSquares(Fitter):
+class LeastSquares(Native):
     model: Model
     start: Any = None
     bounds: Mapping[str, Any] | None = None
@@ -122,17 +123,29 @@ class LeastSquares(Fitter):
         model = adapted(sized_by(self.model, batch.options.get("start")), batch.source)
         return self if model is self.model else replace(self, model=model, adapted=True)
 
-    def fit(self, batch: Batch) -> Solution:
+    def has_outputs(self, batch: Batch) -> bool:
+        fitter = self._for_call(batch)
+        if not fitter.traits.reads_all_x:  # its trace has one value a row
+            return False
+        try:
+            setup, evaluator = fitter._set_up(batch)
+            if not isinstance(setup, LinearFit):  # this calls the model, until it returns
+                setup.problem(batch, fitter._starts(batch, setup)[0], evaluator)
+        except FitError as error:
+            return isinstance(error, SeveralOutputs)
+        return False
+
+    def _fit(self, batch: Batch) -> Solution:
         unusual = batch.options or batch.source.packed is not None or batch.source.outputs
         if unusual and (own := self._for_call(batch)) is not self:
             return own.fit(batch)
         if batch.whole is None:
-            return self._fit(batch)
+            return self._solve(batch)
         if self.traits.reads_all_x and batch.n:
-            return fit_with_omitted(self._fit, batch)
-        return self._fit(batch._replace(whole=None))
+            return fit_with_omitted(self._solve, batch)
+        return self._solve(batch._replace(whole=None))
 
-    def _fit(self, batch: Batch) -> Solution:
+    def _solve(self, batch: Batch) -> Solution:
         setup, evaluator = self._set_up_once(batch)
         parameters, n = setup.parameters, batch.n
         if n <= len(parameters.names) and n < (parameters.n_free or 1):
@@ -192,9 +205,8 @@ class LeastSquares(Fitter):
 
     def _too_few(self, batch: Batch, names: tuple[str, ...], free: int) -> Solution:
         blank = [np.nan] * len(names)
-        curves = NonlinearCurves(
-            self.model, batch.columns, blank, np.full((1, len(names), 1), np.nan)
-        )
+        model = finished_model(self.model, batch.columns, not self.traits.reads_all_x)
+        curves = NonlinearCurves(model, batch.columns, blank, np.full((1, len(names), 1), np.nan))
         solution = Solution(
             batch.size, dict(zip(names, blank)), curves, Sums(batch.n, free, batch.weighting)
         )
@@ -245,14 +257,18 @@ class LeastSquares(Fitter):
     def _linear_way(self, table: Batch) -> LinearFit | None:
         """If the fit to any of these rows follows from sums over them."""
         own = self._for_call(table)
-        if own.unstreamable or not (table.noise.independent and table.n):
+        if (
+            own.unstreamable
+            or table.noise.xerr is not None
+            or not (table.noise.independent and table.n)
+        ):
             return None
         setup = own._set_up(table._replace(whole=None))[0]
         return setup if isinstance(setup, LinearFit) and setup.design.basis.pointwise else None
 
     # Shared parameters
 
-    def fit_shared(self, batches: list[Batch], shared: tuple[str, ...]) -> list[Solution]:
+    def _fit_shared(self, batches: list[Batch], shared: tuple[str, ...]) -> list[Solution]:
         from fitops.fitting.shared import fit_together
 
         if (fitter := self._for_call(batches[0])) is not self:

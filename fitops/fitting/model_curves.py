@@ -1,36 +1,63 @@
 """The curves of a fitted model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fitops.batch import Batch
 from fitops.calculus.binding import bind
-from fitops.calculus.evaluators import Evaluator, deviation
+from fitops.calculus.evaluators import Called, Evaluator, deviation
 from fitops.errors import NoCurve, counted
 from fitops.fitting.parameters import bind_rows
 from fitops.linear.solving import Frame
 from fitops.models.base import Columns, Model
-from fitops.solutions.curves import Curves
+from fitops.models.finished import finished_model
+from fitops.models.outputs import adapted
+from fitops.solutions.curves import FinishedCurves
 from fitops.support.arrays import Array, Entry, across, norm, side_by_side
+from fitops.support.expression import Function
+from fitops.support.fingerprint import Fingerprint, sample_rows
 
 
 @dataclass(eq=False, repr=False)
-class ModelCurves(Curves):
+class ModelCurves(FinishedCurves):
+    """Its model is a `finished_model`."""
+
     model: Model
     columns: Columns
-    on_all_of_x: bool = field(default=False, kw_only=True)  # omitted rows' too, as it was fitted
+    _: KW_ONLY
+    on_all_of_x: bool = False  # omitted rows' too, as it was fitted
+    fingerprint: tuple[Array, Fingerprint] | None = None  # of the model at these parameters
 
     def parameters(self) -> list[Entry]:
         raise NotImplementedError
 
-    def __post_init__(self) -> None:
-        self.model = self.model.frozen()
+    def take_fingerprint(self, x: Array, params: Array) -> None:
+        """Note the model's values at one member's x, with parameters that are known to work."""
+        samples = (x[rows] for rows in sample_rows(len(x)))
+        found = Fingerprint.of(partial(self._values, params), samples)
+        self.fingerprint = (params.copy(), found) if found else None
+
+    def _values(self, params: Array, x: Array) -> Array:
+        return Called(self.model.signature(self.columns), x[None], {}).call(0, params)
+
+    def _require_unchanged(self) -> None:
+        if self.fingerprint:
+            params, found = self.fingerprint
+            found.verify(partial(self._values, params), self.model)
+
+    def is_given_by(self, fitted_fn: Function, points: Batch) -> bool:
+        if not isinstance(fitted_fn, Model):
+            return False
+        model = adapted(fitted_fn, points.source)
+        return finished_model(model, self.columns, self.pointwise) == self.model
 
     def _require_fitting(self, points: Batch) -> None:
         points.require_numbers()
+        self._require_unchanged()
         own, given = len(self.columns or "x"), (*points.x.shape, 1)[2]
         if own != given:
             raise NoCurve(
@@ -58,6 +85,7 @@ class ModelCurves(Curves):
         return {name: self._evaluate(*term, points) for name, term in terms.items()}
 
     def equation(self, params: Mapping[str, Any], x: Array | None) -> str:
+        self._require_unchanged()
         values = [value + 0.0 for value in params.values()]
         return f"y = {self.model.expression(values, self.columns, self._digits(values, x))}"
 
@@ -126,6 +154,7 @@ class LinearCurves(ModelCurves):
         return _scaled(np.array([row.T for row in rows]).transpose(2, 0, 1), sigma)
 
     def deviation(self, points: Batch, sigma: Entry) -> Any:
+        self._require_fitting(points)
         rows = [np.atleast_2d(row)[:, None, :] for row in self.frame.cov_factor(local=True)]
         offsets = [offset[..., None] for offset in self.frame.offsets(points.x)]
         return norm(self.frame.basis.evaluate(rows, offsets)) * across(sigma)

@@ -15,12 +15,13 @@ from fitops.fitting.parameters import ParameterMap
 from fitops.iterative.polish import Outcome
 from fitops.iterative.problem import Problem
 from fitops.models.base import Model
+from fitops.models.finished import finished_model
 from fitops.models.formula import Formula
 from fitops.search.evidence import FALSE_ALARMS, Null, null_of, patterned
 from fitops.search.solving import Finding, relocate, solve
 from fitops.search.views import sample
 from fitops.solutions.solution import Solution, Sums, domain_of, total_and_weight_norms
-from fitops.support.arrays import Array, Entry, are_bounded, of_member, side_by_side, some
+from fitops.support.arrays import Array, Entry, are_bounded, filled, of_member, side_by_side, some
 
 _FAR, _EXTREME = 3.0, 1e30  # x's distance from 0, in ranges; an amplitude's ratio to y
 
@@ -92,12 +93,21 @@ class NonlinearFit(NamedTuple):
         if some(outcome.status):
             known = np.where((outcome.status == OK)[:, None, None], known, np.nan)
         cov_factor = self.parameters.expanded_factor(outcome.params, known)
-        curves = NonlinearCurves(
-            self.model, batch.columns, params, cov_factor, problem.model.pointwise
-        )
+        pointwise = problem.model.pointwise
+        model = finished_model(self.model, batch.columns, pointwise)
+        curves = NonlinearCurves(model, batch.columns, params, cov_factor, pointwise)
+        if not model.is_fixed and model.state() is None:
+            # The member that is fitted best has the most of the model in its curve.
+            misfit = filled(outcome.residual_norm / norms[0], batch.size)
+            best = np.lexsort((misfit, outcome.status != OK))[0]
+            x = of_member((batch.whole or batch).x, best)
+            curves.take_fingerprint(x, side_by_side(params, batch.size)[best])
         named = dict(zip(self.parameters.names, params))
         bounds = dict(zip(self.parameters.free_names, zip(*self.parameters.free_limits)))
-        solution = Solution(batch.size, named, curves, sums, OK, domain_of(batch), bounds=bounds)
+        domain, iterative = domain_of(batch), not self.linear
+        solution = Solution(
+            batch.size, named, curves, sums, OK, domain, bounds=bounds, iterative=iterative
+        )
         solution = self._with_statuses(solution, problem, finding, null)
         return self._with_ties_checked(solution) if self.parameters.ties else solution
 

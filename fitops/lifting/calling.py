@@ -2,19 +2,20 @@
 
 import inspect
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 from toolz import valmap
 
 from fitops.batch import CURVE_IN_HAND, Batch, ByMember, Outputs, curve_in_hand
-from fitops.errors import FitError, Status, unknown_keyword, without_fit_warnings
+from fitops.errors import FitError, NoCurve, Status, unknown_keyword, without_fit_warnings
 from fitops.inputs.containers import shape_of
 from fitops.inputs.outputs import as_given
 from fitops.protocol import FittingFunction
 from fitops.results.batch_fit import BatchFit
 from fitops.results.fit import Fit
 from fitops.solutions.curves import treats_rows_alone
-from fitops.support.arrays import Array, filled, of_member
+from fitops.support.arrays import filled, of_member
 from fitops.support.expression import show, signature_of
 
 _FEW_ROWS = 8  # up to here, an option as long as the data may well be something else
@@ -53,20 +54,32 @@ class Caller:
         if batch.source.outputs:
             return self._on_outputs(batch.take(slice(member, member + 1)), batch.source.outputs)
         data = batch.given_x(member), batch.y[member].copy()
-        if batch.whole is None:
-            return self._call(batch, member, data, batch.noise.as_options(member))
-        one = batch.take(slice(member, member + 1))
-        try:
-            result = self._call(one, 0, data, one.noise.as_options(0))
-        except FitError as error:
-            # With a cause, the model itself raised, as it may for want of some rows.
-            if not (error.__cause__ and error.status == Status.INVALID_DATA):
-                raise
-            return self._with_omitted_rows_masked(one)
-        kept = one._replace(whole=None)
-        if isinstance(result, Fit) and not treats_rows_alone(result._solution.curves, kept, False):
-            return self._with_omitted_rows_masked(one)
+        result = self._call(batch, member, data, batch.noise.as_options(member))
+        if batch.whole is not None and isinstance(result, Fit):
+            self._require_no_omitted_x(result, batch.take(slice(member, member + 1)))
+        if batch.noise.xerr is not None and "xerr" not in self.named:
+            self._require_xerr_used(result)
         return result
+
+    def _require_no_omitted_x(self, fit: Fit, one: Batch) -> None:
+        """Without the closure, a model that reads all of x would have had the omitted rows too."""
+        curves = fit._solution.curves
+        with suppress(NoCurve):
+            if not treats_rows_alone(curves, one._replace(whole=None), reverse=False):
+                raise TypeError(
+                    f"{self.name} gets only the rows that count, but its model reads all of x. "
+                    "Write it as a @batch_operator, or mask the rows inside it: "
+                    "lambda x, y: f(x, np.ma.array(y, mask=omitted))."
+                )
+
+    def _require_xerr_used(self, result: object) -> None:
+        """`**options` takes any keyword, so only the result can show that xerr was not dropped."""
+        if not (isinstance(result, Fit) and result._solution.xerr_norm is not None):
+            raise TypeError(
+                f"{self.name} got xerr among its keywords, but returned no Fit that was made with "
+                "it. Name what it uses: (x, y, xerr, yerr), or else (x, y, yerr) or "
+                "(x, y, weights), and it is refitted for the errors in x."
+            )
 
     def _on_outputs(self, one: Batch, outputs: Outputs) -> Fit:
         """Only a `Fit` can say that the columns of y were read as the outputs of one model."""
@@ -80,19 +93,6 @@ class Caller:
         if not (isinstance(result, Fit) and result._domain.outputs == outputs):
             raise outputs.refusal()
         return result
-
-    def _with_omitted_rows_masked(self, one: Batch) -> object:
-        """For a closure whose model turns out to read all of x."""
-        assert one.whole
-        x, kept = one.whole.x[0], one.whole.kept[0]
-
-        def masked(values: Array) -> object:
-            column = np.full(len(x), np.nan)
-            column[kept] = values
-            return np.ma.masked_invalid(column)
-
-        noise = {name: masked(values) for name, values in one.noise.as_options(0).items()}
-        return self._call(one, 0, (x.copy(), masked(one.y[0])), noise)
 
     def _call(
         self, batch: Batch, member: int, data: tuple[object, object], noise: Mapping[str, object]

@@ -1,58 +1,65 @@
 """A plain fitting function as a fitter: the one loop over members."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from copy import copy, deepcopy
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import or_
 
 import numpy as np
 
 from fitops.attempts import failure
-from fitops.batch import CURVE_IN_HAND, Batch
+from fitops.batch import Batch
 from fitops.errors import NOT_CONVERGED, NUMERICAL_FAILURES, STATUSES, FitError, NoCurve, Status
 from fitops.lifting.calling import Caller
 from fitops.lifting.fitted import (
     FittedFunction,
     PlainCurves,
     as_fitted,
-    frozen_fitted,
+    fingerprint_of,
+    finished_fitted,
     is_curve,
+    is_fixed,
     own_curve,
+    predict_one,
     with_fitted,
 )
-from fitops.lifting.returned import parameters_of
-from fitops.lifting.seen import unseen_rows
+from fitops.lifting.returned import is_numbers, parameters_of
+from fitops.lifting.seen import with_rows_checked
 from fitops.models import Model
-from fitops.protocol import Fitter, FittingFunction, Traits
+from fitops.protocol import FittingFunction, Native, Traits
 from fitops.results.fit import Fit
 from fitops.solutions.assembly import Part, assemble
 from fitops.solutions.solution import Solution, Sums
 from fitops.support.arrays import Array, every
 from fitops.support.expression import show, show_call
-from fitops.support.freezing import frozen
+from fitops.support.fingerprint import MOST_ROWS, Fingerprint
+from fitops.support.snapshot import snapshot
 
 
 class PlainFailure(FitError):
     """A plain function failed on every member of a batch. Its own error is the cause."""
 
 
-@dataclass(eq=False)
-class Unveiled(BaseException):
-    """A watched function has returned a `Fit`. No operator's `except Exception` may hide this."""
+class _Results:
+    """What a plain function has given so far, for the members of one batch."""
 
-    plain: "Plain"
-    batch: Batch
-    makers: tuple[Fitter, ...]  # of the Fit; then of those that closures inside it returned
+    def __init__(self, batch: Batch) -> None:
+        self.returned = np.empty(batch.size, object)  # copies; None for a member that raised
+        self.solutions: dict[int, Solution] = {}  # of the members for which it returned a Fit
+        self.errors: dict[int, Exception] = {}
+        # Of curves that might change: their values before the next member was fitted.
+        self.fingerprints = np.empty(batch.size, object)
+        self.predicted: dict[int, Array] = {}
 
 
 @dataclass(frozen=True, repr=False)
-class Plain(Fitter):
+class Plain(Native):
+    """A black box: it is called once for each member, and only its result is looked at."""
+
     fitting_fn: FittingFunction
     fitted_fn: FittedFunction | None = None
-    # For a closure, what `closures.seeing_through` wants to learn, and then has learnt.
-    watched: bool = field(default=False, compare=False)
-    maker: Fitter | None = field(default=None, compare=False)
-    passes_weights: bool = field(default=False, compare=False)
 
     def __repr__(self) -> str:
         given = self.fitting_fn, self.fitted_fn
@@ -60,14 +67,20 @@ class Plain(Fitter):
 
     @cached_property
     def traits(self) -> Traits:  # type: ignore[override]
-        hidden = self.maker.traits if self.maker else Traits()
-        return hidden._replace(
-            takes_weights=self.passes_weights or "weights" in self._caller.named,
+        return Traits(
+            takes_weights="weights" in self._caller.named,
             reads_all_x=True,
-            plain=True,
+            black_box=True,
+            may_share_state=not is_fixed(self._fitted),
             keywords=self._caller.named,
-            fitted_fns=(self.fitted_fn,) if self.fitted_fn else hidden.fitted_fns,
+            fitted_fns=(self.fitted_fn,) if self.fitted_fn else (),
         )
+
+    @property
+    def passes_xerr(self) -> bool:
+        """One that names no noise, and takes `**options`, gets xerr as it gets any option."""
+        named = self._caller.named
+        return "xerr" in named or (self._caller.open_ended and not {"yerr", "weights"} & {*named})
 
     @cached_property
     def _caller(self) -> Caller:
@@ -77,92 +90,113 @@ class Plain(Fitter):
     def _fitted(self) -> FittedFunction | None:
         return self.fitted_fn and as_fitted(self.fitted_fn)
 
-    def fit(self, batch: Batch) -> Solution:
+    def _fit(self, batch: Batch) -> Solution:
         self._caller.require_callable_on(batch)
-        originals, results, errors = np.empty(batch.size, object), np.empty(batch.size, object), {}
+        results = _Results(batch)
         for member in range(batch.size):
             try:
-                originals[member] = result = self._caller.on(batch, member)
+                result = self._caller.on(batch, member)
             except NUMERICAL_FAILURES as error:
                 if isinstance(error, NoCurve):
                     raise
-                errors[member] = error
-                continue
-            veiled = self.watched and self.maker is None
-            if veiled and isinstance(result, Fit) and result._solution.makers:
-                raise Unveiled(self, batch, result._solution.makers)
-            # An estimator's fit returns the estimator, which the next fit would overwrite.
-            results[member] = result if isinstance(result, Fit) else frozen(result)
-        if len(errors) == batch.size and all(
-            getattr(e, "_attempt", None) is None for e in errors.values()
-        ):
-            raise PlainFailure(
-                _reason(self.fitting_fn, errors[0]), _status_of(errors[0])
-            ) from errors[0]
-        if all(isinstance(result, Fit | None) for result in results):
-            return self._of_fits(results, errors, batch)
-        return self._of_parameters(results, originals, errors, batch)
+                results.errors[member] = error
+            else:
+                self._keep(result, results, batch, member)
+        errors = results.errors
+        if len(errors) == batch.size and all(_attempt_in(e) is None for e in errors.values()):
+            reason = _reason(self.fitting_fn, errors[0])
+            raise PlainFailure(reason, _status_of(errors[0])) from errors[0]
+        if len(results.solutions) + len(errors) == batch.size:
+            return self._of_fits(results, batch)
+        return self._of_parameters(results, batch)
 
-    def _of_fits(self, fits: Array, errors: Mapping[int, Exception], batch: Batch) -> Solution:
+    def _keep(self, result: object, results: _Results, batch: Batch, member: int) -> None:
+        """Take all that is needed of a member's result now, since the next fit may overwrite it."""
+        if isinstance(result, Fit):
+            one = batch.take(slice(member, member + 1))
+            results.returned[member] = result
+            results.solutions[member] = self._solution_of(result, one)
+            return
+        results.returned[member] = _copy_of(result)
+        fitted = self._fitted or (own_curve if is_curve(result) else None)
+        if not fitted or (not self.traits.may_share_state and is_numbers(result)):
+            return
+        # A curve that cannot predict here raises again for whoever asks it to.
+        with suppress(Exception):
+            if not batch.warm or batch.n <= MOST_ROWS:  # a refit is never scored on its own rows
+                results.predicted[member] = predict_one(
+                    fitted, result, batch.n, batch.given_x(member)
+                )
+        if batch.n <= MOST_ROWS and member in results.predicted:
+            values = np.array(results.predicted[member], float)
+            results.fingerprints[member] = Fingerprint(batch.given_x(member), values)
+        else:
+            results.fingerprints[member] = fingerprint_of(fitted, result, batch, member)
+
+    def _solution_of(self, fit: Fit, one: Batch) -> Solution:
+        solution = with_rows_checked(fit._solution, one)
+        if self.fitted_fn:
+            solution = with_fitted(solution, one, self.fitted_fn).measured(one)
+        return solution.self_contained()
+
+    def _of_fits(self, results: _Results, batch: Batch) -> Solution:
         """Nothing of a returned `Fit` is lost; nor of one that failed, which its error holds."""
 
         def part(member: int) -> Part:
-            fit = getattr(errors[member], "_attempt", None) if member in errors else fits[member]
             place = slice(member, member + 1)
-            if fit is None:
-                error = errors[member]
-                return place, failure(batch.take(place), FitError(repr(error), _status_of(error)))
-            solution: Solution = fit._solution._replace(unseen=None)
-            is_own = not self.fitted_fn or _is_own(self.fitted_fn, solution)
-            if self.fitted_fn and not is_own:
-                one = batch.take(place)
-                solution = with_fitted(solution, one, self.fitted_fn).measured(one)
-            if batch.tracks_rows and fit._fitted:
-                flags = unseen_rows(batch.take(place), fit._fitted, is_own)
-                solution = solution._replace(unseen=np.fromiter([flags], object))
-            return place, solution.self_contained()
+            if member in results.solutions:
+                return place, results.solutions[member]
+            error, one = results.errors[member], batch.take(place)
+            if (attempt := _attempt_in(error)) is not None:
+                return place, self._solution_of(attempt, one)
+            return place, failure(one, FitError(repr(error), _status_of(error)))
 
         whole = assemble(map(part, range(batch.size)), batch.size)
-        makers = whole.makers if CURVE_IN_HAND.get() else ()
-        return whole._replace(altered=True, makers=makers, error=None)
+        return whole._replace(altered=True, error=None)
 
-    def _of_parameters(
-        self, results: Array, originals: Array, errors: Mapping[int, Exception], batch: Batch
-    ) -> Solution:
+    def _of_parameters(self, results: _Results, batch: Batch) -> Solution:
         names = self._fitted.names(batch.columns) if isinstance(self._fitted, Model) else ()
-        params, free = parameters_of(results, names)
-        curves = self._curves(results, batch)
+        params, free = parameters_of(results.returned, names)
+        curves = self._curves(results)
         solution = Solution(batch.size, params, curves, Sums(batch.n, free, batch.weighting))
-        solution = _with_failures(solution, errors) if errors else solution
+        solution = _with_failures(solution, results.errors) if results.errors else solution
         # One NaN among several numbers may be meant, as a correlation is for constant y.
         if free > 0:
             finite = reduce(or_, [abs(value) < np.inf for value in params.values()])
             if not every(finite):
                 reason = f"{self} returned no finite parameter."
                 solution = solution.marked(np.logical_not(finite), NOT_CONVERGED, lambda _: reason)
-        if batch.size > 1 or batch.warm or not self._fitted:
+        if batch.warm or len(results.predicted) + len(results.errors) < batch.size:
             return solution
-        # A lone fit is scored on the very object that was returned, and keeps the copy.
-        live = solution._replace(curves=PlainCurves(self._fitted, originals))
-        return live.measured(batch)._replace(curves=curves)
+        predicted = np.full(batch.y.shape, np.nan)
+        for member, values in results.predicted.items():
+            predicted[member] = values
+        return solution.remeasured(batch, predicted)
 
-    def _curves(self, results: Array, batch: Batch) -> PlainCurves:
+    def _curves(self, results: _Results) -> PlainCurves:
+        returned, fingerprints = results.returned, results.fingerprints
         if self._fitted:
-            return PlainCurves(frozen_fitted(self._fitted), results)
-        first = next(i for i, result in enumerate(results) if result is not None)
-        if not is_curve(results[first]):
-            return PlainCurves(None, results, predicts=False)
-        curves, one = PlainCurves(own_curve, results), slice(first, first + 1)
-        try:
-            if not batch.warm:
-                curves.take(one).predict(batch.take(one))
-        except Exception:  # it wants x in another form, which matters only to those who predict
-            curves.predicts = False
-        return curves
+            return PlainCurves(finished_fitted(self._fitted), returned, fingerprints)
+        if not is_curve(next(result for result in returned if result is not None)):
+            return PlainCurves(None, returned, predicts=False)
+        # It may want x in another form, which matters only to those who predict.
+        predicts = any(fingerprints) or any(isinstance(result, Fit) for result in returned)
+        return PlainCurves(own_curve, returned, fingerprints, predicts)
 
 
-def _is_own(fitted_fn: FittedFunction, solution: Solution) -> bool:
-    return fitted_fn in next(filter(None, (own.traits.fitted_fns for own in solution.makers)), ())
+def _copy_of(result: object) -> object:
+    """An estimator's `fit` returns the estimator, which its next fit would overwrite."""
+    if type(result) is np.ndarray:
+        return result.copy()
+    for make_copy in (deepcopy, copy):  # one that holds a lock or a handle has no deep copy
+        with suppress(Exception):
+            return snapshot(make_copy(result))
+    return result
+
+
+def _attempt_in(error: Exception) -> Fit | None:
+    """The failed fit of one of our fitters, if the error came from one."""
+    return error._attempt if isinstance(error, FitError) else None
 
 
 def _reason(function: FittingFunction, error: Exception) -> str:

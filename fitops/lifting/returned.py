@@ -27,6 +27,14 @@ def unpack(result: Any) -> tuple[tuple[str, ...] | None, Any] | None:
     return None
 
 
+def is_numbers(result: object) -> bool:
+    """Whether it is nothing but numbers, so that a copy of it can never change."""
+    if type(result) is np.ndarray:
+        return result.dtype.kind != "O"
+    parts = unpack(result)
+    return parts is not None and all(isinstance(value, float | Real) for value in parts[1])
+
+
 def parameters_of(results: Array, default_names: tuple[str, ...]) -> tuple[dict[str, Entry], float]:
     """The parameters by name, and how many they are: NaN unless all are numbers."""
     only = unpack(results[0]) if len(results) == 1 else None

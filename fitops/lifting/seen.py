@@ -1,20 +1,38 @@
-"""Which rows a user's closure or operator handed on. What judges residuals must ignore the rest."""
+"""What a user's code made of its batch, for an operator around it that adjusts the data.
+
+A batch operator says which rows it left out, with `omit=`. A closure or a plug-in cannot, so its
+result must show that it fitted all the rows as they were. The answer is `Solution.unseen`: for each
+member, flags for the rows that were left out. If all are flagged, the fit was to other data.
+"""
+
+from contextlib import suppress
 
 import numpy as np
 
 from fitops.batch import Batch
 from fitops.solutions.solution import Solution
-from fitops.support.arrays import Array, filled
+from fitops.support.arrays import Array, filled, norm
+
+# How far two ways of working out √RSS may differ: as a share of it, and of the size of y.
+_OF_RESIDUALS, _OF_Y = 1e-6, 1e-10
 
 
-class OtherData(TypeError):
-    """The curve is not of the rows by which an operator would judge it."""
+def require_no_reports(solution: Solution, batch: Batch) -> None:
+    """A report that a user's code makes under such an operator is not of the caller's data."""
+    if batch.refusal is None:
+        return
+    reports = {
+        "scores": bool(solution.scores),
+        "resampled or profiled errors": solution.uncertainty.from_refits,
+        "a winner": "winner" in solution.extras,
+    }
+    for report in filter(reports.get, reports):
+        raise batch.refusal(f"returns {report}: here that would be of adjusted data")
 
 
 def with_unseen(solution: Solution, given: Batch, fitted: Batch, omitted: Array | None) -> Solution:
-    """After an operator's fit to a batch, less the `omitted` rows."""
-    pairs = (given.x, fitted.x), (given.y, fitted.y)
-    if not all(one is other or np.array_equal(one, other) for one, other in pairs):
+    """After a batch operator's fit to a batch, less the `omitted` rows."""
+    if not _is_same_data(given, fitted):
         flags = np.ones((fitted.size, given.n), bool)
     elif omitted is None:
         return solution
@@ -26,42 +44,46 @@ def with_unseen(solution: Solution, given: Batch, fitted: Batch, omitted: Array 
     return solution._replace(unseen=np.fromiter(flags, object))
 
 
-def unseen_rows(given: Batch, fitted: Batch, own_curve: bool) -> Array:
-    """A closure's, found by value. If it does not keep its `own_curve`, x or y may have changed."""
-    alike = given.x.shape[2:] == fitted.x.shape[2:] and not given.source.refusal
-    ours, theirs = (own.y[0] + 1j * (_as_one(own.x[0]) if alike else 0) for own in (given, fitted))
-    if np.array_equal(ours, theirs) or (given.n == fitted.n and not own_curve):
-        return np.zeros(given.n, bool)
-    keys = [(ours, theirs), (ours.real, theirs.real), (ours.imag, theirs.imag)]
-    for own, other in keys[:1] if own_curve else keys:
-        if np.isin(other, own).all():
-            return ~np.isin(own, other)
-    return np.ones(given.n, bool)
+def _is_same_data(given: Batch, fitted: Batch) -> bool:
+    before, after = (
+        [batch.x, batch.y, *batch.noise.arrays().values()] for batch in (given, fitted)
+    )
+    return (given.weighting, len(before)) == (fitted.weighting, len(after)) and all(
+        old is new or (old.shape[1:] == new.shape[1:] and (old == new).all())
+        for old, new in zip(before, after)
+    )
 
 
-def _as_one(x: Array) -> Array:
-    """One number for each row, which rows that differ are most unlikely to share."""
-    return np.asarray(sum(column * np.cos(j) for j, column in enumerate(np.atleast_2d(x.T))))
+def with_rows_checked(solution: Solution, batch: Batch) -> Solution:
+    """What a closure or a plug-in returned, with its members flagged that are of other data."""
+    if batch.refusal is None:
+        return solution
+    require_no_reports(solution, batch)
+    other = unseen_flags(solution, batch).any(axis=1) | ~_is_of(solution, batch)
+    if not other.any():
+        return solution._replace(unseen=None)
+    flags = np.broadcast_to(other[:, None], batch.y.shape)
+    return solution._replace(unseen=np.fromiter(flags, object))
+
+
+def _is_of(solution: Solution, batch: Batch) -> Array:
+    """Whether each member has as many rows as the batch, and the RSS that its curve has there."""
+    same_count = filled(solution.sums.n == batch.n, batch.size)
+    claimed = solution.sums.residual_norm
+    if claimed is None or batch.noise.xerr is not None:  # with xerr, the RSS is not only of y
+        return same_count
+    with suppress(TypeError, ValueError):  # the curve may not take this x at all
+        found = norm(batch.weighted(batch.y - solution.predict(batch)))
+        slack = _OF_RESIDUALS * found + _OF_Y * norm(batch.weighted(batch.y))
+        return np.asarray(same_count & (np.abs(found - claimed) <= slack))
+    return np.zeros(batch.size, bool)
 
 
 def unseen_flags(solution: Solution, batch: Batch) -> Array:
-    """In shape (members, n), from a fit to a batch that `tracks_rows`."""
+    """In shape (members, n), from a fit to a batch that has a `refusal`."""
     flags = np.zeros(batch.y.shape, bool)
     if solution.unseen is not None:
         for member, own in enumerate(filled(solution.unseen, batch.size)):
-            flags[member] = False if own is None else own
+            # Flags of another length are those of the other rows that a closure fitted.
+            flags[member] = False if own is None else own if len(own) == batch.n else True
     return flags
-
-
-def ignored_rows(solution: Solution, batch: Batch, operator: str) -> Array | None:
-    """As `unseen_flags`, but None if the fits used every row, and refused if that is not known."""
-    if not solution.altered:
-        return None
-    flags = unseen_flags(solution, batch)
-    unexplained = (solution.sums.n < batch.n) & ~flags.any(axis=1)
-    if np.any(solution.usable & (unexplained | flags.all(axis=1))):
-        raise OtherData(
-            f"{operator} judges the curve by your own rows, but the fit inside it was made to "
-            f"other data. Put {operator} further in, directly around the fit to that data."
-        )
-    return flags if flags.any() else None

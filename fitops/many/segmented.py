@@ -8,6 +8,7 @@ import numpy as np
 from fitops.attempts import (
     fit_batches,
     labelled,
+    require_room,
     require_some,
     usable_batches,
     usable_counts,
@@ -55,6 +56,7 @@ class Segments(NamedTuple):
     def fit(self, fitter: Fitter, shared: tuple[str, ...] = (), wanted: Entry = True) -> Solution:
         valid = True if self.invalid is None else ~self.invalid
         chosen = np.flatnonzero(wanted & (self.stops > self.starts) & valid)
+        require_room(fitter, len(chosen))
         if self.with_omitted and fitter.traits.reads_all_x:
             batches = _with_all_of_x(*self.with_omitted, chosen)
         else:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fitops.attempts import require_room
 from fitops.batch import curve_in_hand
 from fitops.composing.applied import Spread
 from fitops.inputs.alignment import aligned
@@ -48,6 +49,7 @@ def fit_series(
     screened = read_stacked(x, y, axis, args, options)
     require_one_output(screened.batch, "each(rolling(...))")
     batch, positions = screened.batch, None if on is None else _for_each_row(on, np.shape(y), axis)
+    require_room(windows.fitter, batch.y.size)
     # A pin or a start for each series must go with that series alone.
     apart = any(np.iterable(value) for value in batch.options.values())
     parts, expected = [], np.empty(batch.y.size, bool)

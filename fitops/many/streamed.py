@@ -50,7 +50,7 @@ def _fit_chunks(fitter: Fitter, /, chunks: Iterable[object], *args: object, **op
         rows += math.prod(shape_of(y))
         while count % FAN_IN == 0:
             pending[-FAN_IN:], count = [merge_chunks(*pending[-FAN_IN:])], count // FAN_IN
-    return single(fitter.finish(*require_rows(merge_chunks(*pending))), options, fitter)
+    return single(fitter.finish(*require_rows(merge_chunks(*pending))), options)
 
 
 def _unpacked(chunk: Any) -> tuple[Any, Any, Mapping[str, Any]]:

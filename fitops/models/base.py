@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Sized
-from functools import cached_property, lru_cache, partial
-from typing import Any, TypeAlias
+from functools import cached_property, partial
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -17,8 +17,7 @@ from fitops.inputs.predictors import Packed
 from fitops.models.equations import written_out
 from fitops.support.arrays import Array
 from fitops.support.expression import Expression, Function
-from fitops.support.freezing import frozen_function
-from fitops.support.purity import state_of
+from fitops.support.purity import is_compiled, state_of
 
 Columns: TypeAlias = tuple[str, ...] | None  # the names of x's columns; None for a single one
 # Given parameters (members, p), which members may have them: pins and bounds must hold.
@@ -27,6 +26,10 @@ Allowed: TypeAlias = Callable[[Array], Array]
 
 class Model(Expression):
     """A fitted function `(params, x) -> predictions` whose parameters have names."""
+
+    # Whether `with_functions` reaches all the user's code that it runs. If not, it may depend on
+    # anything.
+    lists_functions: ClassVar[bool] = False
 
     def names(self, columns: Columns) -> tuple[str, ...]:
         """The parameters, which may depend on the columns of x."""
@@ -66,12 +69,16 @@ class Model(Expression):
         """The same model, calling each of the user's functions through `change`."""
         return self
 
-    def frozen(self) -> "Model":
-        """The same model, which no later change to a user's variables can reach."""
-        if self._is_ours and not self.users_functions:
-            return self
-        state = self.state()
-        return self.with_functions(frozen_function) if state is None else _frozen(self, state)
+    def with_leaves(
+        self, change: Callable[["Model", Columns], "Model"], columns: Columns
+    ) -> "Model":
+        """The same sum or product, of each leaf as changed for the columns of x that it gets."""
+        return change(self, columns)
+
+    @cached_property
+    def is_fixed(self) -> bool:
+        """Whether it runs no code of a user's, and so can never change."""
+        return self._lists_its_functions and all(map(is_compiled, self.users_functions))
 
     @cached_property
     def users_functions(self) -> list[Function]:
@@ -80,13 +87,12 @@ class Model(Expression):
         return found
 
     @cached_property
-    def _is_ours(self) -> bool:
-        """A user's subclass may depend on anything."""
-        return all(type(leaf).__module__.startswith("fitops.") for leaf in self.leaves)
+    def _lists_its_functions(self) -> bool:
+        return all(leaf.lists_functions for leaf in self.leaves)
 
     def state(self) -> Hashable | None:
         """While this stays the same, so does the model. None if there is no telling."""
-        if not self._is_ours:
+        if not self._lists_its_functions:
             return None
         states = tuple(map(state_of, self.users_functions))
         return None if None in states else states
@@ -172,11 +178,6 @@ class Model(Expression):
     def leaves(self) -> tuple["Model", ...]:
         """The models that it is a sum or a product of, at any depth."""
         return (self,)
-
-
-@lru_cache(maxsize=128)
-def _frozen(model: Model, state: Hashable) -> Model:
-    return model.with_functions(frozen_function)
 
 
 def _with_tuple(

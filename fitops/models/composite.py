@@ -40,6 +40,9 @@ class Joined(Model):
     def with_functions(self, change: Callable[[Function], Function]) -> Model:
         return type(self)(tuple(part.with_functions(change) for part in self.parts))
 
+    def with_leaves(self, change: Callable[[Model, Columns], Model], columns: Columns) -> Model:
+        return type(self)(tuple(part.with_leaves(change, columns) for part in self.parts))
+
     def names(self, columns: Columns) -> tuple[str, ...]:
         return _numbered([name for leaf in self.leaves for name in leaf.names(columns)])
 

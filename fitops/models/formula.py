@@ -50,6 +50,7 @@ class NeedsStart(TypeError):
 
 @dataclass(frozen=True, repr=False)
 class Formula(Model):
+    lists_functions = True
     function: Function
     _: KW_ONLY
     count: int = 0  # of the parameters, if its last argument holds several

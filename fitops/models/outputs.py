@@ -45,6 +45,9 @@ class ByCell(Model):
     def with_functions(self, change: Callable[[Function], Function]) -> Model:
         return replace(self, model=self.model.with_functions(change))
 
+    def with_leaves(self, change: Callable[[Model, Columns], Model], columns: Columns) -> Model:
+        return replace(self, model=self.model.with_leaves(change, _own(columns)))
+
     def expression(self, params: Sequence[float], columns: Columns, digits: int) -> str:
         return self.model.expression(params, _own(columns), digits)
 

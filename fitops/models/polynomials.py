@@ -19,6 +19,7 @@ _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 @dataclass(frozen=True, repr=False)
 class Polynomial(Model):
+    lists_functions = True
     degree: int
 
     def __repr__(self) -> str:
@@ -91,6 +92,7 @@ def _plane(x: Any, intercept: Any, *slopes: Any) -> Any:
 
 @dataclass(frozen=True, repr=False)
 class Combination(Model):
+    lists_functions = True
     functions: tuple[Callable[[Any], Any], ...]
 
     def __repr__(self) -> str:

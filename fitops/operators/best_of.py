@@ -8,11 +8,10 @@ from typing import Any, Literal, TypeAlias, overload
 import numpy as np
 from toolz import concat
 
-from fitops.attempts import attempt
+from fitops.attempts import attempt, member_by_member
 from fitops.batch import Batch
 from fitops.composing.applied import Spread, same_settings
-from fitops.composing.closures import is_veiled, seeing_through
-from fitops.composing.nesting import Composite, Role, layers
+from fitops.composing.ladder import Composite, Rung
 from fitops.composing.operator import lift
 from fitops.errors import NO_SIGNAL, require_callable
 from fitops.operators.cross_validated import cross_validated
@@ -58,8 +57,8 @@ def best_of(*fitters: FittingFunction, criterion: Criterion = aicc) -> Callable[
     if any(isinstance(fitter, Spread) for fitter in fitters):
         return _inside_spreads(fitters, criterion)
     chooser = BestOf(tuple(lift(fitter, "best_of") for fitter in fitters), criterion)
-    if not any(map(is_veiled, layers(chooser))):
-        chooser.common_loss()
+    if not chooser.traits.black_box:  # what a user's code minimises shows only in its result
+        chooser.common_loss({candidate.traits.loss for candidate in chooser.candidates})
     if not all(same_settings(own.defaults, chooser.defaults) for own in chooser.candidates):
         raise TypeError(
             "The candidates must see the same rows. Pass weights, yerr and "
@@ -91,12 +90,8 @@ class BestOf(Composite):
         return BestOf, (self.candidates, self.criterion)
 
     @property
-    def role(self) -> Role:
-        return Role.CHOOSE | Role.VALIDATE if self.criterion == "cv_r2" else Role.CHOOSE
-
-    @property
-    def beneath(self) -> Role:
-        return Role.NONE
+    def rung(self) -> Rung:
+        return Rung.SCORES if self.criterion == "cv_r2" else Rung.CHOICE
 
     @property
     def parts(self) -> tuple[Fitter, ...]:
@@ -115,15 +110,20 @@ class BestOf(Composite):
         return Traits(
             takes_weights=all(traits.takes_weights for traits in own),
             reads_all_x=any(traits.reads_all_x for traits in own),
-            plain=any(traits.plain for traits in own),
+            black_box=any(traits.black_box for traits in own),
+            may_share_state=any(traits.may_share_state for traits in own),
             loss=own[0].loss,
+            draws=max(traits.draws for traits in own),
         )
 
-    def common_loss(self) -> object:
+    def has_outputs(self, batch: Batch) -> bool:
+        return any(candidate.has_outputs(batch) for candidate in self.candidates)
+
+    def common_loss(self, losses: set[object]) -> object:
         """That of robust candidates, if they are to be ranked by it."""
         if self.criterion == "cv_r2":
             return None
-        loss, *others = {candidate.traits.loss for candidate in self.candidates}
+        loss, *others = losses or {None}
         if others:
             raise TypeError(
                 "best_of cannot compare robust and ordinary fits, or different losses. "
@@ -135,17 +135,13 @@ class BestOf(Composite):
             )
         return loss
 
-    def fit(self, batch: Batch) -> Solution:
-        return self._fit(batch)
-
-    @cached_property
-    def _fit(self) -> Callable[[Batch], Solution]:
-        return seeing_through(self) or self._choose
+    def _fit(self, batch: Batch) -> Solution:
+        return member_by_member(self, self._choose, batch)
 
     def _choose(self, batch: Batch) -> Solution:
         batch = batch._replace(warm=None)  # two models may use one name for different things
         solutions = [self._fitted(candidate, batch) for candidate in self.candidates]
-        if len({solution.family for solution in solutions if solution.params}) > 1:
+        if len({solution.family for solution in solutions if np.any(solution.usable)}) > 1:
             raise TypeError("The candidates must have one kind of noise: poisson(best_of(f, g)).")
         judged = [on_given_data(solution, batch) for solution in solutions]
         failed = side_by_side([s.status for s in judged], batch.size) > NO_SIGNAL
@@ -160,7 +156,7 @@ class BestOf(Composite):
         ]
         chosen = assemble(parts, batch.size, all_names(solutions))
         scores = {**dict.fromkeys(concat(s.scores for s in solutions), np.nan), **chosen.scores}
-        chosen = chosen._replace(scores=scores, error=None, makers=())
+        chosen = chosen._replace(scores=scores, error=None)
         return with_ranking(chosen, self.candidates, judged, values, order, show(self.criterion))
 
     def _fitted(self, candidate: Fitter, batch: Batch) -> Solution:
@@ -173,7 +169,8 @@ class BestOf(Composite):
         criterion = self.criterion
         if isinstance(criterion, str):
             return [solution.scores.get(criterion, np.nan) for solution in solutions]
-        if (loss := self.common_loss()) and isinstance(criterion, Score) and criterion.penalty:
+        loss = self.common_loss({s.loss for s in solutions if np.any(s.usable)})
+        if loss and isinstance(criterion, Score) and criterion.penalty:
             return _robust_criteria(batch, solutions, loss, criterion.penalty)
         return [score_of(criterion, batch, s) if np.any(s.usable) else np.nan for s in solutions]
 

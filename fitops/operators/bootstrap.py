@@ -1,6 +1,5 @@
 """`bootstrap`: errors, intervals and bands from refits on resampled data."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -10,23 +9,22 @@ import numpy as np
 
 from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
-from fitops.composing.nesting import Role, has_role
+from fitops.composing.ladder import Rung
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.errors import NOT_CONVERGED, FitError, counted, require_choice, require_count
 from fitops.inputs.gate import Screened
-from fitops.lifting.seen import OtherData, ignored_rows, unseen_flags
-from fitops.operators.fixed_point import require_same_noise
 from fitops.operators.resampled import with_draws
 from fitops.protocol import Fitter
 from fitops.segments import batch_budget
 from fitops.solutions.assembly import assemble
 from fitops.solutions.curves import treats_rows_alone
+from fitops.solutions.fit_units import FitUnits, untransformed
 from fitops.solutions.solution import Extra, Solution
 from fitops.support.arrays import Array, across, along_rows, blocks, filled
 from fitops.support.extras import tracked
 
-MAX_DRAWS, MAX_REFITS = 1_000_000, 50_000_000  # the result keeps every refit's parameters
+MAX_DRAWS = 1_000_000
 _MOST_FAILED = 0.1  # past this share, the draws that are left no longer represent the data
 
 
@@ -36,8 +34,11 @@ def _prepare(inner: Fitter, draws: int, seed: int, resample: str) -> tuple[Fitte
     return inner, {"draws": draws, "seed": seed, "resample": resample}
 
 
-# Inside cross_validated, since repeated rows would leak between its folds.
-@nested_by(Rules(Role.RESAMPLE, Role.VALIDATE, at_core=True, shares=False, prepare=_prepare))
+def _traits(draws: int, **others: object) -> dict[str, int]:
+    return {"draws": draws}
+
+
+@nested_by(Rules(Rung.BOOTSTRAP, shares=False, prepare=_prepare, traits=_traits))
 def bootstrap(
     fit: Refit,
     batch: Batch,
@@ -55,29 +56,18 @@ def bootstrap(
     >>> round(fit.slope, 2), round(fit.stderr.slope, 1)
     (2.04, 0.1)
     """
-    _require_within_limit(batch, draws)
-    solution = fit.screened(Screened(batch._replace(tracks_rows=True)))
+    of_rows = resample == "rows"
+    solution = fit.screened(Screened(batch if of_rows else fit.judging(batch)))
     if not np.any(solution.usable):
         return solution
-    drawer = partial(_rows, has_role(fit.fitter, Role.REFINE)) if resample == "rows" else _residuals
-    if resample == "rows" and solution.unseen is not None:
-        _require_choice_by_value(fit, batch, solution)
-    steps = _draws(drawer, batch, solution, draws, seed)
+    steps = _draws(partial(_rows if of_rows else _residuals, fit), batch, solution, draws, seed)
     steps = tracked(steps, batch.progress, batch.size * draws, lambda step: len(step[0]))
     refits = assemble(((at, fit.quickly(drawn)) for at, drawn in steps), batch.size * draws)
-    if resample == "rows" and fit.traits.plain:
+    if of_rows and fit.traits.black_box:
         _require_no_hidden_rows(fit, batch, solution)
-    resampled = with_draws(solution, refits, batch, seed, resample == "rows")
+        _require_choice_by_value(fit, batch, solution, refits)
+    resampled = with_draws(solution, refits, batch, seed, of_rows)
     return _with_failures(resampled, refits, resample)
-
-
-def _require_within_limit(batch: Batch, draws: int) -> None:
-    members = max(batch.size, math.prod(batch.shape))
-    if members * draws > MAX_REFITS:
-        raise ValueError(
-            f"{draws:,} draws for each of {members:,} fits is over the limit of "
-            f"{MAX_REFITS:,} refits. Use fewer draws, or fewer curves in one call."
-        )
 
 
 _Drawer = Callable[[Batch, Solution], Callable[[Array], Batch]]
@@ -89,7 +79,7 @@ def _draws(
     """Every member gets the draws that it would get alone, whatever the size of a step."""
     width = batch.x[0].size
     budget = batch_budget(batch.size * draws, width, batch.progress)
-    batch = batch._replace(warm=solution.params, form=solution.params, progress=False)
+    batch = batch._replace(warm=solution.params, form=solution.params, progress=False, refusal=None)
     members = np.flatnonzero(filled(solution.usable, batch.size))
     for group in blocks(len(members), draws * width, budget):
         chosen, rng = members[group], np.random.default_rng(seed)
@@ -101,7 +91,7 @@ def _draws(
             yield (chosen[:, None] * draws + np.arange(run.start, run.stop)).ravel(), draw(rows)
 
 
-def _rows(in_order: bool, batch: Batch, solution: Solution) -> Callable[[Array], Batch]:
+def _rows(fit: Refit, batch: Batch, solution: Solution) -> Callable[[Array], Batch]:
     if not batch.noise.independent:
         raise TypeError(
             'Rows with ycov are correlated, so they cannot be resampled. Use resample="residuals".'
@@ -111,34 +101,24 @@ def _rows(in_order: bool, batch: Batch, solution: Solution) -> Callable[[Array],
             "The model looks at more than one row, so rows cannot be resampled. "
             'Use resample="residuals".'
         )
-    return (lambda rows: batch.take_rows(np.sort(rows))) if in_order else batch.take_rows
+    if fit.traits.black_box:  # a user's code may rely on the order of the rows
+        return lambda rows: batch.take_rows(np.sort(rows))
+    return batch.take_rows
 
 
-def _require_choice_by_value(fit: Refit, batch: Batch, solution: Solution) -> None:
-    """Rows that are left out by their position would be other rows in each draw."""
-    flags = unseen_flags(solution, batch)
-    members = np.flatnonzero(flags.any(axis=1) & ~flags.all(axis=1))[:1]
-    if not len(members) or batch.source.original is not None:
-        return
-    turned = batch.take(members).take_rows(np.roll(np.arange(batch.n), 1 + batch.n // 3)[None])
-    turned = turned._replace(rows=None, drawn_from=0, tracks_rows=True)
-    if (unseen_flags(fit.quickly(turned), turned) == flags[members]).all():
-        raise OtherData(
-            "The fit leaves rows out by their position, which resampling changes. Choose them by "
-            "x, or put bootstrap further in."
-        )
-
-
-def _residuals(batch: Batch, solution: Solution) -> Callable[[Array], Batch]:
-    require_same_noise(solution, batch, "bootstrap")
+def _residuals(fit: Refit, batch: Batch, solution: Solution) -> Callable[[Array], Batch]:
+    """Residuals change places in the units of the fit, where they have one distribution."""
     if solution.family or batch.noise.xerr is not None or batch.source.outputs:
         raise TypeError(
             "Residuals can change places only if they have one distribution, which under poisson, "
             'reweighted, xerr or several outputs they lack. Use resample="rows".'
         )
-    ignored = ignored_rows(solution, batch, "bootstrap")
+    ignored = fit.ignored_rows(solution, batch)
+    units, given = FitUnits(solution.curves, batch.size), batch
+    batch = units.entered(given)
     counted = np.ones(batch.y.shape, bool) if ignored is None else ~ignored
-    predicted, n = np.where(counted, solution.predict(batch), batch.y), counted.sum(axis=1)
+    predicted = np.where(counted, units.forth(solution.predict(given)), batch.y)
+    n = counted.sum(axis=1)
     noise = _noise(batch.weighted(batch.y - predicted), n, solution)
     noise = along_rows(noise, np.argsort(~counted, axis=1, kind="stable"))  # those that count first
 
@@ -151,7 +131,11 @@ def _residuals(batch: Batch, solution: Solution) -> Callable[[Array], Batch]:
             shares = (rows + (np.roll(rows, 1, axis=1) + 0.5) / batch.n) / batch.n
             places = (np.tile(shares, (batch.size, 1)) * n[owners, None]).astype(int)
             offsets = along_rows(noise[owners], places) * counted[owners]
-        return copies._replace(y=predicted[owners] + copies.noise.unwhiten(offsets))
+        drawn = copies._replace(y=predicted[owners] + copies.noise.unwhiten(offsets))
+        if "y" not in solution.curves.transformed:
+            return drawn
+        drawn = FitUnits(solution.curves.take(owners), len(owners)).left(drawn)
+        return drawn._replace(y=np.where(counted[owners], drawn.y, given.y[owners]))
 
     return draw
 
@@ -159,7 +143,8 @@ def _residuals(batch: Batch, solution: Solution) -> Callable[[Array], Batch]:
 def _noise(residuals: Array, n: Array, solution: Solution) -> Array:
     """Centred as the fit would have them: one that resists outliers leaves their mean alone."""
     mean, resists = residuals.sum(axis=1) / n, np.isnan(solution.objective_norm)
-    if solution.curves.root(1.0) is None:  # a plain function, which only its residuals can tell
+    if untransformed(solution.curves).root(1.0) is None:
+        # Of a plain function, only its residuals can tell.
         resists = resists | (np.abs(np.median(residuals, axis=1)) < np.abs(mean))
     # Residuals are smaller than the noise, since the fit has absorbed some of it.
     inflation = np.sqrt(n / np.maximum(n - np.nan_to_num(solution.sums.free), 1))
@@ -177,6 +162,26 @@ def _require_no_hidden_rows(fit: Refit, batch: Batch, solution: Solution) -> Non
         f"{fit.fitter} fits these {batch.n} rows, but not one more or one fewer. If it holds "
         "values for each row, they would stay behind in a draw: pass them as weights= or yerr=."
     )
+
+
+def _require_choice_by_value(
+    fit: Refit, batch: Batch, solution: Solution, refits: Solution
+) -> None:
+    """Rows that are left out by their position would be other rows in each draw.
+
+    The signs are that every draw loses equally many rows, and that the fit changes when the same
+    rows come in another order.
+    """
+    member = int(np.argmax(solution.usable))
+    kept, place = filled(solution.sums.n, batch.size)[member], slice(member, member + 1)
+    draws = filled(refits.usable & (refits.sums.n != kept), refits.size).reshape(batch.size, -1)
+    if kept == batch.n or draws[member].any() or batch.source.original is not None:
+        return
+    turned = batch.take(place).take_rows(np.roll(np.arange(batch.n), 1 + batch.n // 3)[None])
+    other, first = fit.quickly(turned._replace(rows=None, drawn_from=0)), solution.take(place)
+    same_names = other.params.keys() == first.params.keys()
+    if not (same_names and np.allclose(other.table(), first.table(), 1e-4, 0, equal_nan=True)):
+        raise fit.refusal("leaves rows out by their position, and resampling changes that")
 
 
 def _with_failures(solution: Solution, refits: Solution, resample: str) -> Solution:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
-from fitops.composing.nesting import Role
+from fitops.composing.ladder import Rung
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.core import r2
@@ -28,7 +28,7 @@ def _prepare(inner: Fitter, folds: object, seed: int) -> tuple[Fitter, Settings]
     return inner, {"folds": folds, "seed": require_count("seed", seed, 0)}
 
 
-@nested_by(Rules(Role.VALIDATE, Role.NONE, shares=False, prepare=_prepare))
+@nested_by(Rules(Rung.SCORES, shares=False, prepare=_prepare))
 def cross_validated(
     fit: Refit, batch: Batch, folds: int | Iterable[object] = 5, seed: int = 0
 ) -> Solution:
@@ -53,9 +53,8 @@ def cross_validated(
             "cross_validated needs a model whose value at one x does not depend on the other x."
         )
     predicted, warm = np.empty(batch.y.shape), batch._replace(warm=solution.params, progress=False)
-    for members, held, kept in tracked(
-        _splits(codes, batch), batch.progress, None, lambda s: len(s[1]), "fold"
-    ):
+    splits = _splits(codes, batch, fit.traits.may_share_state)
+    for members, held, kept in tracked(splits, batch.progress, None, lambda s: len(s[1]), "fold"):
         part = warm if len(members) == batch.size else warm.take(members)
         trained = fit.quickly(part.take_rows(kept))
         values = trained.predict(part.take_rows(held))
@@ -85,8 +84,11 @@ def _with_enough_rows(solution: Solution, codes: Array, folds: object) -> Soluti
     return solution.marked((codes == codes[:, :1]).all(axis=1), TOO_FEW_POINTS, lambda _: reason)
 
 
-def _splits(codes: Array, batch: Batch) -> Iterator[tuple[Array, Array, Array]]:
-    """Members with the same folds, and for some folds of one size, the rows held out and kept."""
+def _splits(codes: Array, batch: Batch, singly: bool) -> Iterator[tuple[Array, Array, Array]]:
+    """Members with the same folds, and for some folds of one size, the rows held out and kept.
+
+    Taken `singly`, each fold is predicted before the next one is fitted.
+    """
     patterns, which = codes, np.zeros(batch.size, int)
     if len(codes) > 1:
         patterns, which = np.unique(codes, axis=0, return_inverse=True)
@@ -95,7 +97,8 @@ def _splits(codes: Array, batch: Batch) -> Iterator[tuple[Array, Array, Array]]:
         width = len(members) * batch.x[0].size
         for size in np.unique(sizes[sizes % batch.n > 0]):
             alike = np.flatnonzero(sizes == size)
-            for run in blocks(len(alike), width, batch_budget(len(sizes), width, batch.progress)):
+            budget = 0 if singly else batch_budget(len(sizes), width, batch.progress)
+            for run in blocks(len(alike), width, budget):
                 held = pattern == alike[run, None].astype(pattern.dtype)
                 rows = np.broadcast_to(np.arange(batch.n), held.shape)
                 yield members, rows[held].reshape(len(held), -1), rows[~held].reshape(len(held), -1)

@@ -8,17 +8,17 @@ import numpy as np
 from fitops.batch import Batch
 from fitops.composing.refit import Refit
 from fitops.errors import NO_SIGNAL, NOT_CONVERGED
-from fitops.lifting.seen import ignored_rows
 from fitops.operators.braking import Brake
 from fitops.operators.losses import rounding_of
 from fitops.solutions.assembly import Part, assemble
 from fitops.solutions.solution import Solution
-from fitops.support.arrays import Array, Entry, any_along, filled, take
+from fitops.support.arrays import Array, Entry, across, any_along, filled, take
 
 MAX_REFITS = 500
 # The next round will move the optimum anyway, so at first one step toward it is enough.
 _HASTY_REFITS, _SLACK = 20, 0.5
 _SETTLED = 1e-9  # the greatest change in a residual, relative to their scale
+_STRAYED = 1e-3  # in deviations of the noise: more than a solver's own noise would move a curve
 
 
 class Round(NamedTuple):
@@ -28,10 +28,14 @@ class Round(NamedTuple):
     batch: Batch
     solution: Solution
     predicted: Array  # in rows that are `ignored`, y itself
-    ignored: Array | None = None  # flags the rows that a user's closure or operator left out
+    ignored: Array | None = None  # flags the rows that a user's operator left out
     residuals: Entry = None  # whitened
     rounding: Entry = None  # the least size of residuals that means anything
     scale: Entry = None
+
+    @property
+    def counted(self) -> Entry:
+        return np.True_ if self.ignored is None else ~self.ignored
 
     def take(self, flags: Array) -> "Round":
         if flags.all():
@@ -79,14 +83,28 @@ class Scheme:
     def finished(self, present: Round) -> Solution:
         raise NotImplementedError
 
+    def unless_strayed(self, present: Round, last: Solution, scale: Entry) -> Solution:
+        """The `last` fit is to other y, chosen so that least squares gives the same curve.
+
+        A user's code that reads y itself, as for a pin, may not. Those members fail.
+        """
+        moves = self.residuals(present, last.predict(present.batch) - present.predicted)
+        moved = np.abs(moves) > _STRAYED * across(scale) + 4 * across(present.rounding)
+        strayed = any_along(moved & present.counted, 1)
+        reason = (
+            f"The fitting function takes more from y than least squares does, as a pin may, and "
+            f"{self.name} adjusts y. Put it inside, around the fitter f that is called there: "
+            f"{self.name}(f)."
+        )
+        return last.marked(strayed, NOT_CONVERGED, lambda _: reason)
+
 
 def fixed_point(scheme: Scheme, batch: Batch) -> Solution:
     """Each member leaves the loop when it settles or fails. Under shared=, all settle together."""
-    batch = batch._replace(tracks_rows=True)
+    batch = scheme.fit.judging(batch)
     solution = scheme.first(batch)
     if not np.any(solution.usable):
         return solution
-    require_same_noise(solution, batch, scheme.name)
     settled = assemble(_leavers(scheme, batch, solution), batch.size)
     # Only the first fit searched, so only it knows how well noise would have done.
     quiet = solution.status == NO_SIGNAL
@@ -126,7 +144,8 @@ def _round(
     scheme: Scheme, members: Array, batch: Batch, solution: Solution, unused: Entry
 ) -> Round:
     """Only rows that no round has used are ignored, or clipping would never settle."""
-    predicted, ignored = solution.predict(batch), ignored_rows(solution, batch, scheme.name)
+    ignored = scheme.fit.ignored_rows(solution, batch)
+    predicted = solution.predict(batch)
     if ignored is None or unused is None:
         return Round(members, batch, solution, predicted)
     ignored &= unused
@@ -142,24 +161,16 @@ def _with_residuals(scheme: Scheme, present: Round) -> Round:
 
 def _is_still(scheme: Scheme, present: Round, moves: Array, refit: int) -> Array:
     fit = scheme.fit
-    allowed = _tolerance(fit, refit) * present.scale + 4 * present.rounding
+    allowed = _tolerance(fit, present.solution, refit) * present.scale + 4 * present.rounding
     still = np.abs(moves).max(axis=1) <= allowed
     still &= scheme.may_stop(present)
     return filled(fit.pooled(still[:, None]).all(axis=1), len(still))
 
 
-def _tolerance(fit: Refit, refit: int) -> float:
+def _tolerance(fit: Refit, solution: Solution, refit: int) -> float:
     """A fitter that iterates has its own noise, which the refits can never get below."""
-    noisy = (100 if fit.traits.iterative else 1) * (100 if fit.jointly else 1)
+    noisy = (100 if fit.traits.iterative or solution.iterative else 1) * (100 if fit.jointly else 1)
     return _SETTLED * noisy * 10.0 ** (refit // 100)
-
-
-def require_same_noise(solution: Solution, batch: Batch, operator: str) -> None:
-    if solution.sums.weighting not in (None, batch.weighting):
-        raise TypeError(
-            f"The fitting function has {solution.sums.weighting} of its own, which {operator} "
-            "cannot see. Pass them in the call, or bind them with functools.partial."
-        )
 
 
 def _as_failed(present: Round) -> Part:

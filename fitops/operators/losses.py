@@ -7,6 +7,7 @@ import numpy as np
 
 from fitops.batch import Batch
 from fitops.errors import require_choice
+from fitops.solutions.fit_units import FitUnits
 from fitops.solutions.solution import Solution
 from fitops.support.arrays import EPSILON, Array
 from fitops.support.expression import show
@@ -102,10 +103,21 @@ def rounding_of(y: Array) -> Array:
 
 def rival_losses(loss: Loss, batch: Batch, solutions: list[Solution]) -> list[Array]:
     """Each solution's total loss for each member, at the least of their scales."""
-    residuals = [batch.weighted(batch.y - solution.predict(batch)) for solution in solutions]
+    residuals = [_comparable_residuals(solution, batch) for solution in solutions]
     least = np.fmin.reduce([*map(scale_of, residuals)])
     scale = np.fmax(least, rounding_of(batch.weighted(batch.y)))[:, None]
     return [loss.rho(own / scale).sum(axis=1) for own in residuals]
+
+
+def _comparable_residuals(solution: Solution, batch: Batch) -> Array:
+    """In the units of the fit, but of the size that they have in y's.
+
+    As Box and Cox do, it divides by the geometric mean of the transform's slope.
+    """
+    units = FitUnits(solution.curves, batch.size)
+    moved = units.entered(batch)
+    residuals = moved.weighted(moved.y - units.forth(solution.predict(batch)))
+    return np.asarray(residuals / np.exp(units.log_jacobian(batch) / batch.n)[:, None])
 
 
 def skew_offsets(loss: Loss, means: Array, nearer: bool) -> Array:

@@ -1,14 +1,13 @@
-"""Errors in x. A call with `xerr=` is wrapped in this operator, which no one need write."""
+"""Errors in x. A fitter that is given `xerr=` runs inside this operator, which no one writes."""
 
 from functools import partial
 from itertools import count
-from typing import Any
 
 import numpy as np
 
 from fitops.batch import Batch
-from fitops.composing.applied import Applied, Spread
-from fitops.composing.nesting import layers
+from fitops.composing.applied import Applied, Rules
+from fitops.composing.ladder import Rung
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.errors import FitError
@@ -16,7 +15,6 @@ from fitops.families import nearest, toward_curve
 from fitops.inputs.gate import Screened
 from fitops.noise import Sigmas, Weights
 from fitops.operators.fixed_point import Round, Scheme, fixed_point
-from fitops.operators.reweighted import NOISE_RULES
 from fitops.protocol import Fitter
 from fitops.solutions.curves import predictions, treats_rows_alone
 from fitops.solutions.solution import ErrorScale, Solution, domain_of, total_and_weight_norms
@@ -25,7 +23,7 @@ from fitops.support.arrays import Array, norm
 _SECOND_LOOKS = (2, 6, 12)  # the rounds in which a row may go over to another flank of the curve
 
 
-@nested_by(NOISE_RULES._replace(spelling=repr, stops_at=lambda x, y: True))
+@nested_by(Rules(Rung.XERR, spelling=repr))
 def orthogonal(fit: Refit, batch: Batch) -> Solution:
     """Orthogonal distance regression, which for a line is York's fit. `rss` is the whole χ²."""
     if batch.columns:
@@ -33,16 +31,8 @@ def orthogonal(fit: Refit, batch: Batch) -> Solution:
     return fixed_point(_Nearing(fit, batch), batch)
 
 
-def with_errors_in_x(fitter: Any) -> Any:
-    """The fitter that can take `xerr`: this one, if it is wrapped already or names that itself."""
-    held: object = fitter
-    while isinstance(held, Spread):
-        held = held.inner
-    assert isinstance(held, Fitter)
-    wrapped = any(
-        isinstance(layer, Applied) and layer.operator is orthogonal for layer in layers(held)
-    )
-    return fitter if wrapped or "xerr" in (held.traits.keywords or ()) else orthogonal(fitter)
+def with_errors_in_x(fitter: Fitter) -> Fitter:
+    return Applied(orthogonal, fitter, {})
 
 
 class _Nearing(Scheme):
@@ -51,7 +41,7 @@ class _Nearing(Scheme):
     def __init__(self, fit: Refit, batch: Batch) -> None:
         self.fit, self.rounds = fit, count()
         self.near = np.array(np.broadcast_to(batch.x, batch.y.shape))  # on the curve, for each row
-        keywords = fit.traits.keywords or ()
+        keywords = fit.traits.keywords
         self.by_weights = "weights" in keywords and "yerr" not in keywords
 
     def _as_taken(self, batch: Batch) -> Batch:

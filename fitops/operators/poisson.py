@@ -6,28 +6,29 @@ import numpy as np
 
 from fitops.attempts import fit_screened, one_by_one
 from fitops.batch import Batch
+from fitops.composing.applied import Rules
+from fitops.composing.ladder import Rung, has_rung
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
-from fitops.errors import NOT_CONVERGED
 from fitops.families import Counts
 from fitops.inputs.gate import Screened
+from fitops.lifting.seen import unseen_flags
 from fitops.noise import Sigmas
 from fitops.operators.fixed_point import Round, fixed_point
 from fitops.operators.losses import read_loss, skew_offsets
-from fitops.operators.reweighted import NOISE_RULES, ByVariance
+from fitops.operators.reweighted import ByVariance
 from fitops.solutions.solution import ErrorScale, Solution
 from fitops.support.arrays import Array, along_rows, any_along
 
 _TRACE = 1e-8  # of a count, added to every bin: the likelihood then keeps the mean above zero
 _LEAST, _VANISHED = 1e-12, 1e-5  # means: the least that is given a weight; one that is as good as 0
 _RARE = 0.5  # a mean under which a count is a stray one
-_STRAYED = 1e-3  # in deviations of a count: more than a solver's own noise would move a curve
 _MEANS = np.geomspace(0.05, 100, 80)  # past the last, a robust fit's offset is steady
 _OPEN_ROUNDS = 6  # after these, which bins a robust fit takes as rare is settled
 _FALL = 0.1  # of a bin's last variance, below which it does not fall in one round
 
 
-@nested_by(NOISE_RULES)
+@nested_by(Rules(Rung.NOISE))
 def poisson(fit: Refit, batch: Batch) -> Solution:
     """Maximum likelihood for counts; empty bins count too. The fitted mean stays positive.
 
@@ -43,6 +44,9 @@ def poisson(fit: Refit, batch: Batch) -> Solution:
         return fixed_point(_Counting(fit, counts), counts)
 
     negative = batch.y < 0
+    if negative.any() and has_rung(fit.fitter, Rung.USERS):  # it may omit those rows
+        first = _Counting(fit, batch).first(fit.judging(batch))
+        negative &= ~unseen_flags(first, batch)
     if not negative.any():
         return most_likely(batch)
     row = batch.row_number(*np.argwhere(negative)[0])
@@ -65,12 +69,20 @@ class _Counting(ByVariance):
         """From each bin's neighbours too: by its own count alone, low ones would weigh most."""
         order = np.argsort(np.atleast_3d(batch.x)[:, :, 0], axis=1, kind="stable")
         around = np.clip(np.add.outer(np.arange(-2, 3), np.arange(batch.n)), 0, batch.n - 1)
-        means = along_rows(batch.y, order)[:, around].mean(axis=1)
+        means = along_rows(batch.y.clip(0), order)[:, around].mean(axis=1)
         return along_rows(means + 1, np.argsort(order, axis=1))
 
+    def first(self, batch: Batch) -> Solution:
+        solution = super().first(batch)
+        if solution.loss and not self.fit.traits.loss:
+            raise self.fit.refusal("has robust in it, which must know that y is counts")
+        return solution
+
     def variance(self, present: Round) -> Array:
+        last = self.working[present.members]
+        variance = np.maximum(present.predicted, _FALL * last).clip(_LEAST)
         return np.asarray(
-            np.maximum(present.predicted, _FALL * self.working[present.members]).clip(_LEAST)
+            variance if present.ignored is None else np.where(present.ignored, last, variance)
         )
 
     def residuals(self, present: Round, values: Array) -> Array:
@@ -82,7 +94,7 @@ class _Counting(ByVariance):
     def may_stop(self, present: Round) -> Array:
         least = np.where(present.batch.y > 0, _LEAST, 0.0)
         lagging = self.variance(present) > np.maximum(present.predicted, _VANISHED)
-        return ~any_along((present.predicted < least) | lagging, 1)
+        return ~any_along(((present.predicted < least) | lagging) & present.counted, 1)
 
     def adjusted(self, present: Round) -> Batch:
         """A stray count would drag the curve all the way up to it, and the next round back down.
@@ -124,17 +136,14 @@ class _Counting(ByVariance):
             solution = self.fit.screened(Screened(exact._replace(noise=sigmas)))
         else:
             solution = self._by_a_users_function(present, exact)
-        root_deviance = np.sqrt(np.abs(Counts().deviance(batch, mean)))
+        counts, means = (np.where(present.counted, values, 0) for values in (batch.y, mean))
+        root_deviance = np.sqrt(np.abs(Counts().deviance(batch._replace(y=counts), means)))
         solution = solution.unmeasured(ErrorScale(1.0, np.inf))
         return solution._replace(family=self.family, objective=root_deviance)
 
     def _by_a_users_function(self, present: Round, exact: Batch) -> Solution:
         """It may read y. Where no count is rare, the counts themselves give the same fit."""
-        mean, counted = present.predicted, True if present.ignored is None else ~present.ignored
-        adjusted = any_along((mean < _RARE) & counted, 1) | bool(self.offsets)
+        mean = present.predicted
+        adjusted = any_along((mean < _RARE) & present.counted, 1) | bool(self.offsets)
         y = np.where(adjusted[:, None], mean, present.batch.y)
-        solution = self.fit.screened(Screened(exact._replace(y=y)))
-        moves = self.residuals(present, solution.predict(present.batch) - mean)
-        reason = "The fitting function takes more from y than least squares does, as a pin may."
-        strayed = any_along((np.abs(moves) > _STRAYED) & counted, 1)
-        return solution.marked(strayed, NOT_CONVERGED, lambda _: reason)
+        return self.unless_strayed(present, self.fit.screened(Screened(exact._replace(y=y))), 1.0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fitops.batch import Batch, ByMember
 from fitops.composing.applied import Rules, Settings
-from fitops.composing.nesting import Role
+from fitops.composing.ladder import Rung
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.errors import AT_BOUND
@@ -28,7 +28,7 @@ def _prepare(inner: Fitter, level: float) -> tuple[Fitter, Settings]:
     return inner, {"level": level}
 
 
-@nested_by(Rules(Role.RESAMPLE, Role.CHOOSE, at_core=True, shares=False, prepare=_prepare))
+@nested_by(Rules(Rung.PROFILE, shares=False, prepare=_prepare))
 def profiled(fit: Refit, batch: Batch, level: float = 0.95) -> Solution:
     """Make `fit.interval()` give profile-likelihood limits. A side that never closes is infinite.
 
@@ -42,6 +42,8 @@ def profiled(fit: Refit, batch: Batch, level: float = 0.95) -> Solution:
     solution = fit.screened(Screened(batch))
     if not np.any(solution.usable):
         return solution
+    if "winner" in solution.extras:
+        raise fit.refusal("returns a winner: a profile pins the parameters of one model")
     _require_likelihood(solution)
     errors = norm(required(solution.uncertainty.cov_factor(solution)))
     errors = np.broadcast_to(errors, solution.table().shape)
@@ -150,6 +152,10 @@ class Profiled(Uncertainty):
     inner: Uncertainty
     limits: Array  # (members, parameters, 2)
     level: float
+
+    @property
+    def from_refits(self) -> bool:
+        return True
 
     def cov_factor(self, solution: Solution) -> Array | None:
         return self.inner.cov_factor(solution)

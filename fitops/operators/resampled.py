@@ -1,7 +1,8 @@
 """Errors, intervals and bands from the refits of a bootstrap."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -9,9 +10,12 @@ import numpy as np
 from fitops.batch import Batch
 from fitops.errors import OK
 from fitops.noise import UNWEIGHTED
+from fitops.solutions.assembly import Part, assemble
 from fitops.solutions.curves import Curves, predictions
+from fitops.solutions.fit_units import Chain, chains_of, untransformed
 from fitops.solutions.solution import ErrorScale, Solution
 from fitops.solutions.uncertainty import USUAL_LEVEL, Limits, Uncertainty, quantile, reading_noise
+from fitops.solutions.units import TransformedCurves, TransformedUncertainty
 from fitops.support.arrays import Array, Entry, Index, across, blocks, filled, norm
 
 _MANY_DOF = 30  # from here on, plain percentiles cover within about a point of their level
@@ -23,6 +27,39 @@ def with_draws(
     solution: Solution, refits: Solution, batch: Batch, seed: int, of_rows: bool
 ) -> Solution:
     """`refits` has all the draws of the first member, then those of the next."""
+    if "y" not in solution.curves.transformed:
+        return _with_draws_in((), solution, refits, batch, seed, of_rows)
+    draws = np.arange(refits.size).reshape(batch.size, -1)
+
+    def part(members: Array, chain: Chain) -> Part:
+        chosen = solution.take(members), refits.take(draws[members].ravel()), batch.take(members)
+        return members, _with_draws_in(chain, *chosen, seed, of_rows)
+
+    parts = [part(*group) for group in _common_units(solution, refits, draws)]
+    if parts[0][1].size == batch.size:
+        return parts[0][1]
+    return assemble([(slice(None), solution), *parts], batch.size)
+
+
+def _common_units(
+    solution: Solution, refits: Solution, draws: Array
+) -> Iterator[tuple[Array, Chain]]:
+    """Members with the transforms that their fit and all its draws share; none if those differ."""
+    usable = filled(refits.usable, refits.size)
+    for members, chain in chains_of(solution.curves, solution.size):
+        own, agree = draws[members].ravel(), np.ones(len(members), bool)
+        for places, other in chains_of(refits.curves.take(own), len(own)):
+            if other != chain:
+                agree[places[usable[own[places]]] // draws.shape[1]] = False
+        yield from (
+            pair for pair in [(members[agree], chain), (members[~agree], ())] if len(pair[0])
+        )
+
+
+def _with_draws_in(
+    chain: Chain, solution: Solution, refits: Solution, batch: Batch, seed: int, of_rows: bool
+) -> Solution:
+    """Percentiles and a new reading's noise are taken inside the `chain` of transforms."""
     usable = filled(refits.usable, refits.size)
     own = refits._replace(
         params={name: refits.params.get(name, np.nan) for name in solution.params}
@@ -35,12 +72,18 @@ def with_draws(
     samples[dof <= 0] = np.nan
     _spread_ties(samples, solution, seed)
     free = np.nan_to_num(solution.sums.free) * of_rows
-    drawn = Resampled(samples, usable, dof, free, refits.curves, np.arange(batch.size), seed)
-    solution = solution._replace(uncertainty=drawn)
-    lacks_scale = np.isnan(solution.sums.free).all() or "y" in solution.curves.transformed
-    if lacks_scale and solution.curves.predicts and not (batch.noise.absolute or solution.family):
-        return solution._replace(scale=ErrorScale(drawn.noise_of(solution, batch), dof))
-    return solution
+    curves, redrawn = (untransformed(s.curves) if chain else s.curves for s in (solution, refits))
+    drawn = Resampled(samples, usable, dof, free, redrawn, np.arange(batch.size), seed)
+    lacks_scale = np.isnan(solution.sums.free).all() or "y" in curves.transformed
+    if lacks_scale and curves.predicts and not (batch.noise.absolute or solution.family):
+        moved = reduce(lambda data, units: units.with_y(units.with_x(data)), chain, batch)
+        sigma = drawn.noise_of(solution._replace(curves=curves), moved)
+        solution = solution._replace(scale=ErrorScale(sigma, dof))
+    errors: Uncertainty = drawn
+    for units in reversed(chain):
+        errors = TransformedUncertainty(errors, curves, units)
+        curves = TransformedCurves(curves, units)
+    return solution._replace(uncertainty=errors)
 
 
 def _spread_ties(samples: Array, solution: Solution, seed: int) -> None:
@@ -64,6 +107,10 @@ class Resampled(Uncertainty):
     refits: Curves  # of all the draws of all the original members
     origin: Array  # each member's place among the original ones
     seed: int
+
+    @property
+    def from_refits(self) -> bool:
+        return True
 
     def take(self, members: Index) -> Self:
         taken = super().take(members)

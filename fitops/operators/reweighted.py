@@ -6,21 +6,18 @@ import numpy as np
 
 from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
-from fitops.composing.nesting import Role
+from fitops.composing.ladder import Rung
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.errors import INVALID_DATA, require_callable
 from fitops.families import Family
 from fitops.inputs.gate import Screened
+from fitops.lifting.finished import finished_function
 from fitops.operators.fixed_point import Round, Scheme, fixed_point
 from fitops.protocol import Fitter
 from fitops.solutions.solution import Solution
 from fitops.support.arrays import Array, norm
 from fitops.support.expression import show
-from fitops.support.freezing import frozen_function
-
-# Inside users' operators too, which are to see the data as it was measured, and may omit rows.
-NOISE_RULES = Rules(Role.NOISE, Role.REPORT | Role.CHOOSE | Role.REFINE, stops_at=lambda x, y: y)
 
 _FAR = 0.5  # the deviation at the curve, over that at a row's own y
 
@@ -30,7 +27,7 @@ def _prepare(inner: Fitter, variance: object) -> tuple[Fitter, Settings]:
     return inner, {"variance": variance}
 
 
-@nested_by(NOISE_RULES._replace(prepare=_prepare))
+@nested_by(Rules(Rung.NOISE, prepare=_prepare))
 def reweighted(fit: Refit, batch: Batch, variance: Callable[[Array], object]) -> Solution:
     """Refit with weights `1 / variance(prediction)` until the curve stands still.
 
@@ -41,9 +38,8 @@ def reweighted(fit: Refit, batch: Batch, variance: Callable[[Array], object]) ->
     >>> reweighted(linear_fit, np.square)([1, 2, 3], [9, 22, 27], intercept=0)
     Fit(intercept=0, slope=9.66667)
     """
-    return fixed_point(
-        ByVariance(fit, batch, Family(frozen_function(variance), show(variance))), batch
-    )
+    family = Family(finished_function(variance, batch.y), show(variance))
+    return fixed_point(ByVariance(fit, batch, family), batch)
 
 
 class ByVariance(Scheme):
@@ -69,7 +65,8 @@ class ByVariance(Scheme):
         if "y" in solution.curves.transformed or solution.family:
             raise TypeError(
                 f"{self.name} describes the noise in y, which a transform of y or another such "
-                "operator inside it would change. Use only one of them."
+                "operator inside it would change. Use only one of them or, if the transformed "
+                f"y has this noise, put the transform outside: transformed({self.name}(f), y=...)."
             )
         if solution.params and solution.sums.weighting is None:
             raise TypeError(f"{self.name} needs a fitting function that uses its weights=.")
@@ -86,7 +83,8 @@ class ByVariance(Scheme):
 
     def variance(self, present: Round) -> Array:
         variance = self.family.variance(present.predicted)
-        variance = variance if present.ignored is None else np.where(present.ignored, 1, variance)
+        if present.ignored is not None:
+            variance = np.where(present.ignored, self.working[present.members], variance)
         return np.where((variance > 0) & (variance < np.inf), variance, np.nan)
 
     def residuals(self, present: Round, values: Array) -> Array:

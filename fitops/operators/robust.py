@@ -6,7 +6,7 @@ import numpy as np
 
 from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
-from fitops.composing.nesting import Role
+from fitops.composing.ladder import Rung
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.inputs.gate import Screened
@@ -26,15 +26,7 @@ def _prepare(inner: Fitter, loss: object) -> tuple[Fitter, Settings]:
     return inner, {"loss": loss}
 
 
-@nested_by(
-    Rules(
-        Role.RESIST,
-        goes_inside=Role.REPORT | Role.CHOOSE | Role.NOISE,
-        at_core=True,
-        prepare=_prepare,
-        traits=lambda loss: {"loss": loss},
-    )
-)
+@nested_by(Rules(Rung.ROBUST, prepare=_prepare, traits=lambda loss: {"loss": loss}))
 def robust(
     fit: Refit, batch: Batch, loss: Literal["huber", "bisquare"] | Elementwise = "huber"
 ) -> Solution:
@@ -46,7 +38,8 @@ def robust(
     >>> round(robust(linear_fit)(range(8), [0, 1, 2, 3, 99, 5, 6, 7]).slope, 6)
     1.0
     """
-    return fixed_point(_Reweighting(fit, read_loss(loss), empty_bins(batch.y)), batch)
+    scheme = _Reweighting(fit, read_loss(loss), empty_bins(batch.y))
+    return fixed_point(scheme, batch)._replace(loss=loss)
 
 
 class _Reweighting(Scheme):
@@ -57,12 +50,17 @@ class _Reweighting(Scheme):
 
     def first(self, batch: Batch) -> Solution:
         batch.noise.roots()  # which refuses correlated rows
-        iterative = self.fit.traits.iterative
-        solution = untrapped_fit(self.fit, batch) if iterative else super().first(batch)
+        solution = None if self.fit.traits.iterative else super().first(batch)
+        if solution is None or solution.iterative:
+            solution = untrapped_fit(self.fit, batch)
         if solution.family:
+            raise self.fit.refusal("has poisson or reweighted in it")
+        if solution.loss and not self.fit.traits.loss:
             raise TypeError(
-                "robust must be right beside or inside poisson and reweighted: poisson(robust(f))."
+                f"{self.fit.fitter} is robust already. Use it without robust around it."
             )
+        if "y" in solution.curves.transformed:
+            raise self.fit.refusal("transforms y, so its residuals are in other units")
         return solution
 
     def scale(self, present: Round) -> Array:
@@ -90,13 +88,13 @@ class _Reweighting(Scheme):
         """At the fixed point, clipped residuals give the same fit with the user's own weights."""
         u = present.residuals / present.scale[:, None]
         solution = self.fit.screened(Screened(present.observing(self.loss.psi(u))))
+        if self.fit.traits.black_box and present.solution.unseen is solution.unseen is None:
+            solution = self.unless_strayed(present, solution, present.scale)
         u = self.fit.pooled(u if present.ignored is None else np.where(present.ignored, np.nan, u))
         counted, dof = ~np.isnan(u), np.where(solution.dof > 0, solution.dof, np.nan)[()]
         u, n = np.where(counted, u, 0), np.count_nonzero(counted, axis=1)
         free = solution.sums.free if solution.joint_dof is None else n.sum() - np.max(solution.dof)
         clipped = present.scale * norm(self.loss.psi(u)) / np.sqrt(n - free + 0 * dof)
-        if "y" in solution.curves.transformed:  # its residuals are in other units than these
-            clipped = solution.error_scale().sigma
         scale = ErrorScale(clipped * _inflation(self.loss.slope(u) * counted, n, free), dof)
         return solution.unmeasured(scale)._replace(objective=np.nan)
 

@@ -7,6 +7,7 @@ import numpy as np
 from fitops.errors import FitError, counted, warn
 from fitops.noise import is_absolute
 from fitops.results.fit import Fit
+from fitops.solutions.fit_units import FitUnits
 from fitops.solutions.solution import Solution
 from fitops.support.arrays import Array, filled
 from fitops.support.extras import require
@@ -71,6 +72,7 @@ def _require_comparable(simple: Fit, full: Fit) -> None:
         raise TypeError("compare needs two Fits, such as compare(f(x, y), g(x, y)).")
     one, other = simple._solution, full._solution
     for solution in (one, other):
+        solution.require_one_noise("compare")
         objective = filled(solution.objective_norm, solution.size).astype(float)
         if np.any(solution.usable & np.isnan(solution.sums.free + objective)):
             raise TypeError(
@@ -79,13 +81,14 @@ def _require_comparable(simple: Fit, full: Fit) -> None:
             )
     if other.joint_dof is not None and one.joint_dof is None:
         raise FitError("compare needs the simple fit first, which is the one with shared=.")
-    kinds = [
-        (s.size, s.sums.weighting, s.family, "y" in s.curves.transformed) for s in (one, other)
-    ]
-    differ = kinds[0] != kinds[1] or np.any(one.usable & other.usable & ~_same_rows(one, other))
+    kinds = [(s.size, s.sums.weighting, s.family) for s in (one, other)]
+    differ = kinds[0] != kinds[1] or np.any(
+        one.usable & other.usable & ~(_same_rows(one, other) & _same_units(one, other))
+    )
     if differ:
         raise FitError(
-            "compare needs two fits to the same rows of the same y, with the same noise."
+            "compare needs two fits to the same rows of the same y, in the same units and with the "
+            "same noise."
         )
 
 
@@ -94,6 +97,13 @@ def _same_rows(one: Solution, other: Solution) -> Array:
     xerrs = [0.0 if own.xerr_norm is None else own.xerr_norm for own in (one, other)]
     same_spread = same_spread & np.isclose(xerrs[0], xerrs[1], 1e-7, 0)
     return np.asarray((one.sums.n == other.sums.n) & same_spread)
+
+
+def _same_units(one: Solution, other: Solution) -> Array:
+    """Whether each member's y went through the same transform, judged on values of all sizes."""
+    values = np.tile(np.geomspace(1e-6, 1e6, 12), (one.size, 1))
+    moved = [FitUnits(solution.curves, one.size).forth(values) for solution in (one, other)]
+    return np.asarray(np.isclose(moved[0], moved[1], 1e-9, 0, equal_nan=True).all(axis=1))
 
 
 def _totals(solution: Solution, usable: Array, joint: bool) -> tuple[Array, Array]:

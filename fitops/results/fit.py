@@ -45,7 +45,7 @@ def _ambiguous(name: str) -> ValueError:
 class Fit(View):
     """The result of a fit: its parameters, then its scores, by position or by name.
 
-    Call it to predict. It cannot be changed, and it holds no reference to the data.
+    Call it to predict. It cannot be changed, and it predicts as it first did or refuses.
 
     >>> from fitops import linear_r2
     >>> fit = linear_r2([1, 2, 3, 4], [3, 5, 8, 8])
@@ -197,6 +197,7 @@ class Fit(View):
         row_labels(x=x, weights=weights, yerr=yerr)
         points, outline = self._points(x)
         if kind == "prediction":
+            self._solution.require_one_noise("A prediction band")
             points = with_reading_noise(
                 points, outline, self._solution.sums.weighting, weights=weights, yerr=yerr
             )
@@ -231,6 +232,7 @@ class Fit(View):
         It must do so exactly once in the fitted range of x, or `within=(low, high)`. Of several
         readings, one that has no single answer is NaN.
         """
+        self._solution.require_one_noise("inverse")
         row_labels(y=y, weights=weights, yerr=yerr)
         given = {"y": y, "weights": weights, "yerr": yerr}
         y, weights, yerr = map(self._layout.arranged, given.values(), given)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fitops.batch import CURVE_IN_HAND, Batch
 from fitops.errors import (
     AT_BOUND,
     NO_SIGNAL,
@@ -22,12 +21,8 @@ from fitops.solutions.solution import ErrorScale, Solution
 from fitops.support.arrays import Entry, filled
 
 
-def single(
-    solution: Solution, options: Mapping[str, object], maker: object, batch: Batch | None = None
-) -> Fit:
+def single(solution: Solution, options: Mapping[str, object]) -> Fit:
     """A batch of one as a result: its failure is an error."""
-    if in_closure := CURVE_IN_HAND.get():
-        solution = solution._replace(makers=(maker, *solution.makers))
     if options:
         _refuse_ambiguous(options, solution)
     if solution.status is not OK:
@@ -38,10 +33,7 @@ def single(
             warn(report.message(solution))
     if solution.extras:
         _warn_of_extras(solution)
-    fit = Fit(solution)
-    if in_closure:
-        vars(fit)["_fitted"] = batch
-    return fit
+    return Fit(solution)
 
 
 def _failure(solution: Solution, status: int) -> FitError:

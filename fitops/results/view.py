@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
+from toolz import valmap
 
 from fitops.batch import Batch, Domain
 from fitops.errors import STATUSES
@@ -11,7 +12,7 @@ from fitops.inputs.layout import Layout
 from fitops.inputs.points import read_points
 from fitops.results.record import Record
 from fitops.solutions.solution import Solution
-from fitops.support.arrays import Array, Entry, filled
+from fitops.support.arrays import Array, Entry, filled, picklable
 
 quietly = np.errstate(all="ignore")  # failed members hold NaN and infinity
 
@@ -23,7 +24,6 @@ class View:
     _shape: tuple[int, ...] = ()
     _layout = Layout()
     _despite_failure = False  # whether a failed fit shows the best numbers that were found
-    _fitted: Batch | None = None  # kept only inside a closure, for the operator around it
 
     def __init__(self, solution: Solution, despite_failure: bool = False) -> None:
         self.__dict__["_solution"] = solution
@@ -37,10 +37,14 @@ class View:
         raise AttributeError("A Fit cannot be changed.")
 
     def __getstate__(self) -> dict[str, Any]:
-        dropped = {"_fitted"} | {
-            key for key in vars(self) if isinstance(getattr(type(self), key, None), cached_property)
+        state = {
+            key: value
+            for key, value in vars(self).items()
+            if not isinstance(getattr(type(self), key, None), cached_property)
         }
-        return {key: value for key, value in vars(self).items() if key not in dropped}
+        # A robust loss matters only to operators, and may be a function that cannot be pickled.
+        params = valmap(picklable, self._solution.params)
+        return state | {"_solution": self._solution._replace(params=params, loss=None)}
 
     @property
     def _domain(self) -> Domain:

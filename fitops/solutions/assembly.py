@@ -39,6 +39,7 @@ class _Assembly:
         self.entries["status", None] = np.full(size, TOO_FEW_POINTS, np.int8)
         self.position, self.ends = np.full(size, -1), [0]
         self.pieces: list[Piece] = []
+        self.noises: list[object] = []  # of each piece; None if it has no usable member
         self.template: Solution | None = None
         self.altered = self.unmeasured = False
 
@@ -46,6 +47,7 @@ class _Assembly:
         self.position[members] = np.arange(self.ends[-1], self.ends[-1] + part.size)
         self.ends.append(self.ends[-1] + part.size)
         self.pieces.append(Piece(part.curves, part.uncertainty, tuple(part.params)))
+        self.noises.append((part.family, part.sums.weighting) if some(part.usable) else None)
         self.altered |= part.altered
         self.unmeasured |= part.sums.residual_norm is None and some(part.usable)
         self.template = _fuller(self.template or part, part)
@@ -71,6 +73,7 @@ class _Assembly:
             uncertainty=LINEARISED if alike else PartsUncertainty(curves),
             sums=whole.sums._replace(residual_norm=None) if self.unmeasured else whole.sums,
             own_names=self._own_names(whole),
+            noises=self._noises(whole),
             altered=self.altered,
         )
 
@@ -78,14 +81,23 @@ class _Assembly:
         lists = [piece.names for piece in self.pieces]
         if all(names in ((), tuple(whole.params)) for names in lists):
             return whole.own_names
-        of_piece = np.searchsorted(self.ends[1:], self.position, "right")
-        own = np.fromiter(lists, object, len(lists))[of_piece]
-        return own if whole.own_names is None else np.where(whole.own_names, whole.own_names, own)
+        return self._by_member(lists, whole.own_names)
+
+    def _noises(self, whole: Solution) -> Array | None:
+        if len(set(self.noises) - {None}) < 2 and whole.noises is None:
+            return None
+        return self._by_member(self.noises, whole.noises)
+
+    def _by_member(self, of_pieces: Sequence[object], known: Array | None) -> Array:
+        """Each member's value is its piece's, unless the piece had one for it that is `known`."""
+        pieces = np.searchsorted(self.ends[1:], self.position, "right")
+        values = np.fromiter(of_pieces, object, len(of_pieces))[pieces]
+        return values if known is None else np.where(known, known, values)
 
 
 def _fuller(held: Solution, part: Solution) -> Solution:
     """What the whole takes from one part: a part that fitted nothing has little to give."""
-    lender = part if not held.params and part.params else held
+    lender = max(held, part, key=lambda solution: (bool(solution.params), some(solution.usable)))
     known = {
         name: getattr(held, name) or getattr(part, name) for name in ("domain", "scale", "family")
     }

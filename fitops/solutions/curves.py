@@ -7,6 +7,7 @@ import numpy as np
 from fitops.batch import Batch
 from fitops.errors import FitError, NoCurve
 from fitops.support.arrays import Array, Entry, PerMember
+from fitops.support.expression import Function
 
 
 class Curves(PerMember):
@@ -46,12 +47,16 @@ class Curves(PerMember):
         """What a plain fitting function returned, if one did."""
         return None
 
-    def through(self, other: "Curves") -> "Curves":
-        """The `other` curves, taken to be in the units that these were fitted in."""
-        return other
+    def is_given_by(self, fitted_fn: Function, points: Batch) -> bool:
+        """Whether it predicts with this very function, at points like these."""
+        return False
 
 
-class NoCurves(Curves):
+class FinishedCurves(Curves):
+    """Curves that predict as they first did, or refuse. A plug-in's are wrapped to become so."""
+
+
+class NoCurves(FinishedCurves):
     """Of members that failed before there was anything to predict with."""
 
     pointwise = True
@@ -64,6 +69,9 @@ class NoCurves(Curves):
 
     def components(self, points: Batch) -> dict[str, Array]:
         return {}
+
+    def is_given_by(self, fitted_fn: Function, points: Batch) -> bool:
+        return True
 
 
 def no_errors() -> FitError:

@@ -8,10 +8,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fitops.batch import Batch
-from fitops.solutions.curves import Curves
+from fitops.solutions.curves import Curves, FinishedCurves
 from fitops.solutions.solution import Solution
 from fitops.solutions.uncertainty import Limits, Uncertainty
 from fitops.support.arrays import Array, Entry, Index, filled, take
+from fitops.support.expression import Function
 
 
 class Piece(NamedTuple):
@@ -24,7 +25,7 @@ class Piece(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class Parts(Curves):
+class Parts(FinishedCurves):
     per_member = ("position",)
     pieces: tuple[Piece, ...]
     ends: tuple[int, ...]
@@ -115,14 +116,18 @@ class Parts(Curves):
             return piece.curves.returned(0)
         return None
 
-    def through(self, other: Curves) -> Curves:
-        return next((p.curves for p in self.pieces if p.names), Curves()).through(other)
+    def is_given_by(self, fitted_fn: Function, points: Batch) -> bool:
+        return all(piece.curves.is_given_by(fitted_fn, points) for piece in self.pieces)
 
 
 @dataclass(eq=False, repr=False)
 class PartsUncertainty(Uncertainty):
     per_member = ("parts",)
     parts: Parts
+
+    @property
+    def from_refits(self) -> bool:
+        return any(piece.uncertainty.from_refits for piece in self.parts.pieces)
 
     @staticmethod
     def _own(solution: Solution, members: Array, piece: Piece) -> Solution:

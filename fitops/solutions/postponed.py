@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fitops.batch import Batch
-from fitops.solutions.curves import Curves
+from fitops.solutions.curves import FinishedCurves
 from fitops.support.arrays import Array, Entry, Index
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Work:
 
 
 @dataclass(eq=False, repr=False)
-class Postponed(Curves):
+class Postponed(FinishedCurves):
     pointwise = True
 
     work: Work

@@ -69,7 +69,7 @@ _PER_MEMBER: dict[str, Any] = {
     "scale": ("sigma", "dof"),
     "extras": ...,
     **dict.fromkeys(["status", "joint_dof", "objective", "reasons", "own_names"]),
-    **dict.fromkeys(["unseen", "xerr_norm"]),
+    **dict.fromkeys(["unseen", "xerr_norm", "noises"]),
 }
 Key = tuple[str, str | None]
 
@@ -91,13 +91,15 @@ class Solution(NamedTuple):
     reasons: Array | None = None  # for some of the statuses that are not ok
     own_names: Array | None = None  # where members differ in which parameters they have
     altered: bool = False  # whether the sums are of other data than the batch that was given
-    makers: tuple[Any, ...] = ()  # inside a closure: the fitter called, then those of its closures
+    iterative: bool = False  # whether its solver could have settled in a local optimum
     family: Family | None = None  # if the noise depends on the curve
     objective: Entry = None  # the root of what was minimised, if not of the RSS; NaN if nothing was
     bounds: Mapping[str, tuple[float, float]] | None = None  # of the free parameters, if known
     error: FitError | None = None  # that failed every member, before there were any parameters
     unseen: Array | None = None  # for each member, flags for the rows that were left out inside
     xerr_norm: Entry = None  # by which `compare` knows the errors in x again
+    loss: object = None  # what `robust` minimised: a name, or a user's ψ
+    noises: Array | None = None  # each member's (family, weighting), where those differ
 
     @property
     def usable(self) -> Entry:
@@ -164,9 +166,22 @@ class Solution(NamedTuple):
         size = len(range(self.size)[members] if isinstance(members, slice) else members)
         if size == 1 and type(self.curves) is Postponed:  # one need not keep all the rows alive
             return self.completed().take(members)
-        return self.with_entries(take(self.entries(), members), size)._replace(
+        taken = self.with_entries(take(self.entries(), members), size)._replace(
             curves=self.curves.take(members), uncertainty=self.uncertainty.take(members)
         )
+        if size > 1 or taken.noises is None:
+            return taken
+        family, weighting = taken.noises[0] or (None, None)
+        sums = taken.sums._replace(weighting=weighting)
+        return taken._replace(family=family, sums=sums, noises=None)
+
+    def require_one_noise(self, purpose: str) -> None:
+        """A user's function may fit one member as counts, and the next by least squares."""
+        if self.noises is not None:
+            raise FitError(
+                f"{purpose} needs one kind of noise, and these fits differ in theirs. Take them "
+                "one at a time, with fits.at(i)."
+            )
 
     def completed(self) -> "Solution":
         """With its curves and its range of x, if those were postponed."""
@@ -210,9 +225,9 @@ class Solution(NamedTuple):
             return solution
         return solution._replace(sums=solution.sums._replace(n=self.sums.n), altered=True)
 
-    def remeasured(self, batch: Batch) -> "Solution":
+    def remeasured(self, batch: Batch, predicted: Array | None = None) -> "Solution":
         """With the sums of its curves on this data, whatever data they were fitted to."""
-        predicted = self.predict(batch)
+        predicted = self.predict(batch) if predicted is None else predicted
         sums = sums_of(batch, predicted, self.sums.free)
         solution = self._replace(domain=self.domain or domain_of(batch), sums=sums, altered=False)
         if every(sums.residual_norm < np.inf):

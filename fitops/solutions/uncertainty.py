@@ -20,6 +20,11 @@ Limits = tuple[Array, Array]
 class Uncertainty(PerMember):
     """From the curves' linearisation at the optimum. Subclasses know better ways."""
 
+    @property
+    def from_refits(self) -> bool:
+        """Whether it comes from resampling or profiling, and so belongs to the data as it was."""
+        return False
+
     def cov_factor(self, solution: "Solution") -> Array | None:
         """K of shape (members, parameters, any), whose K @ K.T is the covariance."""
         return solution.curves.root(solution.error_scale().sigma)
@@ -53,6 +58,10 @@ class Borrowed(Uncertainty):
     per_member = ("inner", "curves")
     inner: Uncertainty
     curves: Curves
+
+    @property
+    def from_refits(self) -> bool:
+        return self.inner.from_refits
 
     def lender(self, solution: "Solution") -> "Solution":
         return solution._replace(curves=self.curves, uncertainty=self.inner)

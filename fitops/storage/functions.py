@@ -11,11 +11,12 @@ import numpy as np
 from fitops import models
 from fitops.batch import Batch
 from fitops.composing.applied import Applied, Spread
-from fitops.composing.nesting import layers
+from fitops.composing.ladder import layers
 from fitops.composing.operator import lift
-from fitops.errors import FitError
+from fitops.errors import CurveChanged, FitError
 from fitops.families import Counts, Family
 from fitops.fitting.least_squares import LeastSquares
+from fitops.lifting.finished import finished_function
 from fitops.lifting.fitted import as_fitted
 from fitops.lifting.plain import Plain
 from fitops.models import Model
@@ -23,12 +24,11 @@ from fitops.models.composite import Joined
 from fitops.models.polynomials import Combination, Polynomial
 from fitops.operators.reweighted import reweighted
 from fitops.operators.transformed import transformed
-from fitops.operators.units import Units
 from fitops.solutions.curves import Curves, predictions
+from fitops.solutions.units import Units
 from fitops.storage.values import Node, floats, plain
 from fitops.support.arrays import Array
 from fitops.support.expression import Function, show
-from fitops.support.freezing import frozen_function
 
 C = TypeVar("C", bound=Curves)
 _NUMPY: dict[str, Any] = {name: f for name, f in vars(np).items() if isinstance(f, np.ufunc)} | {
@@ -68,7 +68,7 @@ def read_family(node: Node, supplied: "Supplied") -> Family:
         return Counts()
     saved = node["function"]
     for function in supplied.variances() if "user" in saved else [read_function(saved)]:
-        family = Family(frozen_function(function), show(function))
+        family = Family(finished_function(function, _MEANS[None]), show(function))
         if "user" not in saved or np.allclose(
             family.variance(_MEANS), floats(saved["y"]), 1e-9, 0, True
         ):
@@ -100,9 +100,12 @@ def users(name: str, curves: Curves, size: int, sample: Batch) -> Node:
 
 @np.errstate(all="ignore")
 def _values(curves: Curves, points: Batch) -> Array | None:
-    with suppress(Exception):
+    try:
         return predictions(curves, points)
-    return None
+    except CurveChanged:
+        raise
+    except Exception:
+        return None
 
 
 def recognised(node: Node, candidates: Iterable[C], sample: Batch, given: object) -> C:

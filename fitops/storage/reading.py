@@ -4,26 +4,27 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fitops.batch import Batch, Domain, Outputs
 from fitops.errors import STATUSES, FitError, Status
 from fitops.fitting.design import computed_design, declared_design
-from fitops.fitting.model_curves import LinearCurves, NonlinearCurves
+from fitops.fitting.model_curves import LinearCurves, ModelCurves, NonlinearCurves
 from fitops.inputs.labels import Labels
 from fitops.inputs.layout import Layout
-from fitops.lifting.fitted import PlainCurves, frozen_fitted
+from fitops.lifting.finished import finished_units
+from fitops.lifting.fitted import PlainCurves, plain_curves
 from fitops.linear.solving import Frame
 from fitops.models import Model
+from fitops.models.finished import finished_model
 from fitops.models.formula import Formula, is_open_ended
 from fitops.models.outputs import adapted
 from fitops.operators.bootstrap import failed_draws
 from fitops.operators.profiled import Profiled
 from fitops.operators.ranking import Candidate, ranking_of, winners
 from fitops.operators.resampled import Resampled
-from fitops.operators.units import TransformedCurves, TransformedUncertainty, Units
 from fitops.results.batch_fit import BatchFit
 from fitops.results.fit import Fit
 from fitops.results.record import Record
@@ -31,10 +32,13 @@ from fitops.solutions.curves import Curves, NoCurves
 from fitops.solutions.parts import Parts, PartsUncertainty, Piece
 from fitops.solutions.solution import ErrorScale, Extra, Solution, Sums
 from fitops.solutions.uncertainty import LINEARISED, Borrowed, Uncertainty
+from fitops.solutions.units import TransformedCurves, TransformedUncertainty, Units
 from fitops.storage.functions import C, Supplied, read_family, read_function, recognised
 from fitops.storage.values import Node, floats, integers, read_labels, unsealed
 from fitops.storage.writing import sample_of
-from fitops.support.arrays import Entry, entries_of
+from fitops.support.arrays import Array, Entry, entries_of
+
+M = TypeVar("M", bound=ModelCurves)
 
 
 @np.errstate(all="ignore")
@@ -129,6 +133,15 @@ class _Reader:
 
         return recognised(node, candidates(), self.sample, self.supplied.given)
 
+    def _points(self, function: Node) -> Batch:
+        """Where a user's function is known to work: at the x that was stored with its values."""
+        return self.sample.at(floats(function["x"])[None]) if "x" in function else self.sample
+
+    def _with_fingerprint(self, curves: M, function: Node, params: Array) -> M:
+        if not curves.model.is_fixed and curves.model.state() is None:
+            curves.take_fingerprint(self._points(function).x[0], params)
+        return curves
+
     def curves(self, node: Node, size: int) -> Curves:
         match node["kind"]:
             case "by member":
@@ -162,8 +175,11 @@ class _Reader:
     def _model(self, node: Node, model: Model) -> Curves:
         params = floats(node["parameters"])
         model = self._adapted(model, params.shape[1], node)
-        numbers = entries_of(params), floats(node["factor"])
-        return NonlinearCurves(model, self.sample.columns, *numbers, node["row_by_row"])
+        columns, pointwise = self.sample.columns, node["row_by_row"]
+        model, factor = finished_model(model, columns, pointwise), floats(node["factor"])
+        curves = NonlinearCurves(model, columns, entries_of(params), factor, pointwise)
+        member = int(node["model"].get("member", 0))
+        return self._with_fingerprint(curves, node["model"], params[member])
 
     def _linear(self, node: Node, model: Model) -> Curves:
         columns = self.sample.columns
@@ -178,12 +194,16 @@ class _Reader:
         frame = Frame(
             design.basis, entries_of(floats(node["origin"])), entries_of(coefs), rows, free
         )
-        return LinearCurves(model, columns, frame, design.places)
+        model = finished_model(model, columns, node["row_by_row"])
+        curves = LinearCurves(model, columns, frame, design.places)
+        return self._with_fingerprint(curves, node["model"], np.ones(len(model.names(columns))))
 
     def _transformed(self, node: Node, size: int) -> TransformedCurves:
         inner, transform = self.curves(node["curves"], size), node["transform"]
         if "user" in transform:
-            offered = map(Units.frozen, self.supplied.units())
+            points = self._points(transform)
+            points = points._replace(y=np.atleast_2d(floats(transform.get("y", 1.0))))
+            offered = (finished_units(units, points) for units in self.supplied.units())
             return self._built(transform, offered, partial(TransformedCurves, inner))
         x, forth, back = (
             transform[key] and read_function(transform[key]) for key in ("x", "y", "y_inverse")
@@ -194,10 +214,11 @@ class _Reader:
         results = np.fromiter(map(_returned, node["returned"]), object)
         if node["function"] is None:
             return PlainCurves(None, results, predicts=False)
+        points = self._points(node["function"]).take(np.zeros(len(results), int))
         return self._built(
             node["function"],
             self.supplied.fitted_fns(),
-            lambda function: PlainCurves(frozen_fitted(function), results),
+            lambda function: plain_curves(function, results, points),
         )
 
     def _parts(self, node: Node, size: int) -> Parts:

@@ -15,11 +15,11 @@ from fitops.lifting.fitted import PlainCurves
 from fitops.lifting.returned import unpack
 from fitops.operators.profiled import Profiled
 from fitops.operators.resampled import Resampled
-from fitops.operators.units import TransformedCurves, TransformedUncertainty, Units
 from fitops.solutions.curves import Curves, NoCurves
 from fitops.solutions.parts import Parts, PartsUncertainty
 from fitops.solutions.solution import Extra, Solution
 from fitops.solutions.uncertainty import Borrowed, Uncertainty
+from fitops.solutions.units import TransformedCurves, TransformedUncertainty, Units
 from fitops.storage.functions import plain_family, plain_function, users
 from fitops.storage.values import (
     Node,
@@ -39,6 +39,7 @@ _SAMPLE_POINTS = 7
 @np.errstate(all="ignore")
 def to_json(solution: Solution, layout: Layout, despite_failure: bool) -> str:
     require_room(size := solution.size)
+    solution.require_one_noise("to_json")
     solution = solution.completed()
     sums, domain = solution.sums, solution.domain or Domain(None, None, False)
 

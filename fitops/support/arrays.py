@@ -72,6 +72,19 @@ def read_only(array: Array) -> Array:
     return view
 
 
+class _Objects(np.ndarray[tuple[int], np.dtype[np.object_]]):
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return np.fromiter, (list(self), object)
+
+
+def picklable(entry: Entry) -> Entry:
+    """An array of objects that pickles as a list does; anything else as it is.
+
+    joblib hands every ndarray to the standard pickler, which refuses the lambdas in one.
+    """
+    return entry.view(_Objects) if type(entry) is np.ndarray and entry.dtype == object else entry
+
+
 def side_by_side(entries: Sequence[Entry], size: int) -> Array:
     """Entries as the columns of a (size, len(entries)) array."""
     if size == 1 and np.ndarray not in map(type, entries):

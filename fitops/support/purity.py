@@ -1,20 +1,20 @@
 """Tell when a function is sure to do what it did before, so that its trace can be used again."""
 
-import dis
 import math
 from collections.abc import Hashable
-from functools import lru_cache
-from types import CodeType, FunctionType
+from types import FunctionType
 
 import numpy as np
 
+from fitops.support.snapshot import names_in, outer_variables
+
 _SIMPLE = {int, float, bool, type(None), np.float64}
 _MODULES = {id(np), id(math)}
-_BUILTINS = {"abs", "float", "pow", "sum"}
-_ATTRIBUTES = {name for name, value in vars(np).items() if type(value) in (np.ufunc, float)} | {
+# The built-in functions, and the attributes of those modules, that depend only on their arguments.
+_PURE_NAMES = {name for name, value in vars(np).items() if type(value) in (np.ufunc, float)} | {
+    "abs", "float", "pow", "sum",
     "T", "clip", "column_stack", "ones_like", "stack", "vstack", "where", "zeros_like",
 }  # fmt: skip
-_REACHING_OUT = {"IMPORT_NAME", "STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL"}
 
 
 def is_compiled(function: object) -> bool:
@@ -30,31 +30,23 @@ def state_of(function: object) -> Hashable | None:
         return function
     if type(function) is not FunctionType or function.__kwdefaults__:
         return None
-    if (names := _globals_read(function.__code__)) is None:
+    variables = outer_variables(function)
+    if not _PURE_NAMES.issuperset(names_in(function.__code__).difference(variables)):
         return None
-    try:
-        values = [function.__globals__.get(name, name in _BUILTINS or ...) for name in names]
-        values += [cell.cell_contents for cell in function.__closure__ or ()]
-    except ValueError:  # a variable that is not yet bound
-        return None
-    values += function.__defaults__ or ()
-    for j, value in enumerate(values):
+    state: list[object] = [function.__code__]
+    for value in (*variables.values(), *(function.__defaults__ or ())):
         if type(value) in _SIMPLE:
-            values[j] = repr(value)  # which tells 1 from True, and 0.0 from -0.0
-        elif id(value) not in _MODULES and not is_compiled(value):
+            state.append(repr(value))  # which tells 1 from True, and 0.0 from -0.0
+        elif id(value) in _MODULES or is_compiled(value):
+            state.append(value)
+        else:
             return None
-    return function.__code__, *values
+    return tuple(state)
 
 
-@lru_cache(maxsize=512)
-def _globals_read(code: CodeType) -> tuple[str, ...] | None:
-    """None if it may reach anything else."""
-    steps = list(dis.get_instructions(code))
-    attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
-    if (
-        not attributes <= _ATTRIBUTES
-        or any(step.opname in _REACHING_OUT for step in steps)
-        or any(isinstance(constant, CodeType) for constant in code.co_consts)
-    ):
-        return None
-    return tuple({step.argval for step in steps if step.opname == "LOAD_GLOBAL"})
+def never_changes(function: object) -> bool:
+    """Whether it names nothing but NumPy's arithmetic: not even a number that could be rebound."""
+    if state_of(function) is None:
+        return False
+    variables = outer_variables(function) if type(function) is FunctionType else {}
+    return _SIMPLE.isdisjoint(map(type, variables.values()))
