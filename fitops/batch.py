@@ -143,6 +143,8 @@ class Batch(NamedTuple):
     refusal: Callable[[str], TypeError] | None = None
     form: dict[str, Entry] | None = None  # parameters whose order of terms and phases are to hold
     unit_scale: bool = False  # whether whitened residuals should have a deviation of 1
+    # What is fitted in y's place. It waits here while a user's operator sees y as it was measured.
+    working_y: Array | None = None
     which: Array | None = None  # x's column of outputs, while a user's operator has the rest
 
     @property
@@ -264,13 +266,15 @@ class Batch(NamedTuple):
 
     def with_arrays(self, change: Callable[[Array], Array], **others: Any) -> "Batch":
         """With x, y and the noise all rearranged in one way."""
-        x, y, noise = map_arrays(change, [self.x, self.y, self.noise])
-        return self._replace(x=x, y=y, noise=noise, **others)
+        x, y, noise, working_y = map_arrays(change, [self.x, self.y, self.noise, self.working_y])
+        return self._replace(x=x, y=y, noise=noise, working_y=working_y, **others)
 
     def take(self, members: Index) -> "Batch":
         """Some of the members; an index array may repeat them."""
         x, noise, rows, whole = take([self.x, self.noise, self.rows, self.whole], members)
         settings = self._settings_of(members)
+        if self.working_y is not None:
+            settings["working_y"] = self.working_y[members]
         return self._replace(
             x=x, y=self.y[members], noise=noise, rows=rows, whole=whole, **settings
         )

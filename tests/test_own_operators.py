@@ -209,6 +209,39 @@ class TestOperatorsThatJudgeResiduals:
         close([*fit, *fit.stderr], [*alone, *alone.stderr], 1e-6)
 
 
+@pytest.mark.parametrize("noise", [fo.poisson, fo.reweighted(variance=lambda mean: 0.1 + mean)])
+def test_an_operator_sees_the_counts_as_they_were_measured(noise):
+    x, bare = np.linspace(0, 12, 50), fo.least_squares(fo.models.decay)
+    counts = np.random.default_rng(0).poisson(60 * np.exp(-x / 1.5), (8, 50)) + 70 * (x == x[20])
+
+    @fo.batch_operator
+    def watching(fit, batch):
+        assert np.isin(batch.y, counts).all()
+        return fit(batch)
+
+    fits = fo.each(noise(watching(own.clipped(bare, 4))))(x, counts)
+    alone = fo.each(noise(bare))(x, np.ma.masked_where(np.tile(x == x[20], (8, 1)), counts))
+    close([*fits, *fits.stderr, fits.rss], [*alone, *alone.stderr, alone.rss], 1e-5)
+
+
+@pytest.mark.parametrize("idle", [own.wrap, own.unchanged])
+def test_the_edge_of_a_step_in_counts_has_the_same_error(idle):
+    step = fo.least_squares(lambda x, edge, low, high: np.where(x < edge, low, high))
+    counts = np.random.default_rng(0).poisson(np.where(X < 12, 0.4, 9))
+    close(*(fo.poisson(f)(X, counts).stderr for f in (idle(step), step)), 1e-5)
+
+
+def test_robust_refuses_a_pin_that_its_own_clipping_would_move():
+    def through_last(x, y, weights=None):
+        return fo.linear_fit(x, y, weights=weights, intercept=y[-1] - 58)
+
+    y = 1 + 2 * X + wig(30) / 4
+    pinned = fo.robust(fo.linear_fit)(X, y, intercept=y[-1] - 58)
+    close(fo.robust(through_last)(X, y), pinned, 1e-6)
+    with pytest.raises(fo.FitError, match="takes more from y"):
+        fo.robust(through_last)(X, y + 3 * (X == 29))
+
+
 def test_robust_settles_around_a_choice_of_rows_that_follows_the_fit():
     x = np.linspace(0, 1, 30)
     y = 1 + 2 * x + 0.1 * np.random.default_rng(1).standard_t(2, (100, 30))

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fitops.attempts import FitAll, fit_screened, one_by_one
 from fitops.batch import Batch, ByMember
+from fitops.composing.ladder import Composite, Rung
 from fitops.inputs.gate import Screened, screen
 from fitops.lifting.seen import unseen_flags, with_unseen
 from fitops.protocol import Fitter, Traits
@@ -31,10 +33,25 @@ class Refit:
     def traits(self) -> Traits:
         return self.fitter.traits
 
+    @cached_property
+    def _beneath_operators(self) -> Fitter:
+        """The fitter inside the user's operators that are outermost, if there are any."""
+        beneath = fitter = self.fitter
+        while isinstance(fitter, Composite) and fitter.rung <= Rung.USERS:
+            is_users, (fitter,) = fitter.rung is Rung.USERS, fitter.parts
+            beneath = fitter if is_users else beneath
+        return beneath
+
     @property
     def is_least_squares(self) -> bool:
-        """Then rows with the same pull give the same fit. A user's code may read y itself."""
-        return self.traits.takes_weights and not self.traits.black_box
+        """Then rows with the same pull give the same fit. A user's function may read y itself."""
+        return self.traits.takes_weights and not self._beneath_operators.traits.black_box
+
+    def as_measured(self, adjusted: Batch, y: Array) -> Batch:
+        """So that a user's operator sees `y`, and only the fitter inside it the adjusted values."""
+        if self._beneath_operators is self.fitter:
+            return adjusted
+        return adjusted._replace(y=y, working_y=adjusted.y)
 
     def __call__(
         self, batch: Batch, /, omit: ArrayLike | None = None, **options: object
@@ -57,6 +74,9 @@ class Refit:
             screened = screened._replace(
                 complaint=f"After batch.replace, {problem}. Flag such rows in fit(..., omit=)."
             )
+        if batch.working_y is not None and self._beneath_operators is self.fitter:
+            working = screened.batch._replace(y=batch.working_y, working_y=None)
+            screened = screened._replace(batch=working)
         solution = self.screened(screened)
         if batch.refusal:
             solution = with_unseen(solution, self.given, batch, screened.omitted)

@@ -104,9 +104,15 @@ class NonlinearFit(NamedTuple):
             curves.take_fingerprint(x, side_by_side(params, batch.size)[best])
         named = dict(zip(self.parameters.names, params))
         bounds = dict(zip(self.parameters.free_names, zip(*self.parameters.free_limits)))
-        domain, iterative = domain_of(batch), not self.linear
         solution = Solution(
-            batch.size, named, curves, sums, OK, domain, bounds=bounds, iterative=iterative
+            batch.size,
+            named,
+            curves,
+            sums,
+            domain=domain_of(batch),
+            bounds=bounds,
+            iterative=not self.linear,
+            has_edges=isinstance(problem.model, Traced) and bool(problem.model.program.edges),
         )
         solution = self._with_statuses(solution, problem, finding, null)
         return self._with_ties_checked(solution) if self.parameters.ties else solution

@@ -30,7 +30,7 @@ def unpack(result: Any) -> tuple[tuple[str, ...] | None, Any] | None:
 def is_numbers(result: object) -> bool:
     """Whether it is nothing but numbers, so that a copy of it can never change."""
     if type(result) is np.ndarray:
-        return result.dtype.kind != "O"
+        return not result.dtype.hasobject
     parts = unpack(result)
     return parts is not None and all(isinstance(value, float | Real) for value in parts[1])
 

@@ -79,6 +79,16 @@ def _is_of(solution: Solution, batch: Batch) -> Array:
     return np.zeros(batch.size, bool)
 
 
+def measured_on_kept_rows(solution: Solution, batch: Batch) -> Solution:
+    """If rows were left out, with sums that are of the others, as its count of rows is."""
+    if solution.unseen is None:
+        return solution
+    unseen = unseen_flags(solution, batch)
+    kept = batch._replace(noise=batch.noise.reweighted(1.0 - unseen))
+    measured = solution.remeasured(kept, np.where(unseen, batch.y, solution.predict(batch)))
+    return measured._replace(sums=measured.sums._replace(n=solution.sums.n), altered=True)
+
+
 def unseen_flags(solution: Solution, batch: Batch) -> Array:
     """In shape (members, n), from a fit to a batch that has a `refusal`."""
     flags = np.zeros(batch.y.shape, bool)

@@ -80,6 +80,10 @@ class Scheme:
         """Data whose ordinary fit is a step toward the answer."""
         raise NotImplementedError
 
+    def handed_on(self, present: Round, adjusted: Batch) -> Batch:
+        """The adjusted data, as the fitter is to get it."""
+        return present.sparing(adjusted)
+
     def finished(self, present: Round) -> Solution:
         raise NotImplementedError
 
@@ -137,7 +141,7 @@ def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]
         members, batch, _, before, unused, *_ = present
         slack = _SLACK if refit < _HASTY_REFITS and not scheme.fit.jointly else 0.0
         adjusted = brake.applied(members, present.solution, scheme.adjusted(present))
-        solution = scheme.fit.quickly(present.sparing(adjusted)._replace(slack=slack))
+        solution = scheme.fit.quickly(scheme.handed_on(present, adjusted)._replace(slack=slack))
 
 
 def _round(

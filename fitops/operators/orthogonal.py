@@ -51,6 +51,13 @@ class _Nearing(Scheme):
 
     def first(self, batch: Batch) -> Solution:
         solution = self.fit.quickly(self._as_taken(batch))
+        if solution.family:
+            raise TypeError("poisson and reweighted take the noise from the curve, not from yerr.")
+        if self.by_weights and ("y" in solution.curves.transformed or solution.has_edges):
+            raise TypeError(
+                f"{self.fit.fitter} takes only weights. With xerr, a transform of y or a step "
+                "needs absolute errors: let the function take (x, y, yerr)."
+            )
         if np.any(solution.usable) and not treats_rows_alone(solution.curves, batch):
             raise FitError(
                 "xerr needs a model whose value at one x does not depend on the other x."
@@ -72,7 +79,8 @@ class _Nearing(Scheme):
         batch, solution = present.batch, self.fit.screened(Screened(self.adjusted(present)))
         total_norm, _ = total_and_weight_norms(batch)
         sums = solution.sums._replace(weighting=batch.weighting, total_norm=total_norm)
-        scale = ErrorScale(1.0, np.inf) if self.by_weights else solution.scale
+        is_absolute = self.by_weights and not solution.loss  # a robust fit has a scale of its own
+        scale = ErrorScale(1.0, np.inf) if is_absolute else solution.scale
         assert batch.noise.xerr is not None
         xerr_norm = norm(batch.noise.xerr)
         return solution._replace(

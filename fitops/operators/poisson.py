@@ -12,7 +12,7 @@ from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.families import Counts
 from fitops.inputs.gate import Screened
-from fitops.lifting.seen import unseen_flags
+from fitops.lifting.seen import measured_on_kept_rows, unseen_flags
 from fitops.noise import Sigmas
 from fitops.operators.fixed_point import Round, fixed_point
 from fitops.operators.losses import read_loss, skew_offsets
@@ -79,11 +79,8 @@ class _Counting(ByVariance):
         return solution
 
     def variance(self, present: Round) -> Array:
-        last = self.working[present.members]
-        variance = np.maximum(present.predicted, _FALL * last).clip(_LEAST)
-        return np.asarray(
-            variance if present.ignored is None else np.where(present.ignored, last, variance)
-        )
+        variance = np.maximum(present.predicted, _FALL * self.working[present.members])
+        return self.with_ignored_rows(variance.clip(_LEAST), present)
 
     def residuals(self, present: Round, values: Array) -> Array:
         return np.asarray(values / np.sqrt(np.abs(present.predicted) + 1))
@@ -129,21 +126,21 @@ class _Counting(ByVariance):
         tell that mean from one that gives a single count in all the bins together.
         """
         mean, batch = present.predicted, present.batch
-        exact = self.weighted(batch._replace(y=mean), np.where(mean < _VANISHED, 1 / batch.n, mean))
+        variance = self.with_ignored_rows(np.where(mean < _VANISHED, 1 / batch.n, mean), present)
+        exact = self.weighted(batch._replace(y=mean), variance)
         exact = exact._replace(warm=present.solution.params)
-        if self.fit.is_least_squares:  # the error of an edge depends on the size of the noise
-            sigmas = Sigmas(exact.noise.unwhiten(np.ones(mean.shape)))
-            solution = self.fit.screened(Screened(exact._replace(noise=sigmas)))
+        if self.fit.is_least_squares or present.solution.has_edges:
+            # The error of a step's edge depends on the size of the noise, not only on its shape.
+            exact = exact._replace(noise=Sigmas(exact.noise.unwhiten(np.ones(mean.shape))))
         else:
-            solution = self._by_a_users_function(present, exact)
+            # A user's function may read y. Where no count is rare, the counts give the same fit.
+            adjusted = any_along((mean < _RARE) & present.counted, 1) | bool(self.offsets)
+            exact = exact._replace(y=np.where(adjusted[:, None], mean, batch.y))
+        solution = self.fit.screened(Screened(self.handed_on(present, exact)))
+        if not self.fit.is_least_squares:
+            solution = self.unless_strayed(present, solution, 1.0)
         counts, means = (np.where(present.counted, values, 0) for values in (batch.y, mean))
         root_deviance = np.sqrt(np.abs(Counts().deviance(batch._replace(y=counts), means)))
         solution = solution.unmeasured(ErrorScale(1.0, np.inf))
-        return solution._replace(family=self.family, objective=root_deviance)
-
-    def _by_a_users_function(self, present: Round, exact: Batch) -> Solution:
-        """It may read y. Where no count is rare, the counts themselves give the same fit."""
-        mean = present.predicted
-        adjusted = any_along((mean < _RARE) & present.counted, 1) | bool(self.offsets)
-        y = np.where(adjusted[:, None], mean, present.batch.y)
-        return self.unless_strayed(present, self.fit.screened(Screened(exact._replace(y=y))), 1.0)
+        solution = solution._replace(family=self.family, objective=root_deviance)
+        return measured_on_kept_rows(solution, batch)

@@ -13,6 +13,7 @@ from fitops.errors import INVALID_DATA, require_callable
 from fitops.families import Family
 from fitops.inputs.gate import Screened
 from fitops.lifting.finished import finished_function
+from fitops.lifting.seen import measured_on_kept_rows
 from fitops.operators.fixed_point import Round, Scheme, fixed_point
 from fitops.protocol import Fitter
 from fitops.solutions.solution import Solution
@@ -83,9 +84,20 @@ class ByVariance(Scheme):
 
     def variance(self, present: Round) -> Array:
         variance = self.family.variance(present.predicted)
-        if present.ignored is not None:
-            variance = np.where(present.ignored, self.working[present.members], variance)
-        return np.where((variance > 0) & (variance < np.inf), variance, np.nan)
+        variance = np.where((variance > 0) & (variance < np.inf), variance, np.nan)
+        return self.with_ignored_rows(variance, present)
+
+    def with_ignored_rows(self, variance: Array, present: Round) -> Array:
+        """They need a weight too, for an operator that fits all the rows before it omits some.
+
+        The curve may be anything there. Where it gives no variance, a row keeps its last one.
+        """
+        if present.ignored is None:
+            return variance
+        mean = present.solution.predict(present.batch)
+        found = np.where(mean > 0, self.family.variance(mean), np.nan)
+        found = np.where((found > 0) & (found < np.inf), found, self.working[present.members])
+        return np.where(present.ignored, found, variance)
 
     def residuals(self, present: Round, values: Array) -> Array:
         variance = np.nan_to_num(self.variance(present), nan=np.inf)
@@ -109,6 +121,9 @@ class ByVariance(Scheme):
         y = np.where(far, mean + share * (batch.y - mean), batch.y)
         return self.weighted(batch._replace(y=y), np.where(far, share, 1))
 
+    def handed_on(self, present: Round, adjusted: Batch) -> Batch:
+        return self.fit.as_measured(present.sparing(adjusted), present.batch.y)
+
     def weighted_by_curve(self, present: Round) -> Batch:
         variance, last = self.variance(present), self.working[present.members]
         variance = np.where(np.isnan(variance), last, variance)
@@ -124,4 +139,5 @@ class ByVariance(Scheme):
             return f"The variance is not positive and finite at the curve's value in row {row}."
 
         solution = solution.marked(lacking.any(axis=1), INVALID_DATA, explain)
-        return solution._replace(family=self.family, objective=np.nan)
+        solution = solution._replace(family=self.family, objective=np.nan)
+        return measured_on_kept_rows(solution, present.batch)

@@ -92,6 +92,7 @@ class Solution(NamedTuple):
     own_names: Array | None = None  # where members differ in which parameters they have
     altered: bool = False  # whether the sums are of other data than the batch that was given
     iterative: bool = False  # whether its solver could have settled in a local optimum
+    has_edges: bool = False  # whether a parameter moves a jump in the curve
     family: Family | None = None  # if the noise depends on the curve
     objective: Entry = None  # the root of what was minimised, if not of the RSS; NaN if nothing was
     bounds: Mapping[str, tuple[float, float]] | None = None  # of the free parameters, if known
