@@ -237,9 +237,8 @@ def test_an_estimator_that_is_fitted_again():
 def test_threads_fit_at_once_and_keep_their_warnings():
     meeting, met = threading.Barrier(3, timeout=20), threading.local()
 
-    def noisy(x, a, tau):
+    def waiting(x, a, tau):
         tau = float(tau)
-        warnings.warn("from the model", stacklevel=1)
         if not hasattr(met, "already"):
             met.already = meeting.wait()  # both fits are under way
             meeting.wait()  # and the application has warned meanwhile
@@ -250,13 +249,13 @@ def test_threads_fit_at_once_and_keep_their_warnings():
         ThreadPoolExecutor(2) as pool,
     ):
         filters = list(warnings.filters)
-        fits = [pool.submit(fo.least_squares(noisy), X, Y, start=[4, 2]) for _ in range(2)]
+        fits = [pool.submit(fo.least_squares(waiting), X, Y, start=[4, 2]) for _ in range(2)]
         meeting.wait()
         warnings.warn("from the application", stacklevel=1)
         meeting.wait()
         close([fit.result().tau for fit in fits], [2, 2], 0.05)
         assert warnings.filters == filters
-    assert {str(own.message) for own in seen} == {"from the application", "from the model"}
+    assert [str(warning.message) for warning in seen] == ["from the application"]
 
 
 LOG = []

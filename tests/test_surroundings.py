@@ -86,6 +86,22 @@ def test_a_model_that_compiles_on_its_first_call_is_not_interrupted(start):
     assert events == ["compiling", "compiled"]
 
 
+def test_a_library_may_probe_a_symbol_for_its_private_attributes():
+    """numba asks from C, which prints whatever is raised but an AttributeError."""
+    raised = []
+
+    def model(t, a, tau, c):
+        try:
+            kind = getattr(t, "_numba_type_", None)
+        except BaseException as error:
+            raised.append(error)
+            raise
+        return decay(t, a, tau, c) if kind is None else kind.compiled(t)
+
+    close(fo.least_squares(model)(X, Y), fo.least_squares(decay)(X, Y), 1e-6)
+    assert not raised
+
+
 # Threads
 
 

@@ -127,6 +127,10 @@ class _Strict:
     def __getattr__(self, name: str) -> Any:
         if name in ("__dict__", "__deepcopy__", "__setstate__"):  # a model may keep a log of them
             raise AttributeError(name)
+        if name.startswith("_") and not name.startswith("__"):
+            # A library is probing, as numba does for a type, perhaps from C code that would print
+            # an error and go on. So the refusal waits until the answer is used.
+            return _Strict()
         raise Untraceable
 
 

@@ -13,7 +13,7 @@ _MODULES = {id(np), id(math)}
 # The built-in functions, and the attributes of those modules, that depend only on their arguments.
 _PURE_NAMES = {name for name, value in vars(np).items() if type(value) in (np.ufunc, float)} | {
     "abs", "float", "pow", "sum",
-    "T", "clip", "column_stack", "ones_like", "stack", "vstack", "where", "zeros_like",
+    "T", "clip", "column_stack", "ones_like", "polyval", "stack", "vstack", "where", "zeros_like",
 }  # fmt: skip
 
 
