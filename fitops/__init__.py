@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING
 _HOMES = {
     "core": "r2 with_r2 linear_r2",
     "combinators": "beside commute fork over power under",
-    "batch": "Batch",
+    "data.batch": "Batch",
     "results.comparison": "compare",
-    "division": "domino",
-    "errors": "FitError FitWarning Status",
+    "fitting.division": "domino",
+    "support.errors": "FitError FitWarning Status",
     "fitting.least_squares": "least_squares linear_fit",
     "composing.operator": "batch_operator",
     "composing.pairing": "fitter",
@@ -25,23 +25,23 @@ _HOMES = {
     "operators.best_of": "best_of",
     "operators.bootstrap": "bootstrap",
     "operators.cross_validated": "cross_validated",
-    "many.each": "each",
-    "many.grouped": "grouped",
+    "operators.many.each": "each",
+    "operators.many.grouped": "grouped",
     "operators.on_points": "on_points",
     "operators.poisson": "poisson",
     "operators.profiled": "profiled",
     "operators.reweighted": "reweighted",
     "operators.robust": "robust",
-    "many.rolling": "expanding rolling",
-    "scoring": "with_scores",
-    "many.streamed": "streamed",
+    "operators.many.rolling": "expanding rolling",
+    "composing.scoring": "with_scores",
+    "operators.many.streamed": "streamed",
     "operators.transformed": "transformed",
     "plotting.figure": "plot",
-    "protocol": "Fitter",
-    "solutions.curves": "Curves",
+    "composing.protocol": "Fitter",
+    "results.solutions.curves": "Curves",
     "results.fit": "Fit",
-    "solutions.solution": "Solution Sums",
-    "scores": "adjusted_r2 aic aicc bic deviance mae rmse",
+    "results.solutions.solution": "Solution Sums",
+    "results.scores": "adjusted_r2 aic aicc bic deviance mae rmse",
 }
 
 __all__ = [  # noqa: RUF022  (by topic)
@@ -59,22 +59,23 @@ __all__ = [  # noqa: RUF022  (by topic)
 
 if TYPE_CHECKING:
     from fitops import models
-    from fitops.batch import Batch
     from fitops.combinators import beside, commute, fork, over, power, under
     from fitops.composing.operator import batch_operator
     from fitops.composing.pairing import fitter
+    from fitops.composing.protocol import Fitter
+    from fitops.composing.scoring import with_scores
     from fitops.core import linear_r2, r2, with_r2
-    from fitops.division import domino
-    from fitops.errors import FitError, FitWarning, Status
+    from fitops.data.batch import Batch
+    from fitops.fitting.division import domino
     from fitops.fitting.least_squares import least_squares, linear_fit
-    from fitops.many.each import each
-    from fitops.many.grouped import grouped
-    from fitops.many.rolling import expanding, rolling
-    from fitops.many.streamed import streamed
     from fitops.models import basis, constant, line, model, polynomial
     from fitops.operators.best_of import best_of
     from fitops.operators.bootstrap import bootstrap
     from fitops.operators.cross_validated import cross_validated
+    from fitops.operators.many.each import each
+    from fitops.operators.many.grouped import grouped
+    from fitops.operators.many.rolling import expanding, rolling
+    from fitops.operators.many.streamed import streamed
     from fitops.operators.on_points import on_points
     from fitops.operators.poisson import poisson
     from fitops.operators.profiled import profiled
@@ -82,13 +83,12 @@ if TYPE_CHECKING:
     from fitops.operators.robust import robust
     from fitops.operators.transformed import transformed
     from fitops.plotting.figure import plot
-    from fitops.protocol import Fitter
     from fitops.results.comparison import compare
     from fitops.results.fit import Fit
-    from fitops.scores import adjusted_r2, aic, aicc, bic, deviance, mae, rmse
-    from fitops.scoring import with_scores
-    from fitops.solutions.curves import Curves
-    from fitops.solutions.solution import Solution, Sums
+    from fitops.results.scores import adjusted_r2, aic, aicc, bic, deviance, mae, rmse
+    from fitops.results.solutions.curves import Curves
+    from fitops.results.solutions.solution import Solution, Sums
+    from fitops.support.errors import FitError, FitWarning, Status
 else:
 
     def __getattr__(name: str) -> object:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fitops.errors import require_callable, require_count
+from fitops.support.errors import require_callable, require_count
 from fitops.support.expression import Expression, Function
 
 MAX_APPLICATIONS = 100_000

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import overload
 
+from fitops.composing.lifting.fitted import FittedFunction
+from fitops.composing.protocol import Fitter, FittingFunction
+from fitops.composing.scoring import with_scores
 from fitops.fitting.least_squares import linear_fit
-from fitops.lifting.fitted import FittedFunction
 from fitops.models import line
-from fitops.protocol import Fitter, FittingFunction
-from fitops.scores import score
-from fitops.scoring import with_scores
-from fitops.solutions.solution import Sums
+from fitops.results.scores import score
+from fitops.results.solutions.solution import Sums
 from fitops.support.arrays import Entry
 from fitops.support.expression import ready_made
 

@@ -11,8 +11,8 @@ from scipy.integrate import odeint, solve_ivp
 from scipy.optimize import curve_fit
 
 import fitops as fo
-from fitops.calculus.binding import trace_pointwise
-from fitops.calculus.evaluators import Signature
+from fitops.solvers.calculus.binding import trace_pointwise
+from fitops.solvers.calculus.evaluators import Signature
 from tests import nist, problems
 from tests.support import close, decay, peak, published, wig
 

@@ -9,7 +9,7 @@ from scipy.optimize import curve_fit, least_squares
 
 import fitops as fo
 from fitops import models as m
-from fitops.iterative.marquardt import _each_solved
+from fitops.solvers.iterative.marquardt import _each_solved
 from tests import problems
 from tests.support import close, peak, quiet
 

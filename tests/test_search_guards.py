@@ -9,9 +9,9 @@ from scipy.optimize import curve_fit
 
 import fitops as fo
 from fitops import models as m
-from fitops.calculus.program import Program
-from fitops.search import stages
-from fitops.search.best import Best
+from fitops.solvers.calculus.program import Program
+from fitops.solvers.search import stages
+from fitops.solvers.search.best import Best
 from tests import problems
 from tests.support import close, peak, quiet
 

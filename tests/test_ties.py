@@ -7,8 +7,8 @@ from scipy.optimize import curve_fit
 from scipy.special import voigt_profile
 
 import fitops as fo
-from fitops.calculus.voigt import voigt_slopes
 from fitops.models import constant, decay, gaussian, pseudo_voigt, sine, voigt
+from fitops.solvers.calculus.voigt import voigt_slopes
 from tests.support import close, peak, quiet
 
 X = np.linspace(0, 20, 160)

@@ -6,8 +6,8 @@ import pytest
 from scipy.optimize import curve_fit
 
 import fitops as fo
-from fitops.calculus.binding import bind
-from fitops.calculus.evaluators import Called, Signature, Traced
+from fitops.solvers.calculus.binding import bind
+from fitops.solvers.calculus.evaluators import Called, Signature, Traced
 from fitops.support.arrays import take
 from tests.support import close, wig
 

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from toolz import keyfilter
 
-from fitops.attempts import FitAll, member_by_member, require_some
-from fitops.batch import Batch
+from fitops.composing.attempts import FitAll, member_by_member, require_some
 from fitops.composing.joint import in_step
 from fitops.composing.ladder import Composite, Rung, has_rung, layers
+from fitops.composing.lifting.seen import require_no_reports
+from fitops.composing.protocol import Fitter, Native, Summary, Traits
 from fitops.composing.refit import Refit
-from fitops.inputs.gate import GATE_OPTIONS
-from fitops.lifting.seen import require_no_reports
-from fitops.protocol import Fitter, Native, Summary, Traits
-from fitops.solutions.solution import Solution
+from fitops.data.batch import Batch
+from fitops.data.inputs.gate import GATE_OPTIONS
+from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array, read_only
 from fitops.support.expression import Named, show
 

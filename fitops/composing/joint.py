@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fitops.attempts import FitAll, together
-from fitops.batch import Batch
-from fitops.solutions.solution import Solution
+from fitops.composing.attempts import FitAll, together
+from fitops.data.batch import Batch
+from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array
 
 FitShared = Callable[[list[Batch]], list[Solution]]

@@ -11,7 +11,7 @@ and it never moves, except that the operators for many fits always end outermost
 from collections.abc import Callable, Iterator
 from enum import IntEnum
 
-from fitops.protocol import Fitter, Native
+from fitops.composing.protocol import Fitter, Native
 
 
 class Rung(IntEnum):

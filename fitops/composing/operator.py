@@ -8,16 +8,16 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from toolz import curry
 
-from fitops.batch import Batch
 from fitops.composing.applied import Applied, Rules, Settings, Spread
 from fitops.composing.ladder import Rung, belongs_inside
-from fitops.errors import require_callable, suggestion
-from fitops.inputs.gate import GATE_OPTIONS
-from fitops.lifting.plain import Plain
-from fitops.lifting.plug_ins import PlugIn
+from fitops.composing.lifting.plain import Plain
+from fitops.composing.lifting.plug_ins import PlugIn
+from fitops.composing.protocol import Fitter, FittingFunction, Native
+from fitops.data.batch import Batch
+from fitops.data.inputs.gate import GATE_OPTIONS
 from fitops.models import Model
-from fitops.protocol import Fitter, FittingFunction, Native
-from fitops.solutions.solution import Solution
+from fitops.results.solutions.solution import Solution
+from fitops.support.errors import require_callable, suggestion
 from fitops.support.expression import show, show_call, signature_of
 
 P = ParamSpec("P")

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from fitops.batch import Batch
 from fitops.composing.applied import Applied, Rules
 from fitops.composing.ladder import Rung, layers, with_cores
+from fitops.composing.lifting.fitted import FittedFunction, with_fitted
+from fitops.composing.lifting.plain import Plain
 from fitops.composing.operator import nested_by
-from fitops.errors import require_callable
-from fitops.lifting.fitted import FittedFunction, with_fitted
-from fitops.lifting.plain import Plain
-from fitops.protocol import Fitter
-from fitops.solutions.solution import Solution
+from fitops.composing.protocol import Fitter
+from fitops.data.batch import Batch
+from fitops.results.solutions.solution import Solution
+from fitops.support.errors import require_callable
 
 
 def paired(inner: Fitter, fitted_fn: FittedFunction) -> Fitter:

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitops.attempts import FitAll, fit_screened, one_by_one
-from fitops.batch import Batch, ByMember
+from fitops.composing.attempts import FitAll, fit_screened, one_by_one
 from fitops.composing.ladder import Composite, Rung
-from fitops.inputs.gate import Screened, screen
-from fitops.lifting.seen import unseen_flags, with_unseen
-from fitops.protocol import Fitter, Traits
-from fitops.solutions.solution import Solution
+from fitops.composing.lifting.seen import unseen_flags, with_unseen
+from fitops.composing.protocol import Fitter, Traits
+from fitops.data.batch import Batch, ByMember
+from fitops.data.inputs.gate import Screened, screen
+from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array, filled
 
 

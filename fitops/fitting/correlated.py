@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.batch import Batch
-from fitops.calculus.evaluators import Evaluator
-from fitops.covariance import Covariance, mixed
-from fitops.errors import AT_BOUND, NOT_CONVERGED, OK
+from fitops.data.batch import Batch
+from fitops.data.covariance import Covariance, mixed
 from fitops.fitting.model_curves import NonlinearCurves
 from fitops.fitting.nonlinear import NonlinearFit
-from fitops.iterative.polish import polish
-from fitops.solutions.solution import Solution, Sums, total_and_weight_norms
+from fitops.results.solutions.solution import Solution, Sums, total_and_weight_norms
+from fitops.solvers.calculus.evaluators import Evaluator
+from fitops.solvers.iterative.polish import polish
 from fitops.support.arrays import Array, filled
+from fitops.support.errors import AT_BOUND, NOT_CONVERGED, OK
 
 
 class _Whitened(NamedTuple):

@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.calculus.binding import bind, trace_pointwise
-from fitops.calculus.evaluators import Evaluator, Signature, Traced
-from fitops.calculus.program import Program
-from fitops.calculus.pruning import pruned
-from fitops.calculus.tracing import Symbol, SymbolTable
-from fitops.errors import FitError
-from fitops.linear import bases
 from fitops.models.base import Columns, Model
 from fitops.models.finished import finished_model
 from fitops.models.formula import NeedsStart
 from fitops.models.polynomials import Polynomial
+from fitops.solvers.calculus.binding import bind, trace_pointwise
+from fitops.solvers.calculus.evaluators import Evaluator, Signature, Traced
+from fitops.solvers.calculus.program import Program
+from fitops.solvers.calculus.pruning import pruned
+from fitops.solvers.calculus.tracing import Symbol, SymbolTable
+from fitops.solvers.linear import bases
 from fitops.support.arrays import Array, Entry
+from fitops.support.errors import FitError
 
 _UNPACKED_COLUMNS = 32  # the most that a formula is expected to unpack, as in `a, b = x.T`
 

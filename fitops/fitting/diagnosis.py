@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.batch import Batch
-from fitops.errors import INVALID_DATA, TOO_FEW_POINTS, UNDETERMINED, counted, listed
+from fitops.data.batch import Batch
 from fitops.fitting.design import Design
-from fitops.linear.reduction import summarize
-from fitops.linear.solving import entangled
-from fitops.linear.summary import Summary
 from fitops.models.base import Model
-from fitops.solutions.solution import Solution
+from fitops.results.solutions.solution import Solution
+from fitops.solvers.linear.reduction import summarize
+from fitops.solvers.linear.solving import entangled
+from fitops.solvers.linear.summary import Summary
 from fitops.support.arrays import Entry, filled, map_arrays, of_member
+from fitops.support.errors import INVALID_DATA, TOO_FEW_POINTS, UNDETERMINED, counted, listed
 
 
 def too_few(n: int, free: int) -> str:

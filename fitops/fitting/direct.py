@@ -6,20 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.batch import Batch, Domain
-from fitops.errors import OK
+from fitops.data.batch import Batch, Domain
 from fitops.fitting.design import Design
 from fitops.fitting.diagnosis import Diagnosis
 from fitops.fitting.model_curves import LinearCurves
 from fitops.fitting.parameters import ParameterMap
-from fitops.linear.fitting import solved, solved_groups, solved_windows
-from fitops.linear.solving import Answer, entangled, solve
-from fitops.linear.summary import Summary
 from fitops.models.base import Model
 from fitops.models.finished import finished_model
-from fitops.solutions.postponed import Postponed, Work
-from fitops.solutions.solution import Solution, Sums
+from fitops.results.solutions.postponed import Postponed, Work
+from fitops.results.solutions.solution import Solution, Sums
+from fitops.solvers.linear.fitting import solved, solved_groups, solved_windows
+from fitops.solvers.linear.solving import Answer, entangled, solve
+from fitops.solvers.linear.summary import Summary
 from fitops.support.arrays import Array, Entry, every, map_arrays
+from fitops.support.errors import OK
 
 
 class LinearFit(NamedTuple):

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fitops.batch import Batch
-from fitops.calculus.evaluators import Evaluator
-from fitops.errors import TOO_FEW_POINTS, FitError, SeveralOutputs, suggestion
+from fitops.composing.protocol import Fitter, Native, Traits
+from fitops.data.batch import Batch
 from fitops.fitting.design import declared_design, is_linear, trace_without_data, traced_design
 from fitops.fitting.diagnosis import too_few
 from fitops.fitting.direct import LinearFit
@@ -25,18 +24,19 @@ from fitops.fitting.options import (
     sized_by,
 )
 from fitops.fitting.parameters import ParameterMap, bind_rows
-from fitops.linear.groups import MOST_COLUMNS
-from fitops.linear.reduction import summarize
-from fitops.linear.summary import Summary
 from fitops.models import Model, line
 from fitops.models import model as as_model
 from fitops.models.finished import finished_model
 from fitops.models.formula import Formula, is_open_ended
 from fitops.models.outputs import adapted
 from fitops.models.polynomials import Line
-from fitops.protocol import Fitter, Native, Traits
-from fitops.solutions.solution import Solution, Sums
+from fitops.results.solutions.solution import Solution, Sums
+from fitops.solvers.calculus.evaluators import Evaluator
+from fitops.solvers.linear.groups import MOST_COLUMNS
+from fitops.solvers.linear.reduction import summarize
+from fitops.solvers.linear.summary import Summary
 from fitops.support.arrays import Array
+from fitops.support.errors import TOO_FEW_POINTS, FitError, SeveralOutputs, suggestion
 from fitops.support.expression import ready_made, show_call
 
 if TYPE_CHECKING:  # the iterative solvers are imported on first use

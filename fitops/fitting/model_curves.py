@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from fitops.batch import Batch
-from fitops.calculus.binding import bind
-from fitops.calculus.evaluators import Called, Evaluator, deviation
-from fitops.errors import NoCurve, counted
+from fitops.data.batch import Batch
 from fitops.fitting.parameters import bind_rows
-from fitops.linear.solving import Frame
 from fitops.models.base import Columns, Model
 from fitops.models.finished import finished_model
 from fitops.models.outputs import adapted
-from fitops.solutions.curves import FinishedCurves
+from fitops.results.solutions.curves import FinishedCurves
+from fitops.solvers.calculus.binding import bind
+from fitops.solvers.calculus.evaluators import Called, Evaluator, deviation
+from fitops.solvers.linear.solving import Frame
 from fitops.support.arrays import Array, Entry, across, norm, side_by_side
+from fitops.support.errors import NoCurve, counted
 from fitops.support.expression import Function
 from fitops.support.fingerprint import Fingerprint, sample_rows
 

@@ -6,22 +6,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.batch import FORM_IN_HAND, Batch
-from fitops.calculus.evaluators import Evaluator, Traced
-from fitops.calculus.probing import examined
-from fitops.errors import AT_BOUND, INVALID_DATA, NO_SIGNAL, NOT_CONVERGED, OK, UNDETERMINED, listed
+from fitops.data.batch import FORM_IN_HAND, Batch
 from fitops.fitting.model_curves import NonlinearCurves
 from fitops.fitting.parameters import ParameterMap
-from fitops.iterative.polish import Outcome
-from fitops.iterative.problem import Problem
 from fitops.models.base import Model
 from fitops.models.finished import finished_model
 from fitops.models.formula import Formula
-from fitops.search.evidence import FALSE_ALARMS, Null, null_of, patterned
-from fitops.search.solving import Finding, relocate, solve
-from fitops.search.views import sample
-from fitops.solutions.solution import Solution, Sums, domain_of, total_and_weight_norms
+from fitops.results.solutions.solution import Solution, Sums, domain_of, total_and_weight_norms
+from fitops.solvers.calculus.evaluators import Evaluator, Traced
+from fitops.solvers.calculus.probing import examined
+from fitops.solvers.iterative.polish import Outcome
+from fitops.solvers.iterative.problem import Problem
+from fitops.solvers.search.evidence import FALSE_ALARMS, Null, null_of, patterned
+from fitops.solvers.search.solving import Finding, relocate, solve
+from fitops.solvers.search.views import sample
 from fitops.support.arrays import Array, Entry, are_bounded, filled, of_member, side_by_side, some
+from fitops.support.errors import (
+    AT_BOUND,
+    INVALID_DATA,
+    NO_SIGNAL,
+    NOT_CONVERGED,
+    OK,
+    UNDETERMINED,
+    listed,
+)
 
 _FAR, _EXTREME = 3.0, 1e30  # x's distance from 0, in ranges; an amplitude's ratio to y
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fitops.attempts import attempt, failure, require_some
-from fitops.batch import Batch
-from fitops.errors import FitError
+from fitops.composing.attempts import attempt, failure, require_some
+from fitops.data.batch import Batch
 from fitops.fitting.model_curves import NonlinearCurves
-from fitops.solutions.assembly import Part, assemble
-from fitops.solutions.curves import treats_rows_alone
-from fitops.solutions.solution import Solution
+from fitops.results.solutions.assembly import Part, assemble
+from fitops.results.solutions.curves import treats_rows_alone
+from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array, any_along, filled
+from fitops.support.errors import FitError
 
 MISSING_X = (
     "x is missing in an omitted row, and the model reads all of x, so leaving the row out would "

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fitops.batch import NOTHING, Batch
-from fitops.errors import FitError, counted, listed, suggestion, unknown_keyword
+from fitops.data.batch import NOTHING, Batch
+from fitops.data.inputs.containers import shape_of
+from fitops.data.noise import NOISE_OPTIONS
 from fitops.fitting.parameters import Bounds, ParameterMap
 from fitops.fitting.ties import Ties, with_ties
-from fitops.inputs.containers import shape_of
 from fitops.models import Model
 from fitops.models.formula import Formula, NeedsStart, is_open_ended
-from fitops.noise import NOISE_OPTIONS
 from fitops.support.arrays import Array, Entry, are_bounded, side_by_side, some
+from fitops.support.errors import FitError, counted, listed, suggestion, unknown_keyword
 
 
 def read_ties(batch: Batch, names: tuple[str, ...], bounds: Iterable[str]) -> Ties:

@@ -5,11 +5,11 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fitops.batch import NOTHING, Batch
-from fitops.calculus.binding import bind
-from fitops.calculus.evaluators import Evaluator, Signature
+from fitops.data.batch import NOTHING, Batch
 from fitops.fitting.ties import Ties, with_ties
 from fitops.models.base import Model
+from fitops.solvers.calculus.binding import bind
+from fitops.solvers.calculus.evaluators import Evaluator, Signature
 from fitops.support.arrays import Array, Entry, entries_of, side_by_side
 
 Bounds = tuple[tuple[float, ...], tuple[float, ...]]  # the lower ones, and the upper

@@ -4,17 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fitops.batch import Batch
-from fitops.errors import FitError, Status, listed
+from fitops.data.batch import Batch
 from fitops.fitting.nonlinear import NonlinearFit
 from fitops.fitting.shared_starts import first_values, pilots_of
-from fitops.iterative.marquardt import CONVERGED, STALLED, Run, distance_left, minimize
-from fitops.iterative.nested import Block, SharedProblem
-from fitops.iterative.polish import Outcome
-from fitops.search.evidence import chance_of, null_of
-from fitops.search.solving import Finding, refit, solve
-from fitops.solutions.solution import ErrorScale, Solution, total_and_weight_norms
+from fitops.results.solutions.solution import ErrorScale, Solution, total_and_weight_norms
+from fitops.solvers.iterative.marquardt import CONVERGED, STALLED, Run, distance_left, minimize
+from fitops.solvers.iterative.polish import Outcome
+from fitops.solvers.iterative.schur import Block, SharedProblem
+from fitops.solvers.search.evidence import chance_of, null_of
+from fitops.solvers.search.solving import Finding, refit, solve
 from fitops.support.arrays import Array, filled, norm, take
+from fitops.support.errors import FitError, Status, listed
 
 _OUTER_STEPS = 200
 _JUDGES = 6  # curves on which rival starts are compared

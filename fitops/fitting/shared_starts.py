@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fitops.batch import Batch
-from fitops.errors import AT_BOUND, NO_SIGNAL, FitError, Status, listed
+from fitops.data.batch import Batch
+from fitops.data.noise import UNWEIGHTED
 from fitops.fitting.nonlinear import NonlinearFit
-from fitops.noise import UNWEIGHTED
-from fitops.search.terms import terms_of
-from fitops.solutions.solution import Solution
+from fitops.results.solutions.solution import Solution
+from fitops.solvers.search.terms import terms_of
 from fitops.support.arrays import Array, filled, side_by_side
+from fitops.support.errors import AT_BOUND, NO_SIGNAL, FitError, Status, listed
 
 _PILOTS = 16
 _AGREEMENT = 0.25  # of a value's size, or of x's range if less: closer values are one start

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from fitops.errors import FitError, listed, suggestion
+from fitops.support.errors import FitError, listed, suggestion
 
 Ties: TypeAlias = Mapping[int, Callable[[Any], object]]  # by position among the parameters
 

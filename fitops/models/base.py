@@ -7,15 +7,15 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from fitops.calculus.calling import call_on_rows
-from fitops.calculus.evaluators import Signature
-from fitops.calculus.tracing import Symbol, SymbolTable
-from fitops.errors import FitError, counted, listed
-from fitops.inputs.containers import column_names, is_frame, materialized
-from fitops.inputs.numbers import as_floats
-from fitops.inputs.predictors import Packed
+from fitops.data.inputs.containers import column_names, is_frame, materialized
+from fitops.data.inputs.numbers import as_floats
+from fitops.data.inputs.predictors import Packed
 from fitops.models.equations import written_out
+from fitops.solvers.calculus.calling import call_on_rows
+from fitops.solvers.calculus.evaluators import Signature
+from fitops.solvers.calculus.tracing import Symbol, SymbolTable
 from fitops.support.arrays import Array
+from fitops.support.errors import FitError, counted, listed
 from fitops.support.expression import Expression, Function
 from fitops.support.purity import is_compiled, state_of
 

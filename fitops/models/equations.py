@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fitops.calculus.binding import trace_pointwise
-from fitops.calculus.evaluators import Signature
-from fitops.calculus.tracing import Node
+from fitops.solvers.calculus.binding import trace_pointwise
+from fitops.solvers.calculus.evaluators import Signature
+from fitops.solvers.calculus.tracing import Node
 
 _LONGEST = 160
 _SUM, _PRODUCT, _POWER, _ATOM = range(4)

@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from fitops.calculus.recording import Recording
 from fitops.models.base import Columns, Model
+from fitops.solvers.calculus.recording import Recording
 from fitops.support.expression import Function
 from fitops.support.snapshot import snapshot
 

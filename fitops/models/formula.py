@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from toolz import curry
 
-from fitops.errors import require_callable
 from fitops.models.base import Columns, Model
 from fitops.support.arrays import Array
+from fitops.support.errors import require_callable
 from fitops.support.expression import Function, show, show_call, signature_of
 
 _Parameter = inspect.Parameter

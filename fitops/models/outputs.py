@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from fitops.batch import Outputs, Source
-from fitops.calculus.calling import as_argument
-from fitops.calculus.derivatives import PARTS
-from fitops.calculus.tracing import Stack, Symbol, SymbolTable, Untraceable
+from fitops.data.batch import Outputs, Source
 from fitops.models.base import Allowed, Columns, Model
+from fitops.solvers.calculus.calling import as_argument
+from fitops.solvers.calculus.derivatives import PARTS
+from fitops.solvers.calculus.tracing import Stack, Symbol, SymbolTable, Untraceable
 from fitops.support.arrays import Array, every
 from fitops.support.expression import Function
 

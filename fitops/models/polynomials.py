@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fitops.calculus.calling import call_on_rows
-from fitops.errors import FitError, listed, require_callable, require_count
 from fitops.models.base import Columns, Model, own_copy, require_one_column, signed_sum
 from fitops.models.equations import variables
+from fitops.solvers.calculus.calling import call_on_rows
+from fitops.support.errors import FitError, listed, require_callable, require_count
 from fitops.support.expression import Function, ready_made, show_call
 
 MAX_DEGREE = 30

@@ -8,21 +8,21 @@ from typing import Any, Literal, TypeAlias, overload
 import numpy as np
 from toolz import concat
 
-from fitops.attempts import attempt, member_by_member
-from fitops.batch import Batch
 from fitops.composing.applied import Spread, same_settings
+from fitops.composing.attempts import attempt, member_by_member
 from fitops.composing.ladder import Composite, Rung
 from fitops.composing.operator import lift
-from fitops.errors import NO_SIGNAL, require_callable
+from fitops.composing.protocol import Fitter, FittingFunction, Traits
+from fitops.composing.refitting.losses import read_loss, rival_losses
+from fitops.composing.scoring import on_given_data, score_of
+from fitops.data.batch import Batch
 from fitops.operators.cross_validated import cross_validated
-from fitops.operators.losses import read_loss, rival_losses
 from fitops.operators.ranking import with_ranking
-from fitops.protocol import Fitter, FittingFunction, Traits
-from fitops.scores import AnyScore, Penalty, Score, aicc
-from fitops.scoring import on_given_data, score_of
-from fitops.solutions.assembly import all_names, assemble
-from fitops.solutions.solution import Solution
+from fitops.results.scores import AnyScore, Penalty, Score, aicc
+from fitops.results.solutions.assembly import all_names, assemble
+from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array, Entry, side_by_side
+from fitops.support.errors import NO_SIGNAL, require_callable
 from fitops.support.expression import show, show_call
 
 Criterion: TypeAlias = AnyScore | Literal["cv_r2"]

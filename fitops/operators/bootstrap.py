@@ -7,21 +7,21 @@ from typing import Literal
 
 import numpy as np
 
-from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
 from fitops.composing.ladder import Rung
 from fitops.composing.operator import nested_by
+from fitops.composing.protocol import Fitter
 from fitops.composing.refit import Refit
-from fitops.errors import NOT_CONVERGED, FitError, counted, require_choice, require_count
-from fitops.inputs.gate import Screened
-from fitops.operators.resampled import with_draws
-from fitops.protocol import Fitter
-from fitops.segments import batch_budget
-from fitops.solutions.assembly import assemble
-from fitops.solutions.curves import treats_rows_alone
-from fitops.solutions.fit_units import FitUnits, untransformed
-from fitops.solutions.solution import Extra, Solution
+from fitops.data.batch import Batch
+from fitops.data.inputs.gate import Screened
+from fitops.data.segments import batch_budget
+from fitops.results.solutions.assembly import assemble
+from fitops.results.solutions.curves import treats_rows_alone
+from fitops.results.solutions.fit_units import FitUnits, untransformed
+from fitops.results.solutions.resampled import with_draws
+from fitops.results.solutions.solution import Extra, Solution
 from fitops.support.arrays import Array, across, along_rows, blocks, filled
+from fitops.support.errors import NOT_CONVERGED, FitError, counted, require_choice, require_count
 from fitops.support.extras import tracked
 
 MAX_DRAWS = 1_000_000

@@ -4,20 +4,27 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
 from fitops.composing.ladder import Rung
 from fitops.composing.operator import nested_by
+from fitops.composing.protocol import Fitter
 from fitops.composing.refit import Refit
 from fitops.core import r2
-from fitops.errors import NO_SIGNAL, NOT_CONVERGED, TOO_FEW_POINTS, FitError, counted, require_count
-from fitops.inputs.gate import Screened
-from fitops.inputs.labels import RowLabels
-from fitops.protocol import Fitter
-from fitops.segments import batch_budget
-from fitops.solutions.curves import treats_rows_alone
-from fitops.solutions.solution import Solution, sums_of
+from fitops.data.batch import Batch
+from fitops.data.inputs.gate import Screened
+from fitops.data.inputs.labels import RowLabels
+from fitops.data.segments import batch_budget
+from fitops.results.solutions.curves import treats_rows_alone
+from fitops.results.solutions.solution import Solution, sums_of
 from fitops.support.arrays import Array, blocks, filled
+from fitops.support.errors import (
+    NO_SIGNAL,
+    NOT_CONVERGED,
+    TOO_FEW_POINTS,
+    FitError,
+    counted,
+    require_count,
+)
 from fitops.support.extras import tracked
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fitops.batch import Batch
 from fitops.composing.refit import Refit
-from fitops.operators.losses import LOSSES, rival_losses
-from fitops.solutions.assembly import assemble
-from fitops.solutions.solution import Solution
+from fitops.composing.refitting.losses import LOSSES, rival_losses
+from fitops.data.batch import Batch
+from fitops.results.solutions.assembly import assemble
+from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array
 
 # Rows on each side of a running median, and whether runs of spikes go too. What looks like a

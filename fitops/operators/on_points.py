@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from fitops.errors import FitError, Status, require_callable
-from fitops.inputs.containers import columns_of, is_frame
+from fitops.data.inputs.containers import columns_of, is_frame
+from fitops.support.errors import FitError, Status, require_callable
 from fitops.support.expression import Expression
 
 T = TypeVar("T")

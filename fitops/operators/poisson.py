@@ -4,20 +4,20 @@ from itertools import count
 
 import numpy as np
 
-from fitops.attempts import fit_screened, one_by_one
-from fitops.batch import Batch
 from fitops.composing.applied import Rules
+from fitops.composing.attempts import fit_screened, one_by_one
 from fitops.composing.ladder import Rung, has_rung
+from fitops.composing.lifting.seen import measured_on_kept_rows, unseen_flags
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
-from fitops.families import Counts
-from fitops.inputs.gate import Screened
-from fitops.lifting.seen import measured_on_kept_rows, unseen_flags
-from fitops.noise import Sigmas
-from fitops.operators.fixed_point import Round, fixed_point
-from fitops.operators.losses import read_loss, skew_offsets
+from fitops.composing.refitting.fixed_point import Round, fixed_point
+from fitops.composing.refitting.losses import read_loss, skew_offsets
+from fitops.data.batch import Batch
+from fitops.data.families import Counts
+from fitops.data.inputs.gate import Screened
+from fitops.data.noise import Sigmas
 from fitops.operators.reweighted import ByVariance
-from fitops.solutions.solution import ErrorScale, Solution
+from fitops.results.solutions.solution import ErrorScale, Solution
 from fitops.support.arrays import Array, along_rows, any_along
 
 _TRACE = 1e-8  # of a count, added to every bin: the likelihood then keeps the mean above zero

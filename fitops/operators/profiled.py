@@ -4,18 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fitops.batch import Batch, ByMember
 from fitops.composing.applied import Rules, Settings
 from fitops.composing.ladder import Rung
 from fitops.composing.operator import nested_by
+from fitops.composing.protocol import Fitter
 from fitops.composing.refit import Refit
-from fitops.errors import AT_BOUND
-from fitops.inputs.gate import Screened
-from fitops.operators.hunting import DEEPER, Hunt
-from fitops.protocol import Fitter
-from fitops.solutions.solution import Solution
-from fitops.solutions.uncertainty import Limits, Uncertainty, quantile, require_level, required
+from fitops.data.batch import Batch, ByMember
+from fitops.data.inputs.gate import Screened
+from fitops.operators.root_search import DEEPER, Hunt
+from fitops.results.solutions.solution import Solution
+from fitops.results.solutions.uncertainty import (
+    Limits,
+    Uncertainty,
+    quantile,
+    require_level,
+    required,
+)
 from fitops.support.arrays import Array, across, filled, norm, put
+from fitops.support.errors import AT_BOUND
 
 _SLACK = 2e-3  # in standard errors, of a pinned fit: its square is the error in χ²
 MAX_STEPS = 100  # refits for one limit; a side that is still open after them is infinite

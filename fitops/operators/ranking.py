@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.errors import NO_SIGNAL, STATUSES, TOO_FEW_POINTS, Status
-from fitops.solutions.solution import Extra, Solution
+from fitops.results.solutions.solution import Extra, Solution
 from fitops.support.arrays import Array
+from fitops.support.errors import NO_SIGNAL, STATUSES, TOO_FEW_POINTS, Status
 
 _LINE = np.dtype(
     [

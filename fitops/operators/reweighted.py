@@ -4,20 +4,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
 from fitops.composing.ladder import Rung
+from fitops.composing.lifting.finished import finished_function
+from fitops.composing.lifting.seen import measured_on_kept_rows
 from fitops.composing.operator import nested_by
+from fitops.composing.protocol import Fitter
 from fitops.composing.refit import Refit
-from fitops.errors import INVALID_DATA, require_callable
-from fitops.families import Family
-from fitops.inputs.gate import Screened
-from fitops.lifting.finished import finished_function
-from fitops.lifting.seen import measured_on_kept_rows
-from fitops.operators.fixed_point import Round, Scheme, fixed_point
-from fitops.protocol import Fitter
-from fitops.solutions.solution import Solution
+from fitops.composing.refitting.fixed_point import Round, Scheme, fixed_point
+from fitops.data.batch import Batch
+from fitops.data.families import Family
+from fitops.data.inputs.gate import Screened
+from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array, norm
+from fitops.support.errors import INVALID_DATA, require_callable
 from fitops.support.expression import show
 
 _FAR = 0.5  # the deviation at the curve, over that at a row's own y

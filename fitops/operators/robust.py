@@ -4,17 +4,17 @@ from typing import Literal
 
 import numpy as np
 
-from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
 from fitops.composing.ladder import Rung
 from fitops.composing.operator import nested_by
+from fitops.composing.protocol import Fitter
 from fitops.composing.refit import Refit
-from fitops.inputs.gate import Screened
+from fitops.composing.refitting.fixed_point import Round, Scheme, fixed_point
+from fitops.composing.refitting.losses import Elementwise, Loss, empty_bins, read_loss, scale_of
+from fitops.data.batch import Batch
+from fitops.data.inputs.gate import Screened
 from fitops.operators.despiking import untrapped_fit
-from fitops.operators.fixed_point import Round, Scheme, fixed_point
-from fitops.operators.losses import Elementwise, Loss, empty_bins, read_loss, scale_of
-from fitops.protocol import Fitter
-from fitops.solutions.solution import ErrorScale, Solution
+from fitops.results.solutions.solution import ErrorScale, Solution
 from fitops.support.arrays import Array, Entry, filled, norm, take
 
 _WIDEST = 1.5  # the scale that true counts can seem to have; past it, they are overdispersed

@@ -2,18 +2,17 @@
 
 import numpy as np
 
-from fitops.batch import Batch
 from fitops.composing.applied import Rules, Settings
 from fitops.composing.ladder import Rung
+from fitops.composing.lifting.finished import finished_units
 from fitops.composing.operator import nested_by
+from fitops.composing.protocol import Fitter
 from fitops.composing.refit import Refit
-from fitops.errors import FitError, require_callable
-from fitops.inputs.gate import Screened
-from fitops.inputs.outputs import require_one_output
-from fitops.lifting.finished import finished_units
-from fitops.protocol import Fitter
-from fitops.solutions.solution import Solution, domain_of
-from fitops.solutions.units import (
+from fitops.data.batch import Batch
+from fitops.data.inputs.gate import Screened
+from fitops.data.inputs.outputs import require_one_output
+from fitops.results.solutions.solution import Solution, domain_of
+from fitops.results.solutions.units import (
     Transform,
     TransformedCurves,
     TransformedUncertainty,
@@ -21,6 +20,7 @@ from fitops.solutions.units import (
     elementwise,
 )
 from fitops.support.arrays import Array, any_along, every, of_member
+from fitops.support.errors import FitError, require_callable
 from fitops.support.expression import show
 
 

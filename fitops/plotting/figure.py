@@ -5,21 +5,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.batch import Batch
 from fitops.composing.applied import Spread
-from fitops.errors import FitError
-from fitops.inputs.alignment import row_labels
-from fitops.inputs.containers import name_of
-from fitops.inputs.gate import read
-from fitops.inputs.labels import by_name, read_groups
-from fitops.inputs.outputs import require_one_output
+from fitops.composing.protocol import Fitter
+from fitops.data.batch import Batch
+from fitops.data.inputs.alignment import row_labels
+from fitops.data.inputs.containers import name_of
+from fitops.data.inputs.gate import read
+from fitops.data.inputs.labels import by_name, read_groups
+from fitops.data.inputs.outputs import require_one_output
 from fitops.models import Model
 from fitops.plotting.legend import add_legend, described, listed_as
 from fitops.plotting.lines import Band, draw_curve
-from fitops.protocol import Fitter
 from fitops.results.batch_fit import BatchFit
-from fitops.scores import Curve, predictions_of
+from fitops.results.scores import Curve, predictions_of
 from fitops.support.arrays import Array
+from fitops.support.errors import FitError
 from fitops.support.extras import require
 
 _PANEL = "fitops residuals"

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fitops.batch import Batch
 from fitops.core import r2
+from fitops.data.batch import Batch
 from fitops.results.fit import Fit
-from fitops.scores import Curve, predictions_of
-from fitops.solutions.solution import sums_of
+from fitops.results.scores import Curve, predictions_of
+from fitops.results.solutions.solution import sums_of
 from fitops.support.arrays import Array
 from fitops.support.expression import show
 

@@ -4,13 +4,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fitops.batch import Batch
-from fitops.calculus.calling import as_predictions
-from fitops.errors import FitError
+from fitops.data.batch import Batch
 from fitops.results.fit import Fit
-from fitops.scores import Curve
-from fitops.solutions.curves import treats_rows_alone
+from fitops.results.scores import Curve
+from fitops.results.solutions.curves import treats_rows_alone
+from fitops.solvers.calculus.calling import as_predictions
 from fitops.support.arrays import Array
+from fitops.support.errors import FitError
 
 Band: TypeAlias = float | str | bool | None
 _POINTS, _MOST_ROWS, _HALVINGS = 400, 20_000, 8

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from fitops.errors import STATUSES, FitError
-from fitops.inputs.alignment import row_labels
-from fitops.inputs.labels import Directory, Labels, by_name
-from fitops.inputs.layout import Layout
-from fitops.inputs.outputs import groups_of
-from fitops.inputs.points import read_points
+from fitops.data.inputs.alignment import row_labels
+from fitops.data.inputs.labels import Directory, Labels, by_name
+from fitops.data.inputs.layout import Layout
+from fitops.data.inputs.outputs import groups_of
+from fitops.data.inputs.points import read_points
+from fitops.data.segments import segment_batches
 from fitops.results import report
 from fitops.results.fit import Fit
+from fitops.results.solutions.solution import Solution
 from fitops.results.view import quietly
-from fitops.segments import segment_batches
-from fitops.solutions.solution import Solution
 from fitops.support.arrays import Array, Entry, every, filled, take
+from fitops.support.errors import STATUSES, FitError
 from fitops.support.extras import require
 
 _STATUS_NAMES = np.array([str(status) for status in STATUSES], dtype=object)

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.errors import FitError, counted, warn
-from fitops.noise import is_absolute
+from fitops.data.noise import is_absolute
 from fitops.results.fit import Fit
-from fitops.solutions.fit_units import FitUnits
-from fitops.solutions.solution import Solution
+from fitops.results.solutions.fit_units import FitUnits
+from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array, filled
+from fitops.support.errors import FitError, counted, warn
 from fitops.support.extras import require
 
 _ROUNDING = 1e-6  # the share by which two fits at one optimum may differ

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fitops.calculus.binding import bind
-from fitops.calculus.evaluators import Called, Signature, deviation
 from fitops.results.record import Record
+from fitops.solvers.calculus.binding import bind
+from fitops.solvers.calculus.evaluators import Called, Signature, deviation
 from fitops.support.arrays import Array
 
 

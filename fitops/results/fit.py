@@ -8,19 +8,19 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fitops.batch import Batch
-from fitops.errors import AT_BOUND, FitError, require_choice, suggestion
-from fitops.families import Counts
-from fitops.inputs.alignment import row_labels
-from fitops.inputs.numbers import as_floats
-from fitops.inputs.points import with_reading_noise
+from fitops.data.batch import Batch
+from fitops.data.families import Counts
+from fitops.data.inputs.alignment import row_labels
+from fitops.data.inputs.numbers import as_floats
+from fitops.data.inputs.points import with_reading_noise
 from fitops.results import report
 from fitops.results.derived import derived
 from fitops.results.inverse import inverted
 from fitops.results.record import Record
+from fitops.results.solutions.uncertainty import require_level, required
 from fitops.results.view import View, quietly
-from fitops.solutions.uncertainty import require_level, required
 from fitops.support.arrays import Array, norm
+from fitops.support.errors import AT_BOUND, FitError, require_choice, suggestion
 
 T = TypeVar("T")
 

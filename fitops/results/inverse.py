@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from fitops.batch import Batch
-from fitops.errors import FitError, counted, warn
-from fitops.inputs.numbers import as_floats
-from fitops.solutions.curves import predictions, treats_rows_alone
-from fitops.solutions.solution import Solution
+from fitops.data.batch import Batch
+from fitops.data.inputs.numbers import as_floats
+from fitops.results.solutions.curves import predictions, treats_rows_alone
+from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array, across, blocks, take
+from fitops.support.errors import FitError, counted, warn
 
 _GRID = 4097  # points at which the fitted range is searched for crossings
 _SECTIONS, _NARROWINGS = 32, 11  # 32**11 is past the precision of a float

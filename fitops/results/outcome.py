@@ -4,7 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fitops.errors import (
+from fitops.data.inputs.gate import GATE_OPTIONS
+from fitops.results import report
+from fitops.results.fit import Fit
+from fitops.results.solutions.solution import ErrorScale, Solution
+from fitops.support.arrays import Entry, filled
+from fitops.support.errors import (
     AT_BOUND,
     NO_SIGNAL,
     NOT_CONVERGED,
@@ -14,11 +19,6 @@ from fitops.errors import (
     FitError,
     warn,
 )
-from fitops.inputs.gate import GATE_OPTIONS
-from fitops.results import report
-from fitops.results.fit import Fit
-from fitops.solutions.solution import ErrorScale, Solution
-from fitops.support.arrays import Entry, filled
 
 
 def single(solution: Solution, options: Mapping[str, object]) -> Fit:

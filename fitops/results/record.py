@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fitops.errors import suggestion
 from fitops.support.arrays import Array
+from fitops.support.errors import suggestion
 
 
 class Record:

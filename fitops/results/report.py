@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitops.errors import OK, STATUSES, Status, counted
-from fitops.noise import is_absolute
-from fitops.solutions.solution import Solution
+from fitops.data.noise import is_absolute
+from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array, filled
+from fitops.support.errors import OK, STATUSES, Status, counted
 
 _MOST_DIGITS = 14  # past these, an exact fit would show its rounding
 

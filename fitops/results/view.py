@@ -6,13 +6,13 @@ from typing import Any, NoReturn
 import numpy as np
 from toolz import valmap
 
-from fitops.batch import Batch, Domain
-from fitops.errors import STATUSES
-from fitops.inputs.layout import Layout
-from fitops.inputs.points import read_points
+from fitops.data.batch import Batch, Domain
+from fitops.data.inputs.layout import Layout
+from fitops.data.inputs.points import read_points
 from fitops.results.record import Record
-from fitops.solutions.solution import Solution
+from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array, Entry, filled, picklable
+from fitops.support.errors import STATUSES
 
 quietly = np.errstate(all="ignore")  # failed members hold NaN and infinity
 

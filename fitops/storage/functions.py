@@ -9,25 +9,25 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fitops import models
-from fitops.batch import Batch
 from fitops.composing.applied import Applied, Spread
 from fitops.composing.ladder import layers
+from fitops.composing.lifting.finished import finished_function
+from fitops.composing.lifting.fitted import as_fitted
+from fitops.composing.lifting.plain import Plain
 from fitops.composing.operator import lift
-from fitops.errors import CurveChanged, FitError
-from fitops.families import Counts, Family
+from fitops.data.batch import Batch
+from fitops.data.families import Counts, Family
 from fitops.fitting.least_squares import LeastSquares
-from fitops.lifting.finished import finished_function
-from fitops.lifting.fitted import as_fitted
-from fitops.lifting.plain import Plain
 from fitops.models import Model
 from fitops.models.composite import Joined
 from fitops.models.polynomials import Combination, Polynomial
 from fitops.operators.reweighted import reweighted
 from fitops.operators.transformed import transformed
-from fitops.solutions.curves import Curves, predictions
-from fitops.solutions.units import Units
+from fitops.results.solutions.curves import Curves, predictions
+from fitops.results.solutions.units import Units
 from fitops.storage.values import Node, floats, plain
 from fitops.support.arrays import Array
+from fitops.support.errors import CurveChanged, FitError
 from fitops.support.expression import Function, show
 
 C = TypeVar("C", bound=Curves)

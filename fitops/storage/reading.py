@@ -8,15 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fitops.batch import Batch, Domain, Outputs
-from fitops.errors import STATUSES, FitError, Status
+from fitops.composing.lifting.finished import finished_units
+from fitops.composing.lifting.fitted import PlainCurves, plain_curves
+from fitops.data.batch import Batch, Domain, Outputs
+from fitops.data.inputs.labels import Labels
+from fitops.data.inputs.layout import Layout
 from fitops.fitting.design import computed_design, declared_design
 from fitops.fitting.model_curves import LinearCurves, ModelCurves, NonlinearCurves
-from fitops.inputs.labels import Labels
-from fitops.inputs.layout import Layout
-from fitops.lifting.finished import finished_units
-from fitops.lifting.fitted import PlainCurves, plain_curves
-from fitops.linear.solving import Frame
 from fitops.models import Model
 from fitops.models.finished import finished_model
 from fitops.models.formula import Formula, is_open_ended
@@ -24,19 +22,21 @@ from fitops.models.outputs import adapted
 from fitops.operators.bootstrap import failed_draws
 from fitops.operators.profiled import Profiled
 from fitops.operators.ranking import Candidate, ranking_of, winners
-from fitops.operators.resampled import Resampled
 from fitops.results.batch_fit import BatchFit
 from fitops.results.fit import Fit
 from fitops.results.record import Record
-from fitops.solutions.curves import Curves, NoCurves
-from fitops.solutions.parts import Parts, PartsUncertainty, Piece
-from fitops.solutions.solution import ErrorScale, Extra, Solution, Sums
-from fitops.solutions.uncertainty import LINEARISED, Borrowed, Uncertainty
-from fitops.solutions.units import TransformedCurves, TransformedUncertainty, Units
+from fitops.results.solutions.curves import Curves, NoCurves
+from fitops.results.solutions.parts import Parts, PartsUncertainty, Piece
+from fitops.results.solutions.resampled import Resampled
+from fitops.results.solutions.solution import ErrorScale, Extra, Solution, Sums
+from fitops.results.solutions.uncertainty import LINEARISED, Borrowed, Uncertainty
+from fitops.results.solutions.units import TransformedCurves, TransformedUncertainty, Units
+from fitops.solvers.linear.solving import Frame
 from fitops.storage.functions import C, Supplied, read_family, read_function, recognised
 from fitops.storage.values import Node, floats, integers, read_labels, unsealed
 from fitops.storage.writing import sample_of
 from fitops.support.arrays import Array, Entry, entries_of
+from fitops.support.errors import STATUSES, FitError, Status
 
 M = TypeVar("M", bound=ModelCurves)
 

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fitops.errors import FitError
 from fitops.support.arrays import Array, Entry
+from fitops.support.errors import FitError
 
 Node: TypeAlias = dict[str, Any]
 FORMAT, VERSION = "fitops.fit", 1

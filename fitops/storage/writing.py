@@ -6,20 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from fitops.batch import Batch, Domain, Source
-from fitops.errors import STATUSES
+from fitops.composing.lifting.fitted import PlainCurves
+from fitops.composing.lifting.returned import unpack
+from fitops.data.batch import Batch, Domain, Source
+from fitops.data.inputs.layout import Layout
+from fitops.data.inputs.outputs import as_cells
 from fitops.fitting.model_curves import LinearCurves, NonlinearCurves
-from fitops.inputs.layout import Layout
-from fitops.inputs.outputs import as_cells
-from fitops.lifting.fitted import PlainCurves
-from fitops.lifting.returned import unpack
 from fitops.operators.profiled import Profiled
-from fitops.operators.resampled import Resampled
-from fitops.solutions.curves import Curves, NoCurves
-from fitops.solutions.parts import Parts, PartsUncertainty
-from fitops.solutions.solution import Extra, Solution
-from fitops.solutions.uncertainty import Borrowed, Uncertainty
-from fitops.solutions.units import TransformedCurves, TransformedUncertainty, Units
+from fitops.results.solutions.curves import Curves, NoCurves
+from fitops.results.solutions.parts import Parts, PartsUncertainty
+from fitops.results.solutions.resampled import Resampled
+from fitops.results.solutions.solution import Extra, Solution
+from fitops.results.solutions.uncertainty import Borrowed, Uncertainty
+from fitops.results.solutions.units import TransformedCurves, TransformedUncertainty, Units
 from fitops.storage.functions import plain_family, plain_function, users
 from fitops.storage.values import (
     Node,
@@ -31,6 +30,7 @@ from fitops.storage.values import (
     sealed,
 )
 from fitops.support.arrays import filled, side_by_side
+from fitops.support.errors import STATUSES
 from fitops.support.expression import Function, show
 
 _SAMPLE_POINTS = 7

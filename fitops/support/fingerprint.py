@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fitops.errors import CurveChanged
 from fitops.support.arrays import Array
+from fitops.support.errors import CurveChanged
 
 MOST_ROWS = 64  # more would notice a narrower change, and cost more at every prediction
 _TOLERANCE = 1e-9  # of the greatest value: threads may add the same numbers in another order

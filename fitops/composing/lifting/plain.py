@@ -1,0 +1,223 @@
+"""A plain fitting function as a fitter: the one loop over members."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from copy import copy, deepcopy
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import or_
+
+import numpy as np
+
+from fitops.composing.attempts import failure
+from fitops.composing.lifting.calling import Caller
+from fitops.composing.lifting.fitted import (
+    FittedFunction,
+    PlainCurves,
+    as_fitted,
+    fingerprint_of,
+    finished_fitted,
+    is_curve,
+    is_fixed,
+    own_curve,
+    predict_one,
+    with_fitted,
+)
+from fitops.composing.lifting.returned import is_numbers, parameters_of
+from fitops.composing.lifting.seen import with_rows_checked
+from fitops.composing.protocol import FittingFunction, Native, Traits
+from fitops.data.batch import Batch
+from fitops.models import Model
+from fitops.results.fit import Fit
+from fitops.results.solutions.assembly import Part, assemble
+from fitops.results.solutions.solution import Solution, Sums
+from fitops.support.arrays import Array, every
+from fitops.support.errors import (
+    NOT_CONVERGED,
+    NUMERICAL_FAILURES,
+    STATUSES,
+    FitError,
+    NoCurve,
+    Status,
+)
+from fitops.support.expression import show, show_call
+from fitops.support.fingerprint import MOST_ROWS, Fingerprint
+from fitops.support.snapshot import snapshot
+
+
+class PlainFailure(FitError):
+    """A plain function failed on every member of a batch. Its own error is the cause."""
+
+
+class _Results:
+    """What a plain function has given so far, for the members of one batch."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.returned = np.empty(batch.size, object)  # copies; None for a member that raised
+        self.solutions: dict[int, Solution] = {}  # of the members for which it returned a Fit
+        self.errors: dict[int, Exception] = {}
+        # Of curves that might change: their values before the next member was fitted.
+        self.fingerprints = np.empty(batch.size, object)
+        self.predicted: dict[int, Array] = {}
+
+
+@dataclass(frozen=True, repr=False)
+class Plain(Native):
+    """A black box: it is called once for each member, and only its result is looked at."""
+
+    fitting_fn: FittingFunction
+    fitted_fn: FittedFunction | None = None
+
+    def __repr__(self) -> str:
+        given = self.fitting_fn, self.fitted_fn
+        return show_call("fitter", *given) if self.fitted_fn else show(self.fitting_fn)
+
+    @cached_property
+    def traits(self) -> Traits:  # type: ignore[override]
+        return Traits(
+            takes_weights="weights" in self._caller.named,
+            reads_all_x=True,
+            black_box=True,
+            may_share_state=not is_fixed(self._fitted),
+            keywords=self._caller.named,
+            fitted_fns=(self.fitted_fn,) if self.fitted_fn else (),
+        )
+
+    @property
+    def passes_xerr(self) -> bool:
+        """One that names no noise, and takes `**options`, gets xerr as it gets any option."""
+        named = self._caller.named
+        return "xerr" in named or (self._caller.open_ended and not {"yerr", "weights"} & {*named})
+
+    @cached_property
+    def _caller(self) -> Caller:
+        return Caller(self.fitting_fn)
+
+    @cached_property
+    def _fitted(self) -> FittedFunction | None:
+        return self.fitted_fn and as_fitted(self.fitted_fn)
+
+    def _fit(self, batch: Batch) -> Solution:
+        self._caller.require_callable_on(batch)
+        results = _Results(batch)
+        for member in range(batch.size):
+            try:
+                result = self._caller.on(batch, member)
+            except NUMERICAL_FAILURES as error:
+                if isinstance(error, NoCurve):
+                    raise
+                results.errors[member] = error
+            else:
+                self._keep(result, results, batch, member)
+        errors = results.errors
+        if len(errors) == batch.size and all(_attempt_in(e) is None for e in errors.values()):
+            reason = _reason(self.fitting_fn, errors[0])
+            raise PlainFailure(reason, _status_of(errors[0])) from errors[0]
+        if len(results.solutions) + len(errors) == batch.size:
+            return self._of_fits(results, batch)
+        return self._of_parameters(results, batch)
+
+    def _keep(self, result: object, results: _Results, batch: Batch, member: int) -> None:
+        """Take all that is needed of a member's result now, since the next fit may overwrite it."""
+        if isinstance(result, Fit):
+            one = batch.take(slice(member, member + 1))
+            results.returned[member] = result
+            results.solutions[member] = self._solution_of(result, one)
+            return
+        results.returned[member] = _copy_of(result)
+        fitted = self._fitted or (own_curve if is_curve(result) else None)
+        if not fitted or (not self.traits.may_share_state and is_numbers(result)):
+            return
+        # A curve that cannot predict here raises again for whoever asks it to.
+        with suppress(Exception):
+            if not batch.warm or batch.n <= MOST_ROWS:  # a refit is never scored on its own rows
+                results.predicted[member] = predict_one(
+                    fitted, result, batch.n, batch.given_x(member)
+                )
+        if batch.n <= MOST_ROWS and member in results.predicted:
+            values = np.array(results.predicted[member], float)
+            results.fingerprints[member] = Fingerprint(batch.given_x(member), values)
+        else:
+            results.fingerprints[member] = fingerprint_of(fitted, result, batch, member)
+
+    def _solution_of(self, fit: Fit, one: Batch) -> Solution:
+        solution = with_rows_checked(fit._solution, one)
+        if self.fitted_fn:
+            solution = with_fitted(solution, one, self.fitted_fn).measured(one)
+        return solution.self_contained()
+
+    def _of_fits(self, results: _Results, batch: Batch) -> Solution:
+        """Nothing of a returned `Fit` is lost; nor of one that failed, which its error holds."""
+
+        def part(member: int) -> Part:
+            place = slice(member, member + 1)
+            if member in results.solutions:
+                return place, results.solutions[member]
+            error, one = results.errors[member], batch.take(place)
+            if (attempt := _attempt_in(error)) is not None:
+                return place, self._solution_of(attempt, one)
+            return place, failure(one, FitError(repr(error), _status_of(error)))
+
+        whole = assemble(map(part, range(batch.size)), batch.size)
+        return whole._replace(altered=True, error=None)
+
+    def _of_parameters(self, results: _Results, batch: Batch) -> Solution:
+        names = self._fitted.names(batch.columns) if isinstance(self._fitted, Model) else ()
+        params, free = parameters_of(results.returned, names)
+        curves = self._curves(results)
+        solution = Solution(batch.size, params, curves, Sums(batch.n, free, batch.weighting))
+        solution = _with_failures(solution, results.errors) if results.errors else solution
+        # One NaN among several numbers may be meant, as a correlation is for constant y.
+        if free > 0:
+            finite = reduce(or_, [abs(value) < np.inf for value in params.values()])
+            if not every(finite):
+                reason = f"{self} returned no finite parameter."
+                solution = solution.marked(np.logical_not(finite), NOT_CONVERGED, lambda _: reason)
+        if batch.warm or len(results.predicted) + len(results.errors) < batch.size:
+            return solution
+        predicted = np.full(batch.y.shape, np.nan)
+        for member, values in results.predicted.items():
+            predicted[member] = values
+        return solution.remeasured(batch, predicted)
+
+    def _curves(self, results: _Results) -> PlainCurves:
+        returned, fingerprints = results.returned, results.fingerprints
+        if self._fitted:
+            return PlainCurves(finished_fitted(self._fitted), returned, fingerprints)
+        if not is_curve(next(result for result in returned if result is not None)):
+            return PlainCurves(None, returned, predicts=False)
+        # It may want x in another form, which matters only to those who predict.
+        predicts = any(fingerprints) or any(isinstance(result, Fit) for result in returned)
+        return PlainCurves(own_curve, returned, fingerprints, predicts)
+
+
+def _copy_of(result: object) -> object:
+    """An estimator's `fit` returns the estimator, which its next fit would overwrite."""
+    if type(result) is np.ndarray:
+        return result.copy()
+    for make_copy in (deepcopy, copy):  # one that holds a lock or a handle has no deep copy
+        with suppress(Exception):
+            return snapshot(make_copy(result))
+    return result
+
+
+def _attempt_in(error: Exception) -> Fit | None:
+    """The failed fit of one of our fitters, if the error came from one."""
+    return error._attempt if isinstance(error, FitError) else None
+
+
+def _reason(function: FittingFunction, error: Exception) -> str:
+    return str(error) if isinstance(error, FitError) else f"{show(function)} failed: {error!r}"
+
+
+def _status_of(error: Exception) -> Status:
+    if isinstance(error, FitError):
+        return error.status
+    return Status.UNDETERMINED if isinstance(error, np.linalg.LinAlgError) else Status.NOT_CONVERGED
+
+
+def _with_failures(solution: Solution, errors: Mapping[int, Exception]) -> Solution:
+    statuses = np.zeros(solution.size, int)
+    for member, error in errors.items():
+        statuses[member] = STATUSES.index(_status_of(error))
+    return solution.marked(statuses > 0, statuses, lambda member: repr(errors[member]))

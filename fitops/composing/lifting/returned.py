@@ -1,0 +1,65 @@
+"""What a plain fitting function returned, as named parameters."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fitops.data.inputs.containers import axes_of
+from fitops.results.fit import Fit
+from fitops.results.record import Record
+from fitops.support.arrays import Array, Entry
+
+
+def unpack(result: Any) -> tuple[tuple[str, ...] | None, Any] | None:
+    """A result's names, if it has any, and its values; None for an opaque object."""
+    if isinstance(result, np.ndarray):
+        return None, result.ravel().tolist()
+    if isinstance(result, tuple | list):
+        return getattr(result, "_fields", None), result
+    if isinstance(result, Real):
+        return None, (result,)
+    result = result.params if isinstance(result, Fit) else result
+    if isinstance(result, Mapping | Record) or [a.name for a in axes_of(result)] == ["index"]:
+        items = dict(result)
+        return tuple(map(str, items)), tuple(items.values())
+    return None
+
+
+def is_numbers(result: object) -> bool:
+    """Whether it is nothing but numbers, so that a copy of it can never change."""
+    if type(result) is np.ndarray:
+        return not result.dtype.hasobject
+    parts = unpack(result)
+    return parts is not None and all(isinstance(value, float | Real) for value in parts[1])
+
+
+def parameters_of(results: Array, default_names: tuple[str, ...]) -> tuple[dict[str, Entry], float]:
+    """The parameters by name, and how many they are: NaN unless all are numbers."""
+    only = unpack(results[0]) if len(results) == 1 else None
+    if only and all(isinstance(value, float) for value in only[1]):
+        return dict(zip(_names(*only, default_names), only[1])), len(only[1])
+    members = [i for i, result in enumerate(results) if result is not None]
+    unpacked = [parts for i in members if (parts := unpack(results[i]))]
+    layouts = {(names and frozenset(names), len(values)) for names, values in unpacked}
+    if len(unpacked) < len(members) or len(layouts) > 1:
+        return {"p0": results}, np.nan
+    own = unpacked[0][0]
+    names = _names(*unpacked[0], default_names)
+    rows = [
+        row if keys == own or not keys else [row[keys.index(name)] for name in names]
+        for keys, row in unpacked
+    ]
+    numeric = [isinstance(value, Real) for value in rows[0]]
+    columns = {}
+    for name, is_number, values in zip(names, numeric, zip(*rows)):
+        columns[name] = np.full(len(results), np.nan, float if is_number else object)
+        columns[name][members] = np.fromiter(values, columns[name].dtype, len(members))
+    return columns, len(names) if all(numeric) else np.nan
+
+
+def _names(own: tuple[str, ...] | None, values: Any, default: tuple[str, ...]) -> Sequence[str]:
+    return own or (
+        default if len(default) == len(values) else [f"p{j}" for j in range(len(values))]
+    )

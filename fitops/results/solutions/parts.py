@@ -1,0 +1,163 @@
+"""The curves and uncertainty of an assembled solution stay in the parts that fitted them."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fitops.data.batch import Batch
+from fitops.results.solutions.curves import Curves, FinishedCurves
+from fitops.results.solutions.solution import Solution
+from fitops.results.solutions.uncertainty import Limits, Uncertainty
+from fitops.support.arrays import Array, Entry, Index, filled, take
+from fitops.support.expression import Function
+
+
+class Piece(NamedTuple):
+    curves: Curves
+    uncertainty: Uncertainty
+    names: tuple[str, ...]  # of its parameters
+
+    def take(self, members: Index) -> "Piece":
+        return Piece(self.curves.take(members), self.uncertainty.take(members), self.names)
+
+
+@dataclass(eq=False, repr=False)
+class Parts(FinishedCurves):
+    per_member = ("position",)
+    pieces: tuple[Piece, ...]
+    ends: tuple[int, ...]
+    position: Array  # of each member among all the pieces' members; -1 if it has no curve
+    names: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        self.pointwise = all(piece.curves.pointwise for piece in self.pieces)
+        self.predicts = all(piece.curves.predicts for piece in self.pieces)
+        self.transformed = "".join({piece.curves.transformed for piece in self.pieces})
+
+    def take(self, members: Index) -> Self:
+        taken = super().take(members)
+        if len(taken.position) == 1:  # one member need not keep all the others alive
+            for _, piece in taken.groups(1):
+                return type(self)((piece,), (1,), np.zeros(1, int), self.names)
+        return taken
+
+    def groups(self, size: int) -> Iterator[tuple[Array, Piece]]:
+        """The members that each piece has, and that piece cut down to them."""
+        position = filled(self.position, size)
+        order = np.argsort(position, kind="stable")
+        ordered = position[order]
+        first = int(ordered.searchsorted(0))
+        while first < size:
+            i = bisect_right(self.ends, ordered[first])
+            last, start = int(ordered.searchsorted(self.ends[i])), self.ends[i - 1] if i else 0
+            yield order[first:last], self.pieces[i].take(ordered[first:last] - start)
+            first = last
+
+    def at_points(
+        self, points: Batch, each: Callable[[Array, Piece, Batch], Entry], count: int = 0
+    ) -> Array:
+        """`each` piece's values at its members' points; `count` planes of them, if that is set."""
+        table = np.full((count or 1, *points.y.shape), np.nan)
+        for members, piece in self.groups(points.size):
+            result = each(members, piece, points.take(members))
+            for plane, values in zip(table, result if count else [result]):
+                plane[members] = values
+        return table if count else table[0]
+
+    def joined_factor(self, each: Callable[[Array, Piece], Array | None]) -> Array | None:
+        size = len(self.position)
+        factors = [
+            (members, self.columns_of(piece), factor)
+            for members, piece in self.groups(size)
+            if (factor := each(members, piece)) is not None
+        ]
+        if not factors and all(piece.curves.root(1.0) is None for piece in self.pieces):
+            return None
+        width = max((factor.shape[2] for *_, factor in factors), default=1)
+        whole = np.full((size, len(self.names), width), np.nan)
+        for members, columns, factor in factors:
+            padding = [(0, 0), (0, 0), (0, width - factor.shape[2])]
+            whole[members[:, None], columns] = np.pad(factor, padding)
+        return whole
+
+    def columns_of(self, piece: Piece) -> list[int]:
+        return [self.names.index(name) for name in piece.names]
+
+    def predict(self, points: Batch) -> Array:
+        return self.at_points(points, lambda _, piece, own: piece.curves.predict(own))
+
+    def root(self, sigma: Entry) -> Array | None:
+        return self.joined_factor(lambda members, piece: piece.curves.root(take(sigma, members)))
+
+    def deviation(self, points: Batch, sigma: Entry) -> Array:
+        return self.at_points(
+            points, lambda members, piece, own: piece.curves.deviation(own, take(sigma, members))
+        )
+
+    def components(self, points: Batch) -> dict[str, Array]:
+        terms: dict[str, Array] = {}
+        for members, piece in self.groups(points.size):
+            for name, values in piece.curves.components(points.take(members)).items():
+                if name not in terms:
+                    terms[name] = np.full(points.y.shape, np.nan)
+                terms[name][members] = values
+        return terms
+
+    def equation(self, params: Mapping[str, float], x: Array | None) -> str | None:
+        for _, piece in self.groups(1):
+            return piece.curves.equation({k: params[k] for k in piece.names if k in params}, x)
+        return None
+
+    def returned(self, member: int) -> object:
+        for _, piece in self.take(slice(member, member + 1)).groups(1):
+            return piece.curves.returned(0)
+        return None
+
+    def is_given_by(self, fitted_fn: Function, points: Batch) -> bool:
+        return all(piece.curves.is_given_by(fitted_fn, points) for piece in self.pieces)
+
+
+@dataclass(eq=False, repr=False)
+class PartsUncertainty(Uncertainty):
+    per_member = ("parts",)
+    parts: Parts
+
+    @property
+    def from_refits(self) -> bool:
+        return any(piece.uncertainty.from_refits for piece in self.parts.pieces)
+
+    @staticmethod
+    def _own(solution: Solution, members: Array, piece: Piece) -> Solution:
+        params = {name: solution.params[name] for name in piece.names}
+        bare = solution._replace(params=params, curves=Curves(), uncertainty=Uncertainty())
+        return bare.take(members)._replace(curves=piece.curves, uncertainty=piece.uncertainty)
+
+    def cov_factor(self, solution: Solution) -> Array | None:
+        return self.parts.joined_factor(
+            lambda members, piece: piece.uncertainty.cov_factor(self._own(solution, members, piece))
+        )
+
+    def interval(self, solution: Solution, level: float | None) -> Limits:
+        low, high = np.full((2, solution.size, len(solution.params)), np.nan)
+        for members, piece in self.parts.groups(solution.size):
+            if piece.names:
+                cells = members[:, None], self.parts.columns_of(piece)
+                own = self._own(solution, members, piece)
+                low[cells], high[cells] = piece.uncertainty.interval(own, level)
+        return low, high
+
+    def deviation(self, solution: Solution, points: Batch) -> Array:
+        def each(members: Array, piece: Piece, own: Batch) -> Array:
+            return piece.uncertainty.deviation(self._own(solution, members, piece), own)
+
+        return self.parts.at_points(points, each)
+
+    def band(self, solution: Solution, points: Batch, level: float) -> Limits:
+        def each(members: Array, piece: Piece, own: Batch) -> Limits:
+            return piece.uncertainty.band(self._own(solution, members, piece), own, level)
+
+        low, high = self.parts.at_points(points, each, count=2)
+        return low, high

@@ -1,0 +1,1 @@
+"""The numerical methods. They know nothing of operators, or of how results are shown."""
