@@ -31,15 +31,17 @@ def attempt(fit: Callable[[Batch], Solution], batch: Batch) -> Solution:
 
 
 def failure(batch: Batch, error: FitError) -> Solution:
-    nothing = Solution(batch.size, {}, NoCurves(), Sums(batch.n, 0, batch.weighting), error=error)
+    nothing = Solution(batch.size, {}, NoCurves(), Sums(batch.n, 0, batch.weighting)).with_error(
+        error
+    )
     return nothing.marked(np.True_, STATUSES.index(error.status), lambda _: str(error))
 
 
 def require_some(solution: Solution) -> Solution:
     """If every attempt that went into it raised, one of their errors goes on."""
-    if solution.error and not solution.params:
-        raise solution.error
-    return solution._replace(error=None) if solution.error else solution
+    if solution.causes.error and not solution.params:
+        raise solution.causes.error
+    return solution.with_error(None) if solution.causes.error else solution
 
 
 def member_by_member(inner: Fitter, fit: Callable[[Batch], Solution], batch: Batch) -> Solution:
@@ -90,11 +92,11 @@ def way_to_fit(fitter: Fitter, shared: tuple[str, ...] = ()) -> FitAll:
 
 def fit_batches(fit_all: FitAll, batches: Batches, template: Batch, size: int) -> Solution:
     """Members in no batch have too few points. The `template` lends its options and form of x."""
-    steps = tracked(batches, template.progress, size, lambda step: step[1].size)
+    steps = tracked(batches, template.hints.progress, size, lambda step: step[1].size)
     parts = list(fit_all(steps))
     if not parts:  # the result needs its names all the same
         rowless = template.take(slice(1)).take_rows(np.zeros((1, 0), int))
-        parts = list(fit_all([(slice(1), rowless._replace(members=np.zeros(1, int)))]))
+        parts = list(fit_all([(slice(1), rowless.with_origin(members=np.zeros(1, int)))]))
     return assemble(parts, size)
 
 
@@ -120,9 +122,11 @@ def usable_batches(
     columns = batch.x[0, :1].size
     for count in (np.flatnonzero(np.bincount(counts)[1:]) + 1).tolist():
         alike, width = np.flatnonzero(counts == count), count * columns
-        for block in blocks(len(alike), width, batch_budget(batch.size, width, batch.progress)):
+        for block in blocks(
+            len(alike), width, batch_budget(batch.size, width, batch.hints.progress)
+        ):
             members = block if len(alike) == batch.size else alike[block]
-            part = batch.take(members)._replace(progress=False)
+            part = batch.take(members).with_hints(progress=False)
             if omitted is not None and count < batch.n:
                 part = part.without(omitted[members])
             yield members, part
@@ -130,11 +134,11 @@ def usable_batches(
 
 def labelled(solution: Solution, counts: Array, invalid: Array | None, complaint: str) -> Solution:
     """With the number of rows of members that had no fit, and the status of `invalid` ones."""
-    n = np.where(solution.usable, solution.sums.n, counts) if solution.altered else counts
+    n = np.where(solution.usable, solution.sums.n, counts) if solution.rows.altered else counts
     solution = solution._replace(sums=solution.sums._replace(n=n))
     if invalid is None or not invalid.any():
         return solution
     reason = complaint if invalid.sum() == 1 else f"One of several invalid members: {complaint}"
-    if solution.error and invalid.all():
-        solution = solution._replace(error=FitError(complaint))
+    if solution.causes.error and invalid.all():
+        solution = solution.with_error(FitError(complaint))
     return solution.overruled(invalid, INVALID_DATA, lambda _: reason)

@@ -38,10 +38,12 @@ def summarize_chunk(
     require_one_output(batch, "a fit in chunks")
     if not batch.n:
         return None
-    rows = np.arange(batch.n)[None] if batch.rows is None else batch.rows
-    summary = fitter.summarize(batch._replace(rows=rows + first_row))
+    rows = np.arange(batch.n)[None] if batch.origin.rows is None else batch.origin.rows
+    summary = fitter.summarize(batch.with_origin(rows=rows + first_row))
     source = batch.source._replace(original=None, row_labels=None)
-    rowless = batch.with_arrays(lambda array: array[:, :0].copy(), rows=None, whole=None)
+    rowless = batch.with_arrays(lambda array: array[:, :0].copy()).with_origin(
+        rows=None, whole=None
+    )
     return summary, rowless._replace(source=source, options=dict(batch.options))
 
 

@@ -51,7 +51,7 @@ class Refit:
         """So that a user's operator sees `y`, and only the fitter inside it the adjusted values."""
         if self._beneath_operators is self.fitter:
             return adjusted
-        return adjusted._replace(y=y, working_y=adjusted.y)
+        return adjusted._replace(y=y).with_guard(working_y=adjusted.y)
 
     def __call__(
         self, batch: Batch, /, omit: ArrayLike | None = None, **options: object
@@ -66,19 +66,19 @@ class Refit:
             own = {name: _by_member(value, batch.size) for name, value in options.items()}
             batch = batch._replace(options={**batch.options, **own})
         masks = [] if omit is None else [_read_omit(omit, batch)]
-        if batch.screened:
+        if batch.guard.screened:
             screened = Screened(batch, masks[0] if masks else None)
         else:
-            screened = screen(batch._replace(screened=True), masks, {})
+            screened = screen(batch.with_guard(screened=True), masks, {})
             problem = screened.complaint.partition(". ")[0]
             screened = screened._replace(
                 complaint=f"After batch.replace, {problem}. Flag such rows in fit(..., omit=)."
             )
-        if batch.working_y is not None and self._beneath_operators is self.fitter:
-            working = screened.batch._replace(y=batch.working_y, working_y=None)
+        if batch.guard.working_y is not None and self._beneath_operators is self.fitter:
+            working = screened.batch._replace(y=batch.guard.working_y).with_guard(working_y=None)
             screened = screened._replace(batch=working)
         solution = self.screened(screened)
-        if batch.refusal:
+        if batch.guard.refusal:
             solution = with_unseen(solution, self.given, batch, screened.omitted)
         return _widened(solution)
 
@@ -91,9 +91,9 @@ class Refit:
                 return solution
         else:
             solution = fit_screened(
-                fit_all, screened._replace(batch=batch._replace(progress=False))
+                fit_all, screened._replace(batch=batch.with_hints(progress=False))
             )
-        return solution._replace(altered=True)
+        return solution.with_rows(altered=True)
 
     def quickly(self, batch: Batch) -> Solution:
         """Only the parameters and curves, for the many refits that no one will look at."""
@@ -103,14 +103,14 @@ class Refit:
 
     def judging(self, batch: Batch) -> Batch:
         """For an operator that adjusts the data, and so must know what a user's code made of it."""
-        return batch._replace(refusal=self.refusal) if self.traits.black_box else batch
+        return batch.with_guard(refusal=self.refusal) if self.traits.black_box else batch
 
     def ignored_rows(self, solution: Solution, batch: Batch) -> Array | None:
         """For an operator that judges residuals: flags for the rows that `omit=` left out.
 
         None if there are none. The fit must have been to a batch from `judging`.
         """
-        if solution.unseen is None:
+        if solution.rows.left_out is None:
             return None
         flags = unseen_flags(solution, batch)
         if np.any(solution.usable & flags.all(axis=1)):

@@ -78,7 +78,7 @@ def with_scores(
     solution = fit(batch).measured(batch)
     judged = on_given_data(solution, batch)
     if judged is not solution:
-        solution = solution._replace(status=judged.status, reasons=judged.reasons)
+        solution = solution._replace(status=judged.status, causes=judged.causes)
     values = {**solution.scores}
     joined = partial(_as_one_fit, fit, judged) if type(fit) is Refit else None
     for name, score in scores.items():
@@ -102,7 +102,7 @@ def _as_one_fit(
 
 def on_given_data(solution: Solution, batch: Batch) -> Solution:
     """With sums that are of this batch, whatever data it was fitted to."""
-    stale = solution.altered or solution.sums.residual_norm is None
+    stale = solution.rows.altered or solution.sums.residual_norm is None
     return solution.remeasured(batch) if stale else solution
 
 

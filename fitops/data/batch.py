@@ -116,6 +116,38 @@ class ByMember(np.ndarray[tuple[int], np.dtype[np.float64]]):
     """An option with a value for each member of a batch, which follows the members."""
 
 
+class Origin(NamedTuple):
+    """Where a batch's rows and members lie in what the user gave."""
+
+    rows: Array | None = None  # the user's row numbers, where they are not 0, 1, 2, ...
+    table_length: int = 0  # of the table that `rows` counts in
+    whole: Whole | None = None  # None if no row was omitted
+    shape: tuple[int, ...] = ()  # of the user's batch, if options may differ by member
+    members: Array | None = None  # flat positions in that shape
+
+
+class Hints(NamedTuple):
+    """What the caller knows that may help the fit inside it."""
+
+    warm: dict[str, Entry] | None = None  # the parameters of a fit to nearly the same data
+    form: dict[str, Entry] | None = None  # parameters whose order of terms and phases are to hold
+    slack: float = 0.0  # a solver may stop after a step of fewer standard errors
+    unit_scale: bool = False  # whether whitened residuals should have a deviation of 1
+    progress: bool = False  # whether to show a bar
+
+
+class Guard(NamedTuple):
+    """What is set aside, or is to be checked, while a user's code has the batch."""
+
+    screened: bool = True  # False after `replace`, whose values may be anything
+    # Set under an operator that adjusts the data. A user's code must then say which rows it left
+    # out, and this makes the error for what the operator cannot allow.
+    refusal: Callable[[str], TypeError] | None = None
+    # What is fitted in y's place. It waits here while a user's operator sees y as it was measured.
+    working_y: Array | None = None
+    output_column: Array | None = None  # x's last column, if y has several outputs
+
+
 class Batch(NamedTuple):
     """The data and options of one or more fits. Every row in it is finite and counts.
 
@@ -129,23 +161,18 @@ class Batch(NamedTuple):
     source: Source = Source()
     args: tuple[object, ...] = ()
     options: Mapping[str, Any] = NOTHING
-    progress: bool = False
-    rows: Array | None = None  # the user's row numbers, where they are not 0, 1, 2, ...
-    shape: tuple[int, ...] = ()  # of the user's batch, if options may differ by member
-    members: Array | None = None  # flat positions in that shape
-    warm: dict[str, Entry] | None = None  # the parameters of a fit to nearly the same data
-    slack: float = 0.0  # a solver may stop after a step of fewer standard errors
-    drawn_from: int = 0  # the length of the table that `rows` counts in
-    whole: Whole | None = None  # None if no row was omitted
-    screened: bool = True  # False after `replace`, whose values may be anything
-    # Set under an operator that adjusts the data. A user's code must then say which rows it left
-    # `unseen`, and this makes the error for what the operator cannot allow.
-    refusal: Callable[[str], TypeError] | None = None
-    form: dict[str, Entry] | None = None  # parameters whose order of terms and phases are to hold
-    unit_scale: bool = False  # whether whitened residuals should have a deviation of 1
-    # What is fitted in y's place. It waits here while a user's operator sees y as it was measured.
-    working_y: Array | None = None
-    which: Array | None = None  # x's column of outputs, while a user's operator has the rest
+    origin: Origin = Origin()
+    hints: Hints = Hints()
+    guard: Guard = Guard()
+
+    def with_origin(self, **fields: Any) -> "Batch":
+        return self._replace(origin=self.origin._replace(**fields))
+
+    def with_hints(self, **fields: Any) -> "Batch":
+        return self._replace(hints=self.hints._replace(**fields))
+
+    def with_guard(self, **fields: Any) -> "Batch":
+        return self._replace(guard=self.guard._replace(**fields))
 
     @property
     def size(self) -> int:
@@ -193,7 +220,7 @@ class Batch(NamedTuple):
         for name in arrays.keys() - {"x", "y", *BY_ROW}:
             raise unknown_keyword(name, ["x", "y", *BY_ROW], "batch.replace")
         self._require_errors_to_follow(arrays)
-        changed = self._replace(screened=False)
+        changed = self.with_guard(screened=False)
         if "y" in arrays:
             y = np.broadcast_to(self.like_rows(arrays["y"], "y"), self.y.shape)
             changed = changed._replace(y=y)
@@ -242,50 +269,50 @@ class Batch(NamedTuple):
     def _with_other_x(self, values: object) -> "Batch":
         x = self.like_rows(values, "x", columns=True)
         source = self.source._replace(original=None, refusal=None)
-        unknown = self.whole and self.whole._replace(
-            x=np.full((1, *self.whole.x.shape[1:]), np.nan)
+        unknown = self.origin.whole and self.origin.whole._replace(
+            x=np.full((1, *self.origin.whole.x.shape[1:]), np.nan)
         )
         alike = x.shape[2:] == self.x.shape[2:]
         source = source if alike else Source(outputs=source.outputs)
-        return self._replace(x=x, source=source, whole=unknown)
+        return self._replace(x=x, source=source).with_origin(whole=unknown)
 
     def with_outputs_apart(self) -> "Batch":
         if not self.source.outputs:
             return self
         own = self.x[:, :, :-1] if self.x.shape[2] > 2 else self.x[:, :, 0]
-        return self._replace(x=own, which=self.x[:, :, -1:])
+        return self._replace(x=own).with_guard(output_column=self.x[:, :, -1:])
 
     def with_outputs_in_x(self) -> "Batch":
-        if self.which is None:
+        if (column := self.guard.output_column) is None:
             return self
-        x, size = np.atleast_3d(self.x), max(len(self.x), len(self.which))
-        parts = [np.broadcast_to(own, (size, *own.shape[1:])) for own in (x, self.which)]
-        return self._replace(x=np.concatenate(parts, axis=2), which=None)
+        x, size = np.atleast_3d(self.x), max(len(self.x), len(column))
+        parts = [np.broadcast_to(part, (size, *part.shape[1:])) for part in (x, column)]
+        return self._replace(x=np.concatenate(parts, axis=2)).with_guard(output_column=None)
 
     # Selecting members and rows
 
-    def with_arrays(self, change: Callable[[Array], Array], **others: Any) -> "Batch":
+    def with_arrays(self, change: Callable[[Array], Array]) -> "Batch":
         """With x, y and the noise all rearranged in one way."""
-        x, y, noise, working_y = map_arrays(change, [self.x, self.y, self.noise, self.working_y])
-        return self._replace(x=x, y=y, noise=noise, working_y=working_y, **others)
+        x, y, noise = map_arrays(change, [self.x, self.y, self.noise])
+        changed, working_y = self._replace(x=x, y=y, noise=noise), self.guard.working_y
+        return changed if working_y is None else changed.with_guard(working_y=change(working_y))
 
     def take(self, members: Index) -> "Batch":
         """Some of the members; an index array may repeat them."""
-        x, noise, rows, whole = take([self.x, self.noise, self.rows, self.whole], members)
-        settings = self._settings_of(members)
-        if self.working_y is not None:
-            settings["working_y"] = self.working_y[members]
-        return self._replace(
-            x=x, y=self.y[members], noise=noise, rows=rows, whole=whole, **settings
+        x, noise, origin = take([self.x, self.noise, self.origin], members)
+        guard = self.guard
+        if guard.working_y is not None:
+            guard = guard._replace(working_y=guard.working_y[members])
+        options, hints = self._options_of(members), take(self.hints, members)
+        return Batch(
+            x, self.y[members], noise, self.source, self.args, options, origin, hints, guard
         )
 
-    def _settings_of(self, members: Index) -> dict[str, Any]:
-        positions, warm, form = take([self.members, self.warm, self.form], members)
-        options = self.options and {
+    def _options_of(self, members: Index) -> Mapping[str, object]:
+        return self.options and {
             name: value[members] if isinstance(value, ByMember) else value
             for name, value in self.options.items()
         }
-        return {"members": positions, "warm": warm, "form": form, "options": options}
 
     def take_rows(self, rows: Array) -> "Batch":
         """Make a member of each line of `rows`, an index array (k, n), for every present member.
@@ -301,13 +328,15 @@ class Batch(NamedTuple):
                 picked = np.broadcast_to(picked, (self.size, *picked.shape[1:]))
             return picked.reshape(len(picked) * count, *picked.shape[2:])
 
-        if self.rows is None:
+        if self.origin.rows is None:
             numbers = np.tile(rows, (self.size, 1)) if repeated else rows
         else:
-            numbers = gather(self.rows)
-        settings = self._settings_of(np.arange(self.size).repeat(count))
-        return self.with_arrays(
-            gather, rows=numbers, drawn_from=self.drawn_from or self.n, whole=None, **settings
+            numbers = gather(self.origin.rows)
+        owners, (_, length, _, shape, positions) = np.arange(self.size).repeat(count), self.origin
+        return self.with_arrays(gather)._replace(
+            options=self._options_of(owners),
+            origin=Origin(numbers, length or self.n, None, shape, take(positions, owners)),
+            hints=take(self.hints, owners),
         )
 
     def without(self, omitted: Array) -> "Batch":
@@ -315,11 +344,10 @@ class Batch(NamedTuple):
         omitted = omitted[:1] if (omitted == omitted[:1]).all() else omitted
         kept = np.flatnonzero(~omitted).reshape(len(omitted), -1)
         kept -= self.n * np.arange(len(kept))[:, None]
-        all_x, places = self.whole or (self.x, None)
-        return self.with_arrays(
-            lambda array: along_rows(array, kept),
-            rows=kept if self.rows is None else along_rows(self.rows, kept),
-            drawn_from=self.drawn_from or self.n,
+        all_x, places = self.origin.whole or (self.x, None)
+        return self.with_arrays(lambda array: along_rows(array, kept)).with_origin(
+            rows=kept if self.origin.rows is None else along_rows(self.origin.rows, kept),
+            table_length=self.origin.table_length or self.n,
             whole=Whole(all_x, kept if places is None else along_rows(places, kept)),
         )
 
@@ -327,7 +355,7 @@ class Batch(NamedTuple):
         """With one copy of x, if every member's is the same."""
         x = self.x
         same = len(x) > 1 and (x[-1] == x[0]).all() and (x == x[:1]).all()
-        return self._replace(x=x[:1]) if same and self.whole is None else self
+        return self._replace(x=x[:1]) if same and self.origin.whole is None else self
 
     def at(self, x: Array) -> "Batch":
         """The same members at other x, to predict there."""
@@ -337,7 +365,7 @@ class Batch(NamedTuple):
     # Back to what the user gave
 
     def row_number(self, member: int, row: int) -> int:
-        return row if self.rows is None else int(of_member(self.rows, member)[row])
+        return row if self.origin.rows is None else int(of_member(self.origin.rows, member)[row])
 
     def per_member(self, value: object, name: str) -> Entry:
         """An option that is one number, or under `each` one for each curve, as an entry."""
@@ -348,7 +376,10 @@ class Batch(NamedTuple):
             return values.reshape(())[()]
         if isinstance(value, ByMember):
             return values.copy()
-        shape, members = (not self.shape and CURVE_IN_HAND.get()) or (self.shape, self.members)
+        shape, members = (not self.origin.shape and CURVE_IN_HAND.get()) or (
+            self.origin.shape,
+            self.origin.members,
+        )
         try:
             return np.broadcast_to(values, shape).flat[np.asarray(members)]
         except ValueError:
@@ -372,5 +403,6 @@ class Batch(NamedTuple):
                 return tuple(np.atleast_2d(x.T))
             return x[:, None] if self.source.one_column else x
         return with_rows(
-            original, np.arange(self.n) if self.rows is None else of_member(self.rows, member)
+            original,
+            np.arange(self.n) if self.origin.rows is None else of_member(self.origin.rows, member),
         )

@@ -111,7 +111,9 @@ def nearest(batch: Batch, predict: Predict, near: Array) -> Array:
 
 
 def _values(batch: Batch, predict: Predict, x: Array) -> Array:
-    return predict(batch._replace(x=x, source=batch.source._replace(original=None), whole=None))
+    return predict(
+        batch._replace(x=x, source=batch.source._replace(original=None)).with_origin(whole=None)
+    )
 
 
 def toward_curve(batch: Batch, predict: Predict, near: Array) -> Batch:
@@ -138,4 +140,6 @@ def toward_curve(batch: Batch, predict: Predict, near: Array) -> Batch:
     slope += bend * move
     noise = Sigmas(hypot(yerr, slope))
     y = batch.y - slope * (away - move)
-    return batch._replace(x=near + move * xerr, y=y, noise=noise, source=source, whole=None)
+    return batch._replace(x=near + move * xerr, y=y, noise=noise, source=source).with_origin(
+        whole=None
+    )

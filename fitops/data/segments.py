@@ -30,7 +30,9 @@ def segment_batches(
             continue
         length = int(stops[alike[0]] - starts[alike[0]])
         width = length * columns
-        for block in blocks(len(alike), width, batch_budget(len(chosen), width, table.progress)):
+        for block in blocks(
+            len(alike), width, batch_budget(len(chosen), width, table.hints.progress)
+        ):
             members = alike[block]
             batch = table.take_rows(starts[members, None] + np.arange(length))
-            yield members, batch._replace(members=members, progress=False)
+            yield members, batch.with_origin(members=members).with_hints(progress=False)

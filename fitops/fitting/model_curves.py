@@ -67,8 +67,10 @@ class ModelCurves(FinishedCurves):
 
     def _bound(self, model: Model, points: Batch) -> Evaluator:
         self._require_fitting(points)
-        if points.whole and not (self.on_all_of_x and np.isfinite(points.whole.x).all()):
-            points = points._replace(whole=None)
+        if points.origin.whole and not (
+            self.on_all_of_x and np.isfinite(points.origin.whole.x).all()
+        ):
+            points = points.with_origin(whole=None)
         return bind_rows(model.signature(self.columns), points)
 
     def _evaluate(self, model: Model, places: slice, points: Batch) -> Any:

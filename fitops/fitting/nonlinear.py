@@ -12,7 +12,13 @@ from fitops.fitting.parameters import ParameterMap
 from fitops.models.base import Model
 from fitops.models.finished import finished_model
 from fitops.models.formula import Formula
-from fitops.results.solutions.solution import Solution, Sums, domain_of, total_and_weight_norms
+from fitops.results.solutions.solution import (
+    Solution,
+    Structure,
+    Sums,
+    domain_of,
+    total_and_weight_norms,
+)
 from fitops.solvers.calculus.evaluators import Evaluator, Traced
 from fitops.solvers.calculus.probing import examined
 from fitops.solvers.iterative.polish import Outcome
@@ -51,7 +57,7 @@ class NonlinearFit(NamedTuple):
         else:
             evaluator, couplings = examined(evaluator, start[0], lower, upper)
         smooth = isinstance(evaluator, Traced) and evaluator.program.smooth
-        data, slack = (batch.x, batch.y, batch.noise.roots()), batch.slack * smooth
+        data, slack = (batch.x, batch.y, batch.noise.roots()), batch.hints.slack * smooth
         return Problem(evaluator, *data, lower, upper, couplings, batch.noise.absolute, slack)
 
     def fit(self, batch: Batch, start: Array, warm: bool, evaluator: Evaluator | None) -> Solution:
@@ -66,9 +72,13 @@ class NonlinearFit(NamedTuple):
 
     def _in_form(self, batch: Batch, params: Array) -> Array | None:
         """As the model reports them; or, in a resample, as the first fit had them."""
-        form, names = batch.form or FORM_IN_HAND.get(), self.parameters.free_names
+        form, names = batch.hints.form or FORM_IN_HAND.get(), self.parameters.free_names
         if form and form.keys() >= set(names):
-            return None if batch.warm else side_by_side([form[name] for name in names], batch.size)
+            return (
+                None
+                if batch.hints.warm
+                else side_by_side([form[name] for name in names], batch.size)
+            )
         if type(self.model) is Formula:  # which has no form of its own to report
             return None
         return self.parameters.canonical(self.model, batch, params)
@@ -108,19 +118,14 @@ class NonlinearFit(NamedTuple):
             # The member that is fitted best has the most of the model in its curve.
             misfit = filled(outcome.residual_norm / norms[0], batch.size)
             best = np.lexsort((misfit, outcome.status != OK))[0]
-            x = of_member((batch.whole or batch).x, best)
+            x = of_member((batch.origin.whole or batch).x, best)
             curves.take_fingerprint(x, side_by_side(params, batch.size)[best])
         named = dict(zip(self.parameters.names, params))
         bounds = dict(zip(self.parameters.free_names, zip(*self.parameters.free_limits)))
+        has_edges = isinstance(problem.model, Traced) and bool(problem.model.program.edges)
+        structure = Structure(bounds, iterative=not self.linear, has_edges=has_edges)
         solution = Solution(
-            batch.size,
-            named,
-            curves,
-            sums,
-            domain=domain_of(batch),
-            bounds=bounds,
-            iterative=not self.linear,
-            has_edges=isinstance(problem.model, Traced) and bool(problem.model.program.edges),
+            batch.size, named, curves, sums, OK, domain_of(batch), structure=structure
         )
         solution = self._with_statuses(solution, problem, finding, null)
         return self._with_ties_checked(solution) if self.parameters.ties else solution

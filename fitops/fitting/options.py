@@ -152,7 +152,7 @@ def read_starts(
         if names[j] in given
     }
     require_within(explicit, names, parameters.limits, "start")
-    warm = batch.warm or {}
+    warm = batch.hints.warm or {}
     starts = [warm.get(names[j], explicit.get(j, defaults.get(names[j], np.nan))) for j in free]
     table = side_by_side(starts, batch.size)
     if some(infinite := np.isinf(table)):

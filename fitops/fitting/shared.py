@@ -106,7 +106,7 @@ def _solutions(
         null = null._replace(extra=max(null.extra - len(values), 1), dof=null.dof + len(values))
         finding = Finding(whole, chance_of(null, whole.residual_norm, batch.noise.absolute))
         solution = setup.solution(batch, block.problem, finding, null, norms)
-        solutions.append(solution._replace(scale=scale, joint_dof=dof))
+        solutions.append(solution._replace(scale=scale).with_minimized(joint_dof=dof))
     return solutions
 
 

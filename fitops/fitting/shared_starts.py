@@ -88,4 +88,4 @@ def _pooled(batches: list[Batch]) -> Batch:
         return np.concatenate([a.reshape(-1, *a.shape[2:]) for a in full])[None]
 
     x, y = joined([batch.x for batch in batches]), joined([batch.y for batch in batches])
-    return batches[0].take(slice(1))._replace(x=x, y=y, noise=UNWEIGHTED, rows=None)
+    return batches[0].take(slice(1))._replace(x=x, y=y, noise=UNWEIGHTED).with_origin(rows=None)

@@ -139,9 +139,12 @@ class BestOf(Composite):
         return member_by_member(self, self._choose, batch)
 
     def _choose(self, batch: Batch) -> Solution:
-        batch = batch._replace(warm=None)  # two models may use one name for different things
+        batch = batch.with_hints(warm=None)  # two models may use one name for different things
         solutions = [self._fitted(candidate, batch) for candidate in self.candidates]
-        if len({solution.family for solution in solutions if np.any(solution.usable)}) > 1:
+        if (
+            len({solution.minimized.family for solution in solutions if np.any(solution.usable)})
+            > 1
+        ):
             raise TypeError("The candidates must have one kind of noise: poisson(best_of(f, g)).")
         judged = [on_given_data(solution, batch) for solution in solutions]
         failed = side_by_side([s.status for s in judged], batch.size) > NO_SIGNAL
@@ -156,7 +159,7 @@ class BestOf(Composite):
         ]
         chosen = assemble(parts, batch.size, all_names(solutions))
         scores = {**dict.fromkeys(concat(s.scores for s in solutions), np.nan), **chosen.scores}
-        chosen = chosen._replace(scores=scores, error=None)
+        chosen = chosen._replace(scores=scores).with_error(None)
         return with_ranking(chosen, self.candidates, judged, values, order, show(self.criterion))
 
     def _fitted(self, candidate: Fitter, batch: Batch) -> Solution:
@@ -169,7 +172,7 @@ class BestOf(Composite):
         criterion = self.criterion
         if isinstance(criterion, str):
             return [solution.scores.get(criterion, np.nan) for solution in solutions]
-        loss = self.common_loss({s.loss for s in solutions if np.any(s.usable)})
+        loss = self.common_loss({s.minimized.loss for s in solutions if np.any(s.usable)})
         if loss and isinstance(criterion, Score) and criterion.penalty:
             return _robust_criteria(batch, solutions, loss, criterion.penalty)
         return [score_of(criterion, batch, s) if np.any(s.usable) else np.nan for s in solutions]

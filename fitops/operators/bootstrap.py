@@ -61,7 +61,7 @@ def bootstrap(
     if not np.any(solution.usable):
         return solution
     steps = _draws(partial(_rows if of_rows else _residuals, fit), batch, solution, draws, seed)
-    steps = tracked(steps, batch.progress, batch.size * draws, lambda step: len(step[0]))
+    steps = tracked(steps, batch.hints.progress, batch.size * draws, lambda step: len(step[0]))
     refits = assemble(((at, fit.quickly(drawn)) for at, drawn in steps), batch.size * draws)
     if of_rows and fit.traits.black_box:
         _require_no_hidden_rows(fit, batch, solution)
@@ -78,8 +78,9 @@ def _draws(
 ) -> Iterator[tuple[Array, Batch]]:
     """Every member gets the draws that it would get alone, whatever the size of a step."""
     width = batch.x[0].size
-    budget = batch_budget(batch.size * draws, width, batch.progress)
-    batch = batch._replace(warm=solution.params, form=solution.params, progress=False, refusal=None)
+    budget = batch_budget(batch.size * draws, width, batch.hints.progress)
+    batch = batch.with_hints(warm=solution.params, form=solution.params, progress=False)
+    batch = batch.with_guard(refusal=None)
     members = np.flatnonzero(filled(solution.usable, batch.size))
     for group in blocks(len(members), draws * width, budget):
         chosen, rng = members[group], np.random.default_rng(seed)
@@ -108,7 +109,7 @@ def _rows(fit: Refit, batch: Batch, solution: Solution) -> Callable[[Array], Bat
 
 def _residuals(fit: Refit, batch: Batch, solution: Solution) -> Callable[[Array], Batch]:
     """Residuals change places in the units of the fit, where they have one distribution."""
-    if solution.family or batch.noise.xerr is not None or batch.source.outputs:
+    if solution.minimized.family or batch.noise.xerr is not None or batch.source.outputs:
         raise TypeError(
             "Residuals can change places only if they have one distribution, which under poisson, "
             'reweighted, xerr or several outputs they lack. Use resample="rows".'
@@ -142,7 +143,7 @@ def _residuals(fit: Refit, batch: Batch, solution: Solution) -> Callable[[Array]
 
 def _noise(residuals: Array, n: Array, solution: Solution) -> Array:
     """Centred as the fit would have them: one that resists outliers leaves their mean alone."""
-    mean, resists = residuals.sum(axis=1) / n, np.isnan(solution.objective_norm)
+    mean, resists = residuals.sum(axis=1) / n, np.logical_not(solution.minimized.has_likelihood)
     if untransformed(solution.curves).root(1.0) is None:
         # Of a plain function, only its residuals can tell.
         resists = resists | (np.abs(np.median(residuals, axis=1)) < np.abs(mean))
@@ -178,7 +179,7 @@ def _require_choice_by_value(
     if kept == batch.n or draws[member].any() or batch.source.original is not None:
         return
     turned = batch.take(place).take_rows(np.roll(np.arange(batch.n), 1 + batch.n // 3)[None])
-    other, first = fit.quickly(turned._replace(rows=None, drawn_from=0)), solution.take(place)
+    other, first = fit.quickly(turned.with_origin(rows=None, table_length=0)), solution.take(place)
     same_names = other.params.keys() == first.params.keys()
     if not (same_names and np.allclose(other.table(), first.table(), 1e-4, 0, equal_nan=True)):
         raise fit.refusal("leaves rows out by their position, and resampling changes that")

@@ -59,9 +59,14 @@ def cross_validated(
         raise FitError(
             "cross_validated needs a model whose value at one x does not depend on the other x."
         )
-    predicted, warm = np.empty(batch.y.shape), batch._replace(warm=solution.params, progress=False)
+    predicted, warm = (
+        np.empty(batch.y.shape),
+        batch.with_hints(warm=solution.params, progress=False),
+    )
     splits = _splits(codes, batch, fit.traits.may_share_state)
-    for members, held, kept in tracked(splits, batch.progress, None, lambda s: len(s[1]), "fold"):
+    for members, held, kept in tracked(
+        splits, batch.hints.progress, None, lambda s: len(s[1]), "fold"
+    ):
         part = warm if len(members) == batch.size else warm.take(members)
         trained = fit.quickly(part.take_rows(kept))
         values = trained.predict(part.take_rows(held))
@@ -104,7 +109,7 @@ def _splits(codes: Array, batch: Batch, singly: bool) -> Iterator[tuple[Array, A
         width = len(members) * batch.x[0].size
         for size in np.unique(sizes[sizes % batch.n > 0]):
             alike = np.flatnonzero(sizes == size)
-            budget = 0 if singly else batch_budget(len(sizes), width, batch.progress)
+            budget = 0 if singly else batch_budget(len(sizes), width, batch.hints.progress)
             for run in blocks(len(alike), width, budget):
                 held = pattern == alike[run, None].astype(pattern.dtype)
                 rows = np.broadcast_to(np.arange(batch.n), held.shape)

@@ -17,6 +17,7 @@ from fitops.data.families import Counts
 from fitops.data.inputs.gate import Screened
 from fitops.data.noise import Sigmas
 from fitops.operators.reweighted import ByVariance
+from fitops.results.solutions.minimized import Estimator
 from fitops.results.solutions.solution import ErrorScale, Solution
 from fitops.support.arrays import Array, along_rows, any_along
 
@@ -74,7 +75,7 @@ class _Counting(ByVariance):
 
     def first(self, batch: Batch) -> Solution:
         solution = super().first(batch)
-        if solution.loss and not self.fit.traits.loss:
+        if solution.minimized.loss and not self.fit.traits.loss:
             raise self.fit.refusal("has robust in it, which must know that y is counts")
         return solution
 
@@ -108,7 +109,7 @@ class _Counting(ByVariance):
             return batch._replace(y=y)
         share = np.where(far, mean / y, 1)
         variance = np.where(far, mean * share, self.working[present.members])
-        nearer = present.batch._replace(y=mean + share * (y - mean), warm=batch.warm)
+        nearer = present.batch._replace(y=mean + share * (y - mean), hints=batch.hints)
         return self.weighted(nearer, variance)
 
     def _unskewed(self, present: Round, rare: Array) -> tuple[Round, Array]:
@@ -117,7 +118,7 @@ class _Counting(ByVariance):
         rare = self.rare[present.members]
         offsets = (np.interp(present.predicted, [0, *_MEANS], [0, *own]) for own in self.offsets)
         y = present.batch.y + np.choose(rare, list(offsets))
-        return present._replace(batch=present.batch._replace(y=y, unit_scale=True)), rare
+        return present._replace(batch=present.batch._replace(y=y).with_hints(unit_scale=True)), rare
 
     def finished(self, present: Round) -> Solution:
         """The errors come from a fit to the curve itself, with Poisson weights.
@@ -128,8 +129,8 @@ class _Counting(ByVariance):
         mean, batch = present.predicted, present.batch
         variance = self.with_ignored_rows(np.where(mean < _VANISHED, 1 / batch.n, mean), present)
         exact = self.weighted(batch._replace(y=mean), variance)
-        exact = exact._replace(warm=present.solution.params)
-        if self.fit.is_least_squares or present.solution.has_edges:
+        exact = exact.with_hints(warm=present.solution.params)
+        if self.fit.is_least_squares or present.solution.structure.has_edges:
             # The error of a step's edge depends on the size of the noise, not only on its shape.
             exact = exact._replace(noise=Sigmas(exact.noise.unwhiten(np.ones(mean.shape))))
         else:
@@ -142,5 +143,7 @@ class _Counting(ByVariance):
         counts, means = (np.where(present.counted, values, 0) for values in (batch.y, mean))
         root_deviance = np.sqrt(np.abs(Counts().deviance(batch._replace(y=counts), means)))
         solution = solution.unmeasured(ErrorScale(1.0, np.inf))
-        solution = solution._replace(family=self.family, objective=root_deviance)
+        solution = solution.with_minimized(
+            estimator=Estimator.POISSON, norm=root_deviance, family=self.family
+        )
         return measured_on_kept_rows(solution, batch)

@@ -57,7 +57,7 @@ def profiled(fit: Refit, batch: Batch, level: float = 0.95) -> Solution:
     profiles, curved = {}, np.zeros(batch.size, bool)
     for j, name in enumerate(solution.params):
         both = np.flatnonzero(varies[:, j]).repeat(2)
-        if len(both) and name in (solution.bounds or solution.params):
+        if len(both) and name in (solution.structure.bounds or solution.params):
             own = _Profile(fit, batch.take(both), solution.take(both), name, errors[both, j], level)
             profiles[j] = both, own
             curved[both[own.follow().is_skewed()]] = True
@@ -69,7 +69,7 @@ def profiled(fit: Refit, batch: Batch, level: float = 0.95) -> Solution:
 
 
 def _require_likelihood(solution: Solution) -> None:
-    if np.any(solution.usable & np.isnan(filled(solution.objective_norm, solution.size))):
+    if np.any(solution.usable & np.logical_not(solution.minimized.has_likelihood)):
         raise TypeError(
             "profiled needs a fit that maximises a likelihood, which robust and reweighted fits "
             "do not. Use bootstrap for their intervals."
@@ -85,7 +85,7 @@ class _Profile:
         self.fit, self.batch, self.best, self.name = fit, batch, best, name
         self.value = filled(best.params[name], best.size)
         self.stride = error * np.resize([-1, 1], best.size)
-        self.ends = np.resize((best.bounds or {}).get(name, (-np.inf, np.inf)), best.size)
+        self.ends = np.resize((best.structure.bounds or {}).get(name, (-np.inf, np.inf)), best.size)
         # The valley so far: its last point, that point's distance, and the way that it was going.
         self.params = np.array(best.table())
         self.reached, self.heading = np.zeros(best.size), np.zeros(self.params.shape)
@@ -138,7 +138,7 @@ class _Profile:
         pins = np.clip(self.value + at * self.stride, *np.sort([self.ends, self.value], axis=0))
         options = {**batch.options, self.name: pins[members].view(ByMember)}
         warm = None if guess is None else dict(zip(best.params, guess[members].T))
-        batch = batch._replace(options=options, warm=warm, slack=_SLACK)
+        batch = batch._replace(options=options).with_hints(warm=warm, slack=_SLACK)
         pinned = self.fit.quickly(batch).measured(batch)
         if np.any(pinned.usable & (pinned.sums.n != filled(best.sums.n, best.size)[members])):
             raise TypeError(

@@ -65,7 +65,8 @@ def with_ranking(
     lines = np.empty(values.shape, _LINE)
     for i, (fitter, solution) in enumerate(zip(fitters, solutions)):
         for name, entry in zip(
-            _LINE.names or (), (i, repr(fitter), values[:, i], solution.status, solution.reasons)
+            _LINE.names or (),
+            (i, repr(fitter), values[:, i], solution.status, solution.causes.reasons),
         ):
             lines[name][:, i] = entry
 

@@ -15,6 +15,7 @@ from fitops.composing.refitting.fixed_point import Round, Scheme, fixed_point
 from fitops.data.batch import Batch
 from fitops.data.families import Family
 from fitops.data.inputs.gate import Screened
+from fitops.results.solutions.minimized import Estimator
 from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array, norm
 from fitops.support.errors import INVALID_DATA, require_callable
@@ -63,7 +64,7 @@ class ByVariance(Scheme):
                 "weights=np.abs(y) ** -2."
             )
         solution = self.fit.quickly(self.weighted(batch, self.working))
-        if "y" in solution.curves.transformed or solution.family:
+        if "y" in solution.curves.transformed or solution.minimized.family:
             raise TypeError(
                 f"{self.name} describes the noise in y, which a transform of y or another such "
                 "operator inside it would change. Use only one of them or, if the transformed "
@@ -128,7 +129,7 @@ class ByVariance(Scheme):
         variance, last = self.variance(present), self.working[present.members]
         variance = np.where(np.isnan(variance), last, variance)
         self.working[present.members] = variance
-        return self.weighted(present.batch, variance)._replace(warm=present.solution.params)
+        return self.weighted(present.batch, variance).with_hints(warm=present.solution.params)
 
     def finished(self, present: Round) -> Solution:
         solution = self.fit.screened(Screened(self.weighted_by_curve(present))).unmeasured()
@@ -139,5 +140,5 @@ class ByVariance(Scheme):
             return f"The variance is not positive and finite at the curve's value in row {row}."
 
         solution = solution.marked(lacking.any(axis=1), INVALID_DATA, explain)
-        solution = solution._replace(family=self.family, objective=np.nan)
+        solution = solution.with_minimized(estimator=Estimator.QUASI_LIKELIHOOD, family=self.family)
         return measured_on_kept_rows(solution, present.batch)

@@ -14,6 +14,7 @@ from fitops.composing.refitting.losses import Elementwise, Loss, empty_bins, rea
 from fitops.data.batch import Batch
 from fitops.data.inputs.gate import Screened
 from fitops.operators.despiking import untrapped_fit
+from fitops.results.solutions.minimized import Estimator
 from fitops.results.solutions.solution import ErrorScale, Solution
 from fitops.support.arrays import Array, Entry, filled, norm, take
 
@@ -39,7 +40,7 @@ def robust(
     1.0
     """
     scheme = _Reweighting(fit, read_loss(loss), empty_bins(batch.y))
-    return fixed_point(scheme, batch)._replace(loss=loss)
+    return fixed_point(scheme, batch).with_minimized(loss=loss)
 
 
 class _Reweighting(Scheme):
@@ -51,11 +52,11 @@ class _Reweighting(Scheme):
     def first(self, batch: Batch) -> Solution:
         batch.noise.roots()  # which refuses correlated rows
         solution = None if self.fit.traits.iterative else super().first(batch)
-        if solution is None or solution.iterative:
+        if solution is None or solution.structure.iterative:
             solution = untrapped_fit(self.fit, batch)
-        if solution.family:
+        if solution.minimized.family:
             raise self.fit.refusal("has poisson or reweighted in it")
-        if solution.loss and not self.fit.traits.loss:
+        if solution.minimized.loss and not self.fit.traits.loss:
             raise TypeError(
                 f"{self.fit.fitter} is robust already. Use it without robust around it."
             )
@@ -67,13 +68,13 @@ class _Reweighting(Scheme):
         residuals = present.residuals
         if present.ignored is not None:
             residuals = np.where(present.ignored, np.nan, residuals)
-        if self.empty is not None and not present.batch.unit_scale:
+        if self.empty is not None and not present.batch.hints.unit_scale:
             others = np.where(take(self.empty, present.members), np.nan, residuals)
             residuals = np.where(np.isnan(others).all(axis=1, keepdims=True), residuals, others)
         pooled = self.fit.pooled(residuals)
         gaps = np.isnan(pooled) if residuals is not present.residuals or self.fit.jointly else None
         scale = filled(scale_of(pooled, gaps), len(residuals))
-        return np.maximum(scale / _WIDEST, 1) if present.batch.unit_scale else scale
+        return np.maximum(scale / _WIDEST, 1) if present.batch.hints.unit_scale else scale
 
     def adjusted(self, present: Round) -> Batch:
         u = present.residuals / present.scale[:, None]
@@ -88,15 +89,22 @@ class _Reweighting(Scheme):
         """At the fixed point, clipped residuals give the same fit with the user's own weights."""
         u = present.residuals / present.scale[:, None]
         solution = self.fit.screened(Screened(present.observing(self.loss.psi(u))))
-        if self.fit.traits.black_box and present.solution.unseen is solution.unseen is None:
+        if (
+            self.fit.traits.black_box
+            and present.solution.rows.left_out is solution.rows.left_out is None
+        ):
             solution = self.unless_strayed(present, solution, present.scale)
         u = self.fit.pooled(u if present.ignored is None else np.where(present.ignored, np.nan, u))
         counted, dof = ~np.isnan(u), np.where(solution.dof > 0, solution.dof, np.nan)[()]
         u, n = np.where(counted, u, 0), np.count_nonzero(counted, axis=1)
-        free = solution.sums.free if solution.joint_dof is None else n.sum() - np.max(solution.dof)
+        free = (
+            solution.sums.free
+            if solution.minimized.joint_dof is None
+            else n.sum() - np.max(solution.dof)
+        )
         clipped = present.scale * norm(self.loss.psi(u)) / np.sqrt(n - free + 0 * dof)
         scale = ErrorScale(clipped * _inflation(self.loss.slope(u) * counted, n, free), dof)
-        return solution.unmeasured(scale)._replace(objective=np.nan)
+        return solution.unmeasured(scale).with_minimized(estimator=Estimator.M_ESTIMATE)
 
 
 def _inflation(slopes: Array, n: Array, free: Entry) -> Entry:

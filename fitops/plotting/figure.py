@@ -110,8 +110,8 @@ def _whole(
 
 
 def _groups(batch: Batch, fits: tuple[Any, ...], by: object, prefix: object) -> Iterator[_Series]:
-    labels, codes, _ = read_groups(by, batch.drawn_from or batch.n)
-    codes = codes if batch.rows is None else codes[batch.rows[0]]
+    labels, codes, _ = read_groups(by, batch.origin.table_length or batch.n)
+    codes = codes if batch.origin.rows is None else codes[batch.origin.rows[0]]
     for code, name in enumerate(labels.as_array()):
         rows = np.flatnonzero(codes == code)
         fit = fits[0].at(name) if fits else None

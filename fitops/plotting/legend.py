@@ -24,7 +24,7 @@ def described(curve: Curve, batch: Batch, name: str | None) -> str:
     sums = sums_of(batch, predictions_of(curve, batch)[None], np.nan)
     if isinstance(curve, Fit):
         own = curve._solution.sums
-        if own.weighting and own.residual_norm is not None and not curve._solution.altered:
+        if own.weighting and own.residual_norm is not None and not curve._solution.rows.altered:
             sums = own
         title = curve._equation() or repr(curve.params).strip("()")
     else:

@@ -86,10 +86,10 @@ class BatchFit(Fit):
         found = groups_of(points, by)
         order, starts, stops = found.runs()
         owners = self._owners(found.labels)
-        table, predicted = points._replace(rows=None).take_rows(order[None]), np.empty(points.n)
+        table, predicted = points.with_origin(rows=None).take_rows(order[None]), np.empty(points.n)
         for groups, batch in segment_batches(table, starts, stops, np.arange(len(starts))):
-            assert batch.rows is not None
-            predicted[batch.rows] = self._solution.take(owners[groups]).predict(batch)
+            assert batch.origin.rows is not None
+            predicted[batch.origin.rows] = self._solution.take(owners[groups]).predict(batch)
         predicted, outputs = predicted.reshape(outline), self._domain.outputs
         return outputs.from_cells(predicted) if outputs else predicted
 

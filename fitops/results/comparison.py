@@ -34,7 +34,10 @@ def compare(simple: Fit, full: Fit) -> Comparison:
     0.82
     """
     _require_comparable(simple, full)
-    solutions, joint = (simple._solution, full._solution), simple._solution.joint_dof is not None
+    solutions, joint = (
+        (simple._solution, full._solution),
+        simple._solution.minimized.joint_dof is not None,
+    )
     usable = filled(solutions[0].usable & solutions[1].usable, solutions[0].size)
     if joint and (filled(solutions[0].usable, len(usable)) != usable).any():
         raise FitError(
@@ -64,7 +67,11 @@ def compare(simple: Fit, full: Fit) -> Comparison:
 
 
 def _has_known_noise(solution: Solution) -> bool:
-    return solution.family.absolute if solution.family else is_absolute(solution.sums.weighting)
+    return (
+        solution.minimized.family.absolute
+        if solution.minimized.family
+        else is_absolute(solution.sums.weighting)
+    )
 
 
 def _require_comparable(simple: Fit, full: Fit) -> None:
@@ -74,14 +81,15 @@ def _require_comparable(simple: Fit, full: Fit) -> None:
     for solution in (one, other):
         solution.require_one_noise("compare")
         objective = filled(solution.objective_norm, solution.size).astype(float)
-        if np.any(solution.usable & np.isnan(solution.sums.free + objective)):
+        testable = solution.minimized.has_likelihood & ~np.isnan(solution.sums.free + objective)
+        if np.any(solution.usable & ~testable):
             raise TypeError(
                 "compare needs fits that maximise a likelihood and count their parameters. Robust "
                 "and reweighted fits do not, nor does a plain function without a fitted function."
             )
-    if other.joint_dof is not None and one.joint_dof is None:
+    if other.minimized.joint_dof is not None and one.minimized.joint_dof is None:
         raise FitError("compare needs the simple fit first, which is the one with shared=.")
-    kinds = [(s.size, s.sums.weighting, s.family) for s in (one, other)]
+    kinds = [(s.size, s.sums.weighting, s.minimized.family) for s in (one, other)]
     differ = kinds[0] != kinds[1] or np.any(
         one.usable & other.usable & ~(_same_rows(one, other) & _same_units(one, other))
     )
@@ -94,7 +102,9 @@ def _require_comparable(simple: Fit, full: Fit) -> None:
 
 def _same_rows(one: Solution, other: Solution) -> Array:
     same_spread = np.isclose(one.sums.total_norm, other.sums.total_norm, 1e-7, 0)
-    xerrs = [0.0 if own.xerr_norm is None else own.xerr_norm for own in (one, other)]
+    xerrs = [
+        0.0 if own.minimized.xerr_norm is None else own.minimized.xerr_norm for own in (one, other)
+    ]
     same_spread = same_spread & np.isclose(xerrs[0], xerrs[1], 1e-7, 0)
     return np.asarray((one.sums.n == other.sums.n) & same_spread)
 
@@ -113,7 +123,7 @@ def _totals(solution: Solution, usable: Array, joint: bool) -> tuple[Array, Arra
     )
     if not joint:
         return squares, dof
-    total = np.nansum(dof) if solution.joint_dof is None else np.nanmax(dof)
+    total = np.nansum(dof) if solution.minimized.joint_dof is None else np.nanmax(dof)
     return np.nansum(squares, keepdims=True), np.array([total])
 
 

@@ -206,7 +206,7 @@ class Fit(View):
                 'weights and yerr describe new readings, so they need kind="prediction".'
             )
         low, high = self._solution.uncertainty.band(self._solution, points, level)
-        if kind == "prediction" and isinstance(self._solution.family, Counts):
+        if kind == "prediction" and isinstance(self._solution.minimized.family, Counts):
             low = np.maximum(low, 0)
         return self._at_points(low, points, outline), self._at_points(high, points, outline)
 

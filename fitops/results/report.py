@@ -80,13 +80,17 @@ def single_table(
 
 def _goodness(solution: Solution) -> str:
     """With absolute errors, χ² near its degrees of freedom says that the model fits."""
-    counts = solution.family and solution.family.absolute
-    length = solution.objective if counts else solution.sums.residual_norm
+    counts = solution.minimized.family and solution.minimized.family.absolute
+    length = solution.minimized.norm if counts else solution.sums.residual_norm
     if not (counts or is_absolute(solution.sums.weighting)) or length is None:
         return ""
     name = "deviance" if counts else "χ²"
     total, dof = np.square(length).item(), np.asarray(solution.dof).item()
-    ratio = f", {name}/dof = {total / dof:.4g}" if dof > 0 and solution.joint_dof is None else ""
+    ratio = (
+        f", {name}/dof = {total / dof:.4g}"
+        if dof > 0 and solution.minimized.joint_dof is None
+        else ""
+    )
     return f"{name} = {total:.6g}, dof = {dof:g}{ratio}"
 
 

@@ -61,7 +61,7 @@ class Score:
             )
         if not self.of_likelihood:
             return self.formula(sums)
-        family = solution.family if solution else None
+        family = solution.minimized.family if solution else None
         # An ordinary deviance is the RSS, which stays in the caller's units as R² does.
         if solution and "y" in solution.curves.transformed and (self.penalty or family):
             likelihood = _in_fit_units(solution, batch, predict)
@@ -100,7 +100,7 @@ def _in_fit_units(solution: Solution, batch: Batch, predict: Predict) -> Likelih
     """
     if errors_in_x := batch.noise.xerr is not None and likelihood_of(batch, predict, None):
         return errors_in_x  # its χ² is a distance to the curve, which has no units
-    units, family = FitUnits(solution.curves, batch.size), solution.family
+    units, family = FitUnits(solution.curves, batch.size), solution.minimized.family
     moved, predicted = units.entered(batch), units.forth(predict(batch))
     if family is None:
         likelihood = _gaussian(sums_of(moved, predicted, solution.sums.free), moved)
@@ -157,7 +157,7 @@ class Scorer:
 
 def predictions_of(curve: Curve, batch: Batch) -> Array:
     """For a batch of one. A model that reads all of x gets the omitted rows too, if it can."""
-    whole, source = batch.whole, batch.source
+    whole, source = batch.origin.whole, batch.source
     if source.outputs:
         rows, places = as_rows(batch, source.outputs)
         return source.outputs.cells_of(curve(rows.given_x(0)), rows.n).take(places)
@@ -166,7 +166,7 @@ def predictions_of(curve: Curve, batch: Batch) -> Array:
             values = as_predictions(curve(whole.x[0]), whole.x.shape[1])[whole.kept[0]]
             if np.isfinite(values).all():
                 return np.asarray(values)
-    untouched = source.original is not None and batch.rows is None
+    untouched = source.original is not None and batch.origin.rows is None
     return as_predictions(curve(source.original if untouched else batch.given_x(0)), batch.n)
 
 

@@ -44,7 +44,9 @@ class View:
         }
         # A robust loss matters only to operators, and may be a function that cannot be pickled.
         params = valmap(picklable, self._solution.params)
-        return state | {"_solution": self._solution._replace(params=params, loss=None)}
+        return state | {
+            "_solution": self._solution._replace(params=params).with_minimized(loss=None)
+        }
 
     @property
     def _domain(self) -> Domain:
@@ -58,7 +60,7 @@ class View:
     def _own(self) -> dict[str, int]:
         """The parameters to show, and their places: `best_of` shows only its winner's."""
         places = {name: j for j, name in enumerate(self._solution.params)}
-        own = None if self._shape else filled(self._solution.own_names, 1)[0]
+        own = None if self._shape else filled(self._solution.structure.member_names, 1)[0]
         return {name: places[name] for name in own} if own else places
 
     @cached_property

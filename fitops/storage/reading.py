@@ -26,9 +26,18 @@ from fitops.results.batch_fit import BatchFit
 from fitops.results.fit import Fit
 from fitops.results.record import Record
 from fitops.results.solutions.curves import Curves, NoCurves
+from fitops.results.solutions.minimized import Estimator, Minimized
 from fitops.results.solutions.parts import Parts, PartsUncertainty, Piece
 from fitops.results.solutions.resampled import Resampled
-from fitops.results.solutions.solution import ErrorScale, Extra, Solution, Sums
+from fitops.results.solutions.solution import (
+    Causes,
+    ErrorScale,
+    Extra,
+    Rows,
+    Solution,
+    Structure,
+    Sums,
+)
 from fitops.results.solutions.uncertainty import LINEARISED, Borrowed, Uncertainty
 from fitops.results.solutions.units import TransformedCurves, TransformedUncertainty, Units
 from fitops.solvers.linear.solving import Frame
@@ -90,17 +99,27 @@ def _solution(saved: Node, supplied: Supplied) -> Solution:
         np.array([STATUSES.index(Status(status)) for status in saved["status"]]),
         domain,
         ErrorScale(floats(saved["sigma"]), floats(saved["sigma_dof"])),
-        _entry(saved["dof"]),
         {own["name"]: floats(own["values"]) for own in saved["scores"]},
         reader.errors(saved["errors"], size),
         {name: _EXTRAS[name](values) for name, values in saved["extras"].items()},
-        np.fromiter(saved["message"], object),
-        own_names and np.fromiter(map(_tuple, own_names), object),
-        saved["other_data"],
-        family=saved["family"] and read_family(saved["family"], supplied),
-        objective=_entry(saved["root_objective"]),
-        xerr_norm=_entry(saved.get("root_xerr")),
+        Causes(np.fromiter(saved["message"], object)),
+        Rows(saved["other_data"]),
+        Structure(member_names=own_names and np.fromiter(map(_tuple, own_names), object)),
+        _minimized(saved, supplied),
     )
+
+
+def _minimized(saved: Node, supplied: Supplied) -> Minimized:
+    """The format does not name the estimator. An objective of NaN means it had no likelihood."""
+    family = saved["family"] and read_family(saved["family"], supplied)
+    norm = _entry(saved["root_objective"])
+    estimator: Entry = Estimator.LEAST_SQUARES
+    if family:
+        estimator = Estimator.POISSON if family.absolute else Estimator.QUASI_LIKELIHOOD
+    elif norm is not None:
+        estimator = np.where(np.isnan(norm), Estimator.M_ESTIMATE, estimator)
+    xerr_norm, joint_dof = _entry(saved.get("root_xerr")), _entry(saved["dof"])
+    return Minimized(estimator, norm, family, xerr_norm=xerr_norm, joint_dof=joint_dof)
 
 
 def _ranking(members: list[list[Node]]) -> Extra:

@@ -14,6 +14,7 @@ from fitops.data.inputs.outputs import as_cells
 from fitops.fitting.model_curves import LinearCurves, NonlinearCurves
 from fitops.operators.profiled import Profiled
 from fitops.results.solutions.curves import Curves, NoCurves
+from fitops.results.solutions.minimized import Minimized
 from fitops.results.solutions.parts import Parts, PartsUncertainty
 from fitops.results.solutions.resampled import Resampled
 from fitops.results.solutions.solution import Extra, Solution
@@ -50,7 +51,7 @@ def to_json(solution: Solution, layout: Layout, despite_failure: bool) -> str:
         return [{"name": name, "values": by_member(entry)} for name, entry in entries.items()]
 
     writer, scale = _Writer(sample_of(domain, solution)), solution.error_scale()
-    own_names = solution.own_names
+    own_names = solution.structure.member_names
     return sealed(
         {
             "members": _layout(layout),
@@ -64,22 +65,22 @@ def to_json(solution: Solution, layout: Layout, despite_failure: bool) -> str:
             },
             "outputs": domain.outputs
             and {"shape": domain.outputs.shape, "complex": domain.outputs.is_complex},
-            "family": solution.family and plain_family(solution.family),
-            "root_objective": by_member(solution.objective),
+            "family": solution.minimized.family and plain_family(solution.minimized.family),
+            "root_objective": by_member(_root_objective(solution.minimized)),
             "parameters": named(solution.params),
             "own_parameters": None if own_names is None else filled(own_names, size).tolist(),
             "scores": named(solution.scores),
             "status": [str(STATUSES[status]) for status in filled(solution.status, size)],
-            "message": filled(solution.reasons, size).tolist(),
+            "message": filled(solution.causes.reasons, size).tolist(),
             "best_of_failure": despite_failure,
             "n_points": by_member(sums.n),
             "n_free": by_member(sums.free),
-            "dof": by_member(solution.joint_dof),
+            "dof": by_member(solution.minimized.joint_dof),
             "noise": sums.weighting,
             "root_rss": by_member(sums.residual_norm),
             "root_tss": by_member(sums.total_norm),
-            "root_xerr": by_member(solution.xerr_norm),
-            "other_data": solution.altered,
+            "root_xerr": by_member(solution.minimized.xerr_norm),
+            "other_data": solution.rows.altered,
             "sigma": by_member(scale.sigma),
             "sigma_dof": by_member(scale.dof),
             "extras": {name: _extra(extra, size) for name, extra in solution.extras.items()},
@@ -87,6 +88,13 @@ def to_json(solution: Solution, layout: Layout, despite_failure: bool) -> str:
             "errors": writer.errors(solution.uncertainty, size),
         }
     )
+
+
+def _root_objective(minimized: Minimized) -> object:
+    """The format has NaN for a fit that maximises no likelihood."""
+    if minimized.norm is None:
+        return None
+    return np.where(minimized.has_likelihood, minimized.norm, np.nan)
 
 
 def _layout(layout: Layout) -> Node:

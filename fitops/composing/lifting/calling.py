@@ -41,13 +41,16 @@ class Caller:
             for keyword in (*batch.options, *batch.noise.arrays()):
                 if keyword not in self.named:
                     raise self._refusal(keyword)
-        if batch.drawn_from > _FEW_ROWS:
+        if batch.origin.table_length > _FEW_ROWS:
             self._require_no_rows(batch)
         if not batch.n:
             raise FitError("There are no rows to fit.", Status.TOO_FEW_POINTS)
 
     def on(self, batch: Batch, member: int) -> object:
-        if batch.rows is not None and (np.diff(rows := of_member(batch.rows, member)) < 0).any():
+        if (
+            batch.origin.rows is not None
+            and (np.diff(rows := of_member(batch.origin.rows, member)) < 0).any()
+        ):
             # Resampled rows go back in order, which a spline insists on.
             one = batch.take(slice(member, member + 1))
             batch, member = one.take_rows(np.argsort(rows, kind="stable")[None]), 0
@@ -55,7 +58,7 @@ class Caller:
             return self._on_outputs(batch.take(slice(member, member + 1)), batch.source.outputs)
         data = batch.given_x(member), batch.y[member].copy()
         result = self._call(batch, member, data, batch.noise.as_options(member))
-        if batch.whole is not None and isinstance(result, Fit):
+        if batch.origin.whole is not None and isinstance(result, Fit):
             self._require_no_omitted_x(result, batch.take(slice(member, member + 1)))
         if batch.noise.xerr is not None and "xerr" not in self.named:
             self._require_xerr_used(result)
@@ -65,7 +68,7 @@ class Caller:
         """Without the closure, a model that reads all of x would have had the omitted rows too."""
         curves = fit._solution.curves
         with suppress(NoCurve):
-            if not treats_rows_alone(curves, one._replace(whole=None), reverse=False):
+            if not treats_rows_alone(curves, one.with_origin(whole=None), reverse=False):
                 raise TypeError(
                     f"{self.name} gets only the rows that count, but its model reads all of x. "
                     "Write it as a @batch_operator, or mask the rows inside it: "
@@ -74,7 +77,7 @@ class Caller:
 
     def _require_xerr_used(self, result: object) -> None:
         """`**options` takes any keyword, so only the result can show that xerr was not dropped."""
-        if not (isinstance(result, Fit) and result._solution.xerr_norm is not None):
+        if not (isinstance(result, Fit) and result._solution.minimized.xerr_norm is not None):
             raise TypeError(
                 f"{self.name} got xerr among its keywords, but returned no Fit that was made with "
                 "it. Name what it uses: (x, y, xerr, yerr), or else (x, y, yerr) or "
@@ -100,9 +103,9 @@ class Caller:
         options = {
             k: v.item(member) if isinstance(v, ByMember) else v for k, v in batch.options.items()
         }
-        position = 0 if batch.members is None else of_member(batch.members, member)
-        place = (not batch.shape and CURVE_IN_HAND.get()) or (batch.shape, position)
-        form = valmap(lambda entry: filled(entry, batch.size)[member], batch.form or {})
+        position = 0 if batch.origin.members is None else of_member(batch.origin.members, member)
+        place = (not batch.origin.shape and CURVE_IN_HAND.get()) or (batch.origin.shape, position)
+        form = valmap(lambda entry: filled(entry, batch.size)[member], batch.hints.form or {})
         try:
             # A status is kept, and reported by the outermost call.
             with curve_in_hand(*place, form), without_fit_warnings():
@@ -122,8 +125,10 @@ class Caller:
         bound = getattr(self.function, "keywords", {})
         for name, value in {**dict(enumerate(batch.args)), **bound, **batch.options}.items():
             shape = () if isinstance(value, tuple) else shape_of(value)
-            by_member = isinstance(value, ByMember) or (self.open_ended and shape == batch.shape)
-            if shape[:1] == (batch.drawn_from,) and not by_member:
+            by_member = isinstance(value, ByMember) or (
+                self.open_ended and shape == batch.origin.shape
+            )
+            if shape[:1] == (batch.origin.table_length,) and not by_member:
                 raise TypeError(
                     f"The option {name!r} has a value for each row, but this fit uses other rows. "
                     "Only weights= and yerr= follow their rows: adapt the function to take one."

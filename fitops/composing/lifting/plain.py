@@ -130,7 +130,9 @@ class Plain(Native):
             return
         # A curve that cannot predict here raises again for whoever asks it to.
         with suppress(Exception):
-            if not batch.warm or batch.n <= MOST_ROWS:  # a refit is never scored on its own rows
+            if (
+                not batch.hints.warm or batch.n <= MOST_ROWS
+            ):  # a refit is never scored on its own rows
                 results.predicted[member] = predict_one(
                     fitted, result, batch.n, batch.given_x(member)
                 )
@@ -159,7 +161,7 @@ class Plain(Native):
             return place, failure(one, FitError(repr(error), _status_of(error)))
 
         whole = assemble(map(part, range(batch.size)), batch.size)
-        return whole._replace(altered=True, error=None)
+        return whole.with_rows(altered=True).with_error(None)
 
     def _of_parameters(self, results: _Results, batch: Batch) -> Solution:
         names = self._fitted.names(batch.columns) if isinstance(self._fitted, Model) else ()
@@ -173,7 +175,7 @@ class Plain(Native):
             if not every(finite):
                 reason = f"{self} returned no finite parameter."
                 solution = solution.marked(np.logical_not(finite), NOT_CONVERGED, lambda _: reason)
-        if batch.warm or len(results.predicted) + len(results.errors) < batch.size:
+        if batch.hints.warm or len(results.predicted) + len(results.errors) < batch.size:
             return solution
         predicted = np.full(batch.y.shape, np.nan)
         for member, values in results.predicted.items():

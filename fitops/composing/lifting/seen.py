@@ -1,7 +1,7 @@
 """What a user's code made of its batch, for an operator around it that adjusts the data.
 
 A batch operator says which rows it left out, with `omit=`. A closure or a plug-in cannot, so its
-result must show that it fitted all the rows as they were. The answer is `Solution.unseen`: for each
+result must show that it fitted all the rows as they were. The answer is `Rows.left_out`: for each
 member, flags for the rows that were left out. If all are flagged, the fit was to other data.
 """
 
@@ -19,7 +19,7 @@ _OF_RESIDUALS, _OF_Y = 1e-6, 1e-10
 
 def require_no_reports(solution: Solution, batch: Batch) -> None:
     """A report that a user's code makes under such an operator is not of the caller's data."""
-    if batch.refusal is None:
+    if batch.guard.refusal is None:
         return
     reports = {
         "scores": bool(solution.scores),
@@ -27,7 +27,7 @@ def require_no_reports(solution: Solution, batch: Batch) -> None:
         "a winner": "winner" in solution.extras,
     }
     for report in filter(reports.get, reports):
-        raise batch.refusal(f"returns {report}: here that would be of adjusted data")
+        raise batch.guard.refusal(f"returns {report}: here that would be of adjusted data")
 
 
 def with_unseen(solution: Solution, given: Batch, fitted: Batch, omitted: Array | None) -> Solution:
@@ -38,10 +38,10 @@ def with_unseen(solution: Solution, given: Batch, fitted: Batch, omitted: Array 
         return solution
     else:
         flags = omitted.copy()
-        for own, further in zip(flags, filled(solution.unseen, fitted.size)):
+        for own, further in zip(flags, filled(solution.rows.left_out, fitted.size)):
             if further is not None:
                 own[~own] = further
-    return solution._replace(unseen=np.fromiter(flags, object))
+    return solution.with_rows(left_out=np.fromiter(flags, object))
 
 
 def _is_same_data(given: Batch, fitted: Batch) -> bool:
@@ -56,14 +56,14 @@ def _is_same_data(given: Batch, fitted: Batch) -> bool:
 
 def with_rows_checked(solution: Solution, batch: Batch) -> Solution:
     """What a closure or a plug-in returned, with its members flagged that are of other data."""
-    if batch.refusal is None:
+    if batch.guard.refusal is None:
         return solution
     require_no_reports(solution, batch)
     other = unseen_flags(solution, batch).any(axis=1) | ~_is_of(solution, batch)
     if not other.any():
-        return solution._replace(unseen=None)
+        return solution.with_rows(left_out=None)
     flags = np.broadcast_to(other[:, None], batch.y.shape)
-    return solution._replace(unseen=np.fromiter(flags, object))
+    return solution.with_rows(left_out=np.fromiter(flags, object))
 
 
 def _is_of(solution: Solution, batch: Batch) -> Array:
@@ -81,19 +81,19 @@ def _is_of(solution: Solution, batch: Batch) -> Array:
 
 def measured_on_kept_rows(solution: Solution, batch: Batch) -> Solution:
     """If rows were left out, with sums that are of the others, as its count of rows is."""
-    if solution.unseen is None:
+    if solution.rows.left_out is None:
         return solution
     unseen = unseen_flags(solution, batch)
     kept = batch._replace(noise=batch.noise.reweighted(1.0 - unseen))
     measured = solution.remeasured(kept, np.where(unseen, batch.y, solution.predict(batch)))
-    return measured._replace(sums=measured.sums._replace(n=solution.sums.n), altered=True)
+    return measured._replace(sums=measured.sums._replace(n=solution.sums.n)).with_rows(altered=True)
 
 
 def unseen_flags(solution: Solution, batch: Batch) -> Array:
     """In shape (members, n), from a fit to a batch that has a `refusal`."""
     flags = np.zeros(batch.y.shape, bool)
-    if solution.unseen is not None:
-        for member, own in enumerate(filled(solution.unseen, batch.size)):
+    if solution.rows.left_out is not None:
+        for member, own in enumerate(filled(solution.rows.left_out, batch.size)):
             # Flags of another length are those of the other rows that a closure fitted.
             flags[member] = False if own is None else own if len(own) == batch.n else True
     return flags

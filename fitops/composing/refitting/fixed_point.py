@@ -47,7 +47,7 @@ class Round(NamedTuple):
     def observing(self, u: Array) -> Batch:
         """The batch, with y moved to lie `u` scales from the curve."""
         y = self.predicted + self.batch.noise.unwhiten(u * self.scale[:, None])
-        return self.sparing(self.batch._replace(y=y, warm=self.solution.params))
+        return self.sparing(self.batch._replace(y=y).with_hints(warm=self.solution.params))
 
     def sparing(self, adjusted: Batch) -> Batch:
         """With ignored rows exactly as they were, since it may be by y that they are chosen."""
@@ -141,7 +141,7 @@ def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]
         members, batch, _, before, unused, *_ = present
         slack = _SLACK if refit < _HASTY_REFITS and not scheme.fit.jointly else 0.0
         adjusted = brake.applied(members, present.solution, scheme.adjusted(present))
-        solution = scheme.fit.quickly(scheme.handed_on(present, adjusted)._replace(slack=slack))
+        solution = scheme.fit.quickly(scheme.handed_on(present, adjusted).with_hints(slack=slack))
 
 
 def _round(
@@ -173,7 +173,9 @@ def _is_still(scheme: Scheme, present: Round, moves: Array, refit: int) -> Array
 
 def _tolerance(fit: Refit, solution: Solution, refit: int) -> float:
     """A fitter that iterates has its own noise, which the refits can never get below."""
-    noisy = (100 if fit.traits.iterative or solution.iterative else 1) * (100 if fit.jointly else 1)
+    noisy = (100 if fit.traits.iterative or solution.structure.iterative else 1) * (
+        100 if fit.jointly else 1
+    )
     return _SETTLED * noisy * 10.0 ** (refit // 100)
 
 

@@ -56,9 +56,9 @@ class _Nearing(Scheme):
 
     def first(self, batch: Batch) -> Solution:
         solution = self.fit.quickly(self._as_taken(batch))
-        if solution.family:
+        if solution.minimized.family:
             raise TypeError("poisson and reweighted take the noise from the curve, not from yerr.")
-        if self.by_weights and ("y" in solution.curves.transformed or solution.has_edges):
+        if self.by_weights and ("y" in solution.curves.transformed or solution.structure.has_edges):
             raise TypeError(
                 f"{self.fit.fitter} takes only weights. With xerr, a transform of y or a step "
                 "needs absolute errors: let the function take (x, y, yerr)."
@@ -78,16 +78,18 @@ class _Nearing(Scheme):
             near = nearest(present.batch, predict, near)
         moved = toward_curve(present.batch, predict, near)
         self.near[present.members] = moved.x
-        return self._as_taken(moved)._replace(warm=present.solution.params)
+        return self._as_taken(moved).with_hints(warm=present.solution.params)
 
     def finished(self, present: Round) -> Solution:
         batch, solution = present.batch, self.fit.screened(Screened(self.adjusted(present)))
         total_norm, _ = total_and_weight_norms(batch)
         sums = solution.sums._replace(weighting=batch.weighting, total_norm=total_norm)
-        is_absolute = self.by_weights and not solution.loss  # a robust fit has a scale of its own
+        is_absolute = (
+            self.by_weights and not solution.minimized.loss
+        )  # a robust fit has a scale of its own
         scale = ErrorScale(1.0, np.inf) if is_absolute else solution.scale
         assert batch.noise.xerr is not None
         xerr_norm = norm(batch.noise.xerr)
-        return solution._replace(
-            sums=sums, scale=scale, domain=domain_of(batch), xerr_norm=xerr_norm
+        return solution._replace(sums=sums, scale=scale, domain=domain_of(batch)).with_minimized(
+            xerr_norm=xerr_norm
         )

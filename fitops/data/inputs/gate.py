@@ -162,7 +162,9 @@ def screen(
         policy = options.get("nan_policy", policy)
         require_choice("nan_policy", policy, ("raise", "omit"))
         rest = {key: value for key, value in options.items() if key not in GATE_OPTIONS}
-        batch = batch._replace(options=rest, progress=bool(options.get("progress")))
+        batch = batch._replace(options=rest)
+        if options.get("progress"):
+            batch = batch.with_hints(progress=True)
         if options.get("ycov") is not None:
             batch = batch._replace(
                 noise=Covariance.checked(as_floats(options["ycov"], "ycov")[0], batch.n)

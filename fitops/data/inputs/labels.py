@@ -131,14 +131,14 @@ class RowLabels:
 
     def of_rows(self, batch: Batch) -> Array:
         """The labels' codes, in shape (members or 1, n)."""
-        count = batch.drawn_from or batch.n
+        count = batch.origin.table_length or batch.n
         if self.labels and batch.source.row_labels:
             require_same_labels(*batch.source.row_labels, *self.labels)
         if batch.n and count != len(self.codes):
             raise ValueError(
                 f"{self.name} has {len(self.codes)} labels, but there are {count} rows."
             )
-        return self.codes[None] if batch.rows is None else self.codes[batch.rows]
+        return self.codes[None] if batch.origin.rows is None else self.codes[batch.origin.rows]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, RowLabels) and np.array_equal(self.codes, other.codes)

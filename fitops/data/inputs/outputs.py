@@ -54,22 +54,27 @@ def as_cells(points: Batch, outputs: Outputs) -> Batch:
         np.resize(np.arange(count, dtype=float), n * count)[:, None], (len(x), n * count, 1)
     )
     source = points.source._replace(original=None, outputs=outputs)
-    return points.with_arrays(lambda array: array.repeat(count, axis=1), source=source)._replace(
-        x=np.concatenate([x, which], axis=2),
-        rows=(np.arange(n)[None] if points.rows is None else points.rows).repeat(count, axis=1),
-        drawn_from=points.drawn_from or n,
+    return (
+        points.with_arrays(lambda array: array.repeat(count, axis=1))
+        ._replace(x=np.concatenate([x, which], axis=2), source=source)
+        .with_origin(
+            rows=(np.arange(n)[None] if points.origin.rows is None else points.origin.rows).repeat(
+                count, axis=1
+            ),
+            table_length=points.origin.table_length or n,
+        )
     )
 
 
 def as_rows(one: Batch, outputs: Outputs) -> tuple[Batch, Array]:
     """Undo `as_cells` for a batch of one. Gives its rows, and each cell's flat place in them."""
-    x = (one.whole or one).x[0]
+    x = (one.origin.whole or one).x[0]
     which = x[:, -1].astype(int)
     opens = np.r_[True, (which[1:] <= which[:-1]) | (x[1:, :-1] != x[:-1, :-1]).any(axis=1)]
     places = (opens.cumsum() - 1) * outputs.cells + which
     own = x[opens, :-1] if x.shape[1] > 2 else x[opens, 0]
     rows = one._replace(source=one.source._replace(outputs=None)).at(own[None])
-    return rows, places[one.whole.kept[0]] if one.whole else places
+    return rows, places[one.origin.whole.kept[0]] if one.origin.whole else places
 
 
 def as_given(one: Batch) -> tuple[Any, Array, Callable[[Array], Array]]:

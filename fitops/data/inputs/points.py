@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fitops.data.batch import Batch, Domain, Source
+from fitops.data.batch import Batch, Domain, Origin, Source
 from fitops.data.inputs import containers
 from fitops.data.inputs.gate import read_x
 from fitops.data.inputs.numbers import NotNumbers, as_floats
@@ -41,7 +41,10 @@ def read_points(
     )
     y = np.broadcast_to(np.nan, (size, xs.shape[1]))
     rows = np.arange(size)[:, None] if own and source.original is not None else None
-    points, outline = Batch(xs, y, source=source, rows=rows), outline if own else shape + outline
+    points, outline = (
+        Batch(xs, y, source=source, origin=Origin(rows)),
+        outline if own else shape + outline,
+    )
     if domain.outputs:
         return as_cells(points, domain.outputs), (*outline, domain.outputs.cells)
     return points, outline

@@ -97,7 +97,10 @@ def _end_to_end(curves: list[Screened]) -> Screened:
         y=y,
         noise=first.noise.with_arrays(scales),
         source=first.source._replace(original=None, row_labels=None),
-        rows=np.hstack([np.arange(b.n)[None] if b.rows is None else b.rows for b in batches]),
+    ).with_origin(
+        rows=np.hstack(
+            [np.arange(b.n)[None] if b.origin.rows is None else b.origin.rows for b in batches]
+        ),
         shape=(len(curves),),
     )
     complaint = next(filter(None, (curve.complaint for curve in present)), "")

@@ -43,7 +43,7 @@ def read_stacked(
         masks.append(None if mask is None else stack.spread(mask, name))
     members = np.arange(ys.size // stack.n)
     batch = Batch(xs, stack.flat(ys), noise_from(arrays), source, args)
-    batch = batch._replace(shape=stack.outline, members=members)
+    batch = batch.with_origin(shape=stack.outline, members=members)
     found = [mask for mask in masks if mask is not None]
     if is_complex:
         noise = {name: _with_parts(values, name, stack) for name, values in weighting.items()}

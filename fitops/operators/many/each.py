@@ -97,7 +97,7 @@ class _Curves:
         elif not has_outputs and (curves := self._as_curves(x, y, axis, args, options)):
             require_room(self.fitter, curves.batch.size)
             solution = fit_screened(way_to_fit(self.fitter, self.shared), curves)
-            shape = curves.batch.shape
+            shape = curves.batch.origin.shape
         else:
             tables, noise = as_tables(y, given_noise(options))
             solution, shape = self._fit_ragged(x, tables, args, {**options, **noise}), (len(y),)
@@ -171,5 +171,5 @@ class _Curves:
         *noise: object,
     ) -> Solution:
         screened = read_stacked(x, y, axis, args, {**options, **dict(zip(keywords, noise))})
-        screened = screened._replace(batch=screened.batch._replace(shape=shape, members=members))
+        screened = screened._replace(batch=screened.batch.with_origin(shape=shape, members=members))
         return fit_screened(way_to_fit(self.fitter), screened)

@@ -59,7 +59,7 @@ def grouped(fitter: Fitter, shared: str | Iterable[str] = ()) -> Callable[..., B
 
 def _all_at_once(fitter: Fitter, screened: Screened, groups: Groups) -> Solution | None:
     small = groups.size < _MANY_GROUPS and screened.batch.n < _MANY_ROWS
-    if small or screened.invalid is not None or screened.batch.progress:
+    if small or screened.invalid is not None or screened.batch.hints.progress:
         return None
     codes = groups.codes if screened.omitted is None else groups.codes[~screened.omitted[0]]
     return fitter.fit_groups(usable_rows(screened), codes, groups.size)

@@ -147,7 +147,9 @@ class Windows:
         solution = self.fitter.fit_windows(table, segments.starts, segments.stops)
         if solution is None:
             return segments.fit(self.fitter, wanted=wanted)
-        (solution,) = tracked([solution], table.progress, solution.size, lambda done: done.size)
+        (solution,) = tracked(
+            [solution], table.hints.progress, solution.size, lambda done: done.size
+        )
         return solution if segments.invalid is None else segments.labelled(solution)
 
 

@@ -81,7 +81,7 @@ def _with_all_of_x(
 
 def unless_all_raised(solution: Solution) -> Solution:
     """If every attempt raised, one of their errors goes on: of a plain function, its own."""
-    error = solution.error
+    error = solution.causes.error
     if isinstance(error, PlainFailure) and error.__cause__ and not solution.params:
         raise error.__cause__
     return require_some(solution)

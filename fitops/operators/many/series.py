@@ -55,14 +55,14 @@ def fit_series(
     parts, expected = [], np.empty(batch.y.size, bool)
     for series in blocks(batch.size, 1, 1 if apart else batch.size):
         rows = slice(series.start * batch.n, series.stop * batch.n)
-        with curve_in_hand(batch.shape, series.start):
+        with curve_in_hand(batch.origin.shape, series.start):
             solution, expected[rows] = windows.fit(
                 _end_to_end(screened, series), None if positions is None else positions[rows]
             )
         parts.append((rows, solution))
     solution = assemble(parts, batch.y.size)
     report_failures(solution, options, expected)
-    return BatchFit(solution, Layout.of_rows(y, axis, (*batch.shape, batch.n)))
+    return BatchFit(solution, Layout.of_rows(y, axis, (*batch.origin.shape, batch.n)))
 
 
 def _end_to_end(screened: Screened, series: slice) -> Panel:
@@ -73,7 +73,7 @@ def _end_to_end(screened: Screened, series: slice) -> Panel:
         return np.broadcast_to(array, (size, *array.shape[1:])).reshape(1, -1, *array.shape[2:])
 
     rows, starts = np.tile(np.arange(n), (1, size)), n * np.arange(size)
-    table = batch.with_arrays(joined, rows=rows, drawn_from=n, members=None, shape=())
+    table = batch.with_arrays(joined).with_origin(rows=rows, table_length=n, members=None, shape=())
     omitted, invalid = (None if flags is None else joined(flags[series]) for flags in screened[1:3])
     return Panel(Screened(table, omitted, invalid, screened.complaint), None, starts, starts + n)
 

@@ -6,6 +6,7 @@ from itertools import chain, islice
 import numpy as np
 from toolz import concat, unique
 
+from fitops.results.solutions.minimized import Estimator
 from fitops.results.solutions.parts import Parts, PartsUncertainty, Piece
 from fitops.results.solutions.solution import Extra, Key, Solution
 from fitops.results.solutions.uncertainty import LINEARISED
@@ -47,8 +48,10 @@ class _Assembly:
         self.position[members] = np.arange(self.ends[-1], self.ends[-1] + part.size)
         self.ends.append(self.ends[-1] + part.size)
         self.pieces.append(Piece(part.curves, part.uncertainty, tuple(part.params)))
-        self.noises.append((part.family, part.sums.weighting) if some(part.usable) else None)
-        self.altered |= part.altered
+        self.noises.append(
+            (part.minimized.family, part.sums.weighting) if some(part.usable) else None
+        )
+        self.altered |= part.rows.altered
         self.unmeasured |= part.sums.residual_norm is None and some(part.usable)
         self.template = _fuller(self.template or part, part)
         for key, entry in part.entries().items():
@@ -72,21 +75,21 @@ class _Assembly:
             curves=curves,
             uncertainty=LINEARISED if alike else PartsUncertainty(curves),
             sums=whole.sums._replace(residual_norm=None) if self.unmeasured else whole.sums,
-            own_names=self._own_names(whole),
-            noises=self._noises(whole),
-            altered=self.altered,
+            structure=whole.structure._replace(member_names=self._member_names(whole)),
+            minimized=whole.minimized._replace(noises=self._noises(whole)),
+            rows=whole.rows._replace(altered=self.altered),
         )
 
-    def _own_names(self, whole: Solution) -> Array | None:
+    def _member_names(self, whole: Solution) -> Array | None:
         lists = [piece.names for piece in self.pieces]
         if all(names in ((), tuple(whole.params)) for names in lists):
-            return whole.own_names
-        return self._by_member(lists, whole.own_names)
+            return whole.structure.member_names
+        return self._by_member(lists, whole.structure.member_names)
 
     def _noises(self, whole: Solution) -> Array | None:
-        if len(set(self.noises) - {None}) < 2 and whole.noises is None:
+        if len(set(self.noises) - {None}) < 2 and whole.minimized.noises is None:
             return None
-        return self._by_member(self.noises, whole.noises)
+        return self._by_member(self.noises, whole.minimized.noises)
 
     def _by_member(self, of_pieces: Sequence[object], known: Array | None) -> Array:
         """Each member's value is its piece's, unless the piece had one for it that is `known`."""
@@ -98,26 +101,29 @@ class _Assembly:
 def _fuller(held: Solution, part: Solution) -> Solution:
     """What the whole takes from one part: a part that fitted nothing has little to give."""
     lender = max(held, part, key=lambda solution: (bool(solution.params), some(solution.usable)))
-    known = {
-        name: getattr(held, name) or getattr(part, name) for name in ("domain", "scale", "family")
-    }
-    return lender._replace(**known)
+    if (family := held.minimized.family or part.minimized.family) is not lender.minimized.family:
+        lender = lender.with_minimized(family=family)
+    return lender._replace(domain=held.domain or part.domain, scale=held.scale or part.scale)
 
 
 def _written(whole: Entry, members: Index, part: Entry, size: int, blank: object = None) -> Entry:
     """One entry of the whole, made on first sight, with a part's values in their places."""
-    if type(part) is int and (whole is None or (type(whole) is int and whole == part)):
+    if _is_count(part) and (whole is None or (_is_count(whole) and whole == part)):
         return part  # a count that all parts share needs no array
     values = np.asarray(part) if _is_entry(part) else np.fromiter([part], object, 1)
     if whole is None:
         blanks = {"f": np.nan, "O": None}.get(values.dtype.kind, 0) if blank is None else blank
         whole = np.full((size, *values.shape[1:]), blanks, values.dtype)
-    elif type(whole) is int:
+    elif _is_count(whole):
         whole = np.full(size, whole, np.result_type(int, values))
     elif whole.dtype != values.dtype:
         whole = whole.astype(np.result_type(whole, values), copy=False)
     whole[members] = values
     return whole
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int or type(value) is Estimator
 
 
 def _is_entry(value: object) -> bool:

@@ -81,7 +81,7 @@ def _with_draws_in(
     curves, redrawn = (untransformed(s.curves) if chain else s.curves for s in (solution, refits))
     drawn = Resampled(samples, usable, dof, free, redrawn, np.arange(batch.size), seed)
     lacks_scale = np.isnan(solution.sums.free).all() or "y" in curves.transformed
-    if lacks_scale and curves.predicts and not (batch.noise.absolute or solution.family):
+    if lacks_scale and curves.predicts and not (batch.noise.absolute or solution.minimized.family):
         moved = reduce(lambda data, units: units.with_y(units.with_x(data)), chain, batch)
         sigma = drawn.noise_of(solution._replace(curves=curves), moved)
         solution = solution._replace(scale=ErrorScale(sigma, dof))
@@ -94,7 +94,7 @@ def _with_draws_in(
 
 def _spread_ties(samples: Array, solution: Solution, seed: int) -> None:
     """In place. The edge of a step lands mid-gap in draw after draw, and may be anywhere in it."""
-    iterated = solution.bounds is not None
+    iterated = solution.structure.bounds is not None
     if iterated and (factor := solution.uncertainty.cov_factor(solution)) is not None:
         errors = norm(factor)[:, None]
         tied = np.abs(samples - solution.table()[:, None]) < 1e-4 * errors

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fitops.data.batch import Batch, Domain
-from fitops.data.families import Family
 from fitops.data.noise import is_absolute
 from fitops.results.solutions.curves import Curves, predictions
+from fitops.results.solutions.minimized import Minimized
 from fitops.results.solutions.postponed import Postponed
 from fitops.results.solutions.uncertainty import LINEARISED, Uncertainty
 from fitops.solvers.linear.triangles import orthogonalize
@@ -59,17 +59,43 @@ class Extra(NamedTuple):
     remark: Callable[[int], str] | None = None  # a warning, if the values add up to something
 
 
+class Causes(NamedTuple):
+    """Why members are not `ok`."""
+
+    reasons: Array | None = None  # a sentence, for the first few members of each status
+    error: FitError | None = None  # that failed every member, before there were any parameters
+
+
+class Rows(NamedTuple):
+    """How the rows that were fitted differ from those of the batch that was given."""
+
+    altered: bool = False  # whether the sums are of other data than that batch
+    left_out: Array | None = None  # for each member, flags for the rows that a user's code omitted
+
+
+class Structure(NamedTuple):
+    """What the model and its solver show about the parameters."""
+
+    bounds: Mapping[str, tuple[float, float]] | None = None  # of the free ones, if known
+    iterative: bool = False  # whether the solver could have settled in a local optimum
+    has_edges: bool = False  # whether a parameter moves a jump in the curve
+    member_names: Array | None = None  # where members differ in which parameters they have
+
+
 # The fields of a solution that have an entry for each member, and where in them: under these
-# attributes of a record, under every key of a dict (...), or directly.
+# attributes of a record, under every key of a dict (...), or directly (None).
 _PER_MEMBER: dict[str, Any] = {
     "params": ...,
     "scores": ...,
+    "extras": ...,
+    "status": None,
     "sums": ("n", "free", "residual_norm", "total_norm", "weight_norm", "log_weight"),
     "domain": ("low", "high"),
     "scale": ("sigma", "dof"),
-    "extras": ...,
-    **dict.fromkeys(["status", "joint_dof", "objective", "reasons", "own_names"]),
-    **dict.fromkeys(["unseen", "xerr_norm", "noises"]),
+    "causes": ("reasons",),
+    "rows": ("left_out",),
+    "structure": ("member_names",),
+    "minimized": ("estimator", "norm", "xerr_norm", "joint_dof", "noises"),
 }
 Key = tuple[str, str | None]
 
@@ -84,23 +110,22 @@ class Solution(NamedTuple):
     status: Entry = OK
     domain: Domain | None = None
     scale: ErrorScale | None = None  # None: from the sums
-    joint_dof: Entry = None  # of a fit that shares parameters
     scores: Mapping[str, Entry] = {}
     uncertainty: Uncertainty = LINEARISED
     extras: Mapping[str, Extra] = {}
-    reasons: Array | None = None  # for some of the statuses that are not ok
-    own_names: Array | None = None  # where members differ in which parameters they have
-    altered: bool = False  # whether the sums are of other data than the batch that was given
-    iterative: bool = False  # whether its solver could have settled in a local optimum
-    has_edges: bool = False  # whether a parameter moves a jump in the curve
-    family: Family | None = None  # if the noise depends on the curve
-    objective: Entry = None  # the root of what was minimised, if not of the RSS; NaN if nothing was
-    bounds: Mapping[str, tuple[float, float]] | None = None  # of the free parameters, if known
-    error: FitError | None = None  # that failed every member, before there were any parameters
-    unseen: Array | None = None  # for each member, flags for the rows that were left out inside
-    xerr_norm: Entry = None  # by which `compare` knows the errors in x again
-    loss: object = None  # what `robust` minimised: a name, or a user's ψ
-    noises: Array | None = None  # each member's (family, weighting), where those differ
+    causes: Causes = Causes()
+    rows: Rows = Rows()
+    structure: Structure = Structure()
+    minimized: Minimized = Minimized()
+
+    def with_rows(self, **fields: Any) -> "Solution":
+        return self._replace(rows=self.rows._replace(**fields))
+
+    def with_minimized(self, **fields: Any) -> "Solution":
+        return self._replace(minimized=self.minimized._replace(**fields))
+
+    def with_error(self, error: FitError | None) -> "Solution":
+        return self._replace(causes=Causes(self.causes.reasons, error))
 
     @property
     def usable(self) -> Entry:
@@ -109,11 +134,15 @@ class Solution(NamedTuple):
 
     @property
     def dof(self) -> Entry:
-        return self.sums.n - self.sums.free if self.joint_dof is None else self.joint_dof
+        return (
+            self.sums.n - self.sums.free
+            if self.minimized.joint_dof is None
+            else self.minimized.joint_dof
+        )
 
     @property
     def objective_norm(self) -> Entry:
-        return self.sums.residual_norm if self.objective is None else self.objective
+        return self.sums.residual_norm if self.minimized.norm is None else self.minimized.norm
 
     def predict(self, batch: Batch) -> Array:
         """The curves at the batch's x, in shape (members, n); NaN for a member that failed."""
@@ -170,15 +199,15 @@ class Solution(NamedTuple):
         taken = self.with_entries(take(self.entries(), members), size)._replace(
             curves=self.curves.take(members), uncertainty=self.uncertainty.take(members)
         )
-        if size > 1 or taken.noises is None:
+        if size > 1 or taken.minimized.noises is None:
             return taken
-        family, weighting = taken.noises[0] or (None, None)
+        family, weighting = taken.minimized.noises[0] or (None, None)
         sums = taken.sums._replace(weighting=weighting)
-        return taken._replace(family=family, sums=sums, noises=None)
+        return taken._replace(sums=sums).with_minimized(family=family, noises=None)
 
     def require_one_noise(self, purpose: str) -> None:
         """A user's function may fit one member as counts, and the next by least squares."""
-        if self.noises is not None:
+        if self.minimized.noises is not None:
             raise FitError(
                 f"{purpose} needs one kind of noise, and these fits differ in theirs. Take them "
                 "one at a time, with fits.at(i)."
@@ -203,16 +232,16 @@ class Solution(NamedTuple):
             return self
         flags = filled(members, self.size)
         reasons = np.empty(self.size, object)
-        if self.reasons is not None:
-            np.copyto(reasons, self.reasons, where=~flags)
+        if self.causes.reasons is not None:
+            np.copyto(reasons, self.causes.reasons, where=~flags)
         for member in np.flatnonzero(flags)[:_EXPLAINED_FAILURES]:
             reasons[member] = explain(member)
         statuses = np.array(filled(self.status, self.size), np.int8)
         np.copyto(statuses, status, "unsafe", flags)
-        return self._replace(status=statuses, reasons=reasons)
+        return self._replace(status=statuses, causes=Causes(reasons, self.causes.error))
 
     def reason(self, member: int) -> str | None:
-        reason: str | None = filled(self.reasons, self.size)[member]
+        reason: str | None = filled(self.causes.reasons, self.size)[member]
         return reason
 
     # Sums
@@ -224,13 +253,14 @@ class Solution(NamedTuple):
         solution = self.remeasured(batch)
         if every(self.sums.n == batch.n):
             return solution
-        return solution._replace(sums=solution.sums._replace(n=self.sums.n), altered=True)
+        return solution._replace(sums=solution.sums._replace(n=self.sums.n)).with_rows(altered=True)
 
     def remeasured(self, batch: Batch, predicted: Array | None = None) -> "Solution":
         """With the sums of its curves on this data, whatever data they were fitted to."""
         predicted = self.predict(batch) if predicted is None else predicted
         sums = sums_of(batch, predicted, self.sums.free)
-        solution = self._replace(domain=self.domain or domain_of(batch), sums=sums, altered=False)
+        rows = Rows(altered=False, left_out=self.rows.left_out)
+        solution = self._replace(domain=self.domain or domain_of(batch), sums=sums, rows=rows)
         if every(sums.residual_norm < np.inf):
             return solution
         explain = partial(not_finite, batch, predicted)
@@ -239,7 +269,7 @@ class Solution(NamedTuple):
     def unmeasured(self, scale: ErrorScale | None = None) -> "Solution":
         """Its errors stay, or get this `scale`; its sums are to be taken on the caller's data."""
         scale = scale or self.error_scale()
-        return self._replace(sums=Sums(*self.sums[:3]), scale=scale, objective=self.objective_norm)
+        return self._replace(sums=Sums(*self.sums[:3]), scale=scale, minimized=self._with_norm())
 
     def scored(self, scores: Mapping[str, Entry]) -> "Solution":
         """As `_replace`, which would take a twentieth of a small fit's time."""
@@ -249,7 +279,10 @@ class Solution(NamedTuple):
 
     def self_contained(self) -> "Solution":
         """With what its sums would give on demand, so that it can join unlike ones."""
-        return self._replace(scale=self.error_scale(), objective=self.objective_norm)
+        return self._replace(scale=self.error_scale(), minimized=self._with_norm())
+
+    def _with_norm(self) -> Minimized:
+        return self.minimized._replace(norm=self.objective_norm)
 
 
 _SCORES = Solution._fields.index("scores")

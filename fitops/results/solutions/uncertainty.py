@@ -75,9 +75,9 @@ class Borrowed(Uncertainty):
 
 def reading_noise(solution: "Solution", points: Batch) -> Entry:
     noise = points.noise.deviation(solution.error_scale().sigma)
-    if solution.family is None or points.noise.absolute or points.weighting is None:
+    if solution.minimized.family is None or points.noise.absolute or points.weighting is None:
         return noise
-    return noise * np.sqrt(solution.family.variance(solution.predict(points)))
+    return noise * np.sqrt(solution.minimized.family.variance(solution.predict(points)))
 
 
 def required(cov_factor: Array | None) -> Array:

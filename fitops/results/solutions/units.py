@@ -27,9 +27,13 @@ class Units(NamedTuple):
         if self.x is None:
             return batch
         batch.require_numbers()
-        whole = batch.whole and batch.whole._replace(x=elementwise(self.x, batch.whole.x))
+        whole = batch.origin.whole and batch.origin.whole._replace(
+            x=elementwise(self.x, batch.origin.whole.x)
+        )
         source = batch.source._replace(original=None)
-        return batch._replace(x=elementwise(self.x, batch.x), source=source, whole=whole)
+        return batch._replace(x=elementwise(self.x, batch.x), source=source).with_origin(
+            whole=whole
+        )
 
     def with_y(self, batch: Batch) -> Batch:
         if self.y is None:

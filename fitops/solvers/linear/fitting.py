@@ -98,7 +98,7 @@ def _solve_again(
     segments: tuple[Array, Array, Array],
     pins: Mapping[int, Entry],
 ) -> None:
-    for members, batch in segment_batches(table._replace(progress=False), *segments):
+    for members, batch in segment_batches(table.with_hints(progress=False), *segments):
         put(answer, members, solved(basis, batch, pins)[1])
 
 
