@@ -13,8 +13,9 @@ from fitops.models.base import Columns, Model
 from fitops.models.finished import finished_model
 from fitops.models.outputs import adapted
 from fitops.results.solutions.curves import FinishedCurves
+from fitops.solvers.calculus.bands import deviation
 from fitops.solvers.calculus.binding import bind
-from fitops.solvers.calculus.evaluators import Called, Evaluator, deviation
+from fitops.solvers.calculus.evaluators import Called, Evaluator
 from fitops.solvers.linear.solving import Frame
 from fitops.support.arrays import Array, Entry, across, norm, side_by_side
 from fitops.support.errors import NoCurve, counted

@@ -19,6 +19,7 @@ from fitops.results.solutions.solution import (
     domain_of,
     total_and_weight_norms,
 )
+from fitops.solvers.calculus.edges import possible_edges
 from fitops.solvers.calculus.evaluators import Evaluator, Traced
 from fitops.solvers.calculus.probing import examined
 from fitops.solvers.iterative.polish import Outcome
@@ -122,7 +123,7 @@ class NonlinearFit(NamedTuple):
             curves.take_fingerprint(x, side_by_side(params, batch.size)[best])
         named = dict(zip(self.parameters.names, params))
         bounds = dict(zip(self.parameters.free_names, zip(*self.parameters.free_limits)))
-        has_edges = isinstance(problem.model, Traced) and bool(problem.model.program.edges)
+        has_edges = bool(possible_edges(problem.model))
         structure = Structure(bounds, iterative=not self.linear, has_edges=has_edges)
         solution = Solution(
             batch.size, named, curves, sums, OK, domain_of(batch), structure=structure

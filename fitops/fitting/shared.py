@@ -8,6 +8,7 @@ from fitops.data.batch import Batch
 from fitops.fitting.nonlinear import NonlinearFit
 from fitops.fitting.shared_starts import first_values, pilots_of
 from fitops.results.solutions.solution import ErrorScale, Solution, total_and_weight_norms
+from fitops.solvers.calculus.edges import restore_edge_errors
 from fitops.solvers.iterative.marquardt import CONVERGED, STALLED, Run, distance_left, minimize
 from fitops.solvers.iterative.polish import Outcome
 from fitops.solvers.iterative.schur import Block, SharedProblem
@@ -121,12 +122,11 @@ def _with_edges(
     """The edge of a step has no slope, so its error is the one from its own curve's fit."""
     whole = block.problem
     if not whole.smooth:
-        slopes = whole.linearize(problem.joined(outcome.params, values)).lengths[:, problem.own]
+        lengths = whole.linearize(problem.joined(outcome.params, values)).lengths[:, problem.own]
         own_sigma = outcome.residual_norm / max(whole.n - len(problem.own), 1) ** 0.5
         share = np.ones(whole.size) if whole.absolute else own_sigma / sigma
-        members, edges = np.nonzero(slopes == 0)
-        errors = share[members] * norm(outcome.cov_factor[members, edges])
-        cov_factor[members, np.array(problem.own, int)[edges]] *= errors[:, None]
+        errors = share[:, None] * norm(outcome.cov_factor)
+        restore_edge_errors(cov_factor, errors, np.array(problem.own, int), lengths)
     return cov_factor
 
 

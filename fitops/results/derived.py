@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from fitops.results.record import Record
+from fitops.solvers.calculus.bands import deviation
 from fitops.solvers.calculus.binding import bind
-from fitops.solvers.calculus.evaluators import Called, Signature, deviation
+from fitops.solvers.calculus.evaluators import Called, Signature
 from fitops.support.arrays import Array
 
 

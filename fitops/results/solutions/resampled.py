@@ -21,6 +21,7 @@ from fitops.results.solutions.uncertainty import (
     reading_noise,
 )
 from fitops.results.solutions.units import TransformedCurves, TransformedUncertainty
+from fitops.solvers.calculus.edges import spread_tied_draws
 from fitops.support.arrays import Array, Entry, Index, across, blocks, filled, norm
 from fitops.support.errors import OK
 
@@ -76,7 +77,7 @@ def _with_draws_in(
     # Without degrees of freedom every draw is the fit itself, which says nothing of its error.
     usable = usable.reshape(batch.size, -1) & (dof > 0)[:, None]
     samples[dof <= 0] = np.nan
-    _spread_ties(samples, solution, seed)
+    _spread_edges(samples, solution, seed)
     free = np.nan_to_num(solution.sums.free) * of_rows
     curves, redrawn = (untransformed(s.curves) if chain else s.curves for s in (solution, refits))
     drawn = Resampled(samples, usable, dof, free, redrawn, np.arange(batch.size), seed)
@@ -92,15 +93,13 @@ def _with_draws_in(
     return solution._replace(uncertainty=errors)
 
 
-def _spread_ties(samples: Array, solution: Solution, seed: int) -> None:
-    """In place. The edge of a step lands mid-gap in draw after draw, and may be anywhere in it."""
-    iterated = solution.structure.bounds is not None
-    if iterated and (factor := solution.uncertainty.cov_factor(solution)) is not None:
-        errors = norm(factor)[:, None]
-        tied = np.abs(samples - solution.table()[:, None]) < 1e-4 * errors
-        tied &= (tied.mean(axis=1, keepdims=True) > 0.25) & across(across(solution.status == OK))
-        normal = np.random.default_rng(seed).standard_normal((samples.shape[1], 1))
-        samples += np.where(tied, normal * errors, 0)
+def _spread_edges(samples: Array, solution: Solution, seed: int) -> None:
+    """In place. Only a nonlinear fit, which knows its bounds, can have the edge of a step."""
+    if solution.structure.bounds is None:
+        return
+    if (factor := solution.uncertainty.cov_factor(solution)) is not None:
+        is_ok = filled(solution.status == OK, solution.size)
+        spread_tied_draws(samples, solution.table(), norm(factor), is_ok, seed)
 
 
 @dataclass(eq=False, repr=False)

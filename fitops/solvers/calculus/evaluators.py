@@ -11,12 +11,9 @@ from fitops.solvers.calculus.differences import slope_along
 from fitops.solvers.calculus.metering import metered
 from fitops.solvers.calculus.program import Program
 from fitops.solvers.calculus.pruning import pruned
-from fitops.support.arrays import EPSILON, Array, Entry, Index, entries_of, norm, of_member
+from fitops.support.arrays import EPSILON, Array, Entry, Index, of_member
 
 Pins: TypeAlias = Mapping[Any, Entry]  # by position among the parameters
-
-# Within so many errors of an edge the curve may be at either level, and a 95% band reaches both.
-_EDGE_REACH = 1.85
 
 
 class Signature(NamedTuple):
@@ -149,24 +146,3 @@ def _rows_of(array: Array, rows: Index) -> Array:
     if isinstance(rows, slice) or rows.ndim == 1:
         return array[:, rows]
     return array[:, rows[0]] if len(rows) == 1 else np.take_along_axis(array, rows, axis=1)
-
-
-def deviation(evaluator: Evaluator, params: Array, cov_factor: Array, n: int) -> Array:
-    """The standard deviation of the predictions, from a factor of the parameters' covariance."""
-    middle, *slopes = carefully(evaluator).evaluate(params, range(params.shape[1]))
-    slopes = [np.where(np.isfinite(slope), slope, 0.0) for slope in slopes]
-    total = np.zeros((len(params), n))
-    for direction in np.moveaxis(cov_factor, 2, 0):
-        moves = (
-            slope * np.reshape(share, (-1, 1))
-            for slope, share in zip(slopes, entries_of(direction))
-        )
-        total = np.hypot(total, sum(moves))
-    flat = (j for j, slope in enumerate(slopes) if not slope.any())
-    for j in evaluator.program.edges if isinstance(evaluator, Traced) else flat:
-        reach = _EDGE_REACH * norm(cov_factor[:, j])[:, None]
-        for shift in (reach, -reach) if reach.any() else ():
-            moved = evaluator.evaluate(params + shift * np.eye(params.shape[1])[j])[0]
-            jump = np.nan_to_num(moved - middle - shift * slopes[j])
-            total = np.hypot(total, jump / _EDGE_REACH)
-    return total

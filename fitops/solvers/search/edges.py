@@ -4,6 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
+from fitops.solvers.calculus.edges import possible_edges
 from fitops.solvers.calculus.evaluators import Traced
 from fitops.solvers.iterative.marquardt import minimize
 from fitops.solvers.iterative.polish import Outcome
@@ -83,7 +84,7 @@ def _gaps_near(x: Array, value: float, count: int) -> Array:
 def with_edges_placed(problem: Problem, outcome: Outcome, ceiling: Array) -> Outcome:
     """An edge has no slope of its own, so a fit with one seems undetermined. Settle those fits."""
     model = problem.model
-    if suspects := list(model.program.edges if isinstance(model, Traced) else problem.nonlinear):
+    if suspects := possible_edges(model, problem.nonlinear):
         limit = np.inf if isinstance(model, Traced) else ceiling  # looking takes many calls
         for member in np.flatnonzero((outcome.status != OK) & (outcome.residual_norm < limit)):
             one, params = problem.member(member), outcome.params[member]
