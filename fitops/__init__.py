@@ -16,7 +16,7 @@ _HOMES = {
     "combinators": "beside commute fork over power under",
     "data.batch": "Batch",
     "results.comparison": "compare",
-    "fitting.division": "domino",
+    "fitting.domino": "domino",
     "support.errors": "FitError FitWarning Status",
     "fitting.least_squares": "least_squares linear_fit",
     "composing.operator": "batch_operator",
@@ -66,7 +66,7 @@ if TYPE_CHECKING:
     from fitops.composing.scoring import with_scores
     from fitops.core import linear_r2, r2, with_r2
     from fitops.data.batch import Batch
-    from fitops.fitting.division import domino
+    from fitops.fitting.domino import domino
     from fitops.fitting.least_squares import least_squares, linear_fit
     from fitops.models import basis, constant, line, model, polynomial
     from fitops.operators.best_of import best_of

@@ -11,7 +11,7 @@ from toolz import keyfilter
 from fitops.composing.attempts import FitAll, member_by_member, require_some
 from fitops.composing.joint import in_step
 from fitops.composing.ladder import Composite, Rung, has_rung, layers
-from fitops.composing.lifting.seen import require_no_reports
+from fitops.composing.lifting.rows_fitted import require_no_reports
 from fitops.composing.protocol import Fitter, Native, Summary, Traits
 from fitops.composing.refit import Refit
 from fitops.data.batch import Batch

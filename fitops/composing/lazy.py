@@ -42,7 +42,7 @@ def summarize_chunk(
     summary = fitter.summarize(batch.with_origin(rows=rows + first_row))
     source = batch.source._replace(original=None, row_labels=None)
     rowless = batch.with_arrays(lambda array: array[:, :0].copy()).with_origin(
-        rows=None, whole=None
+        rows=None, full_x=None
     )
     return summary, rowless._replace(source=source, options=dict(batch.options))
 

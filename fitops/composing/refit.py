@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fitops.composing.attempts import FitAll, fit_screened, one_by_one
 from fitops.composing.ladder import Composite, Rung
-from fitops.composing.lifting.seen import unseen_flags, with_unseen
+from fitops.composing.lifting.rows_fitted import left_out_flags, with_left_out
 from fitops.composing.protocol import Fitter, Traits
 from fitops.data.batch import Batch, ByMember
 from fitops.data.inputs.gate import Screened, screen
@@ -79,7 +79,7 @@ class Refit:
             screened = screened._replace(batch=working)
         solution = self.screened(screened)
         if batch.guard.refusal:
-            solution = with_unseen(solution, self.given, batch, screened.omitted)
+            solution = with_left_out(solution, self.given, batch, screened.omitted)
         return _widened(solution)
 
     def screened(self, screened: Screened) -> Solution:
@@ -112,7 +112,7 @@ class Refit:
         """
         if solution.rows.left_out is None:
             return None
-        flags = unseen_flags(solution, batch)
+        flags = left_out_flags(solution, batch)
         if np.any(solution.usable & flags.all(axis=1)):
             raise self.refusal(
                 "fits other data than it is given: it changes x, y or their noise, or drops rows "

@@ -105,7 +105,7 @@ class Domain(NamedTuple):
         return cls(columns, source.names, source.one_column, source.packed, source.outputs, *span)
 
 
-class Whole(NamedTuple):
+class FullX(NamedTuple):
     """x with its omitted rows in place, for a model that reads all of it."""
 
     x: Array
@@ -121,7 +121,7 @@ class Origin(NamedTuple):
 
     rows: Array | None = None  # the user's row numbers, where they are not 0, 1, 2, ...
     table_length: int = 0  # of the table that `rows` counts in
-    whole: Whole | None = None  # None if no row was omitted
+    full_x: FullX | None = None  # None if no row was omitted
     shape: tuple[int, ...] = ()  # of the user's batch, if options may differ by member
     members: Array | None = None  # flat positions in that shape
 
@@ -269,12 +269,12 @@ class Batch(NamedTuple):
     def _with_other_x(self, values: object) -> "Batch":
         x = self.like_rows(values, "x", columns=True)
         source = self.source._replace(original=None, refusal=None)
-        unknown = self.origin.whole and self.origin.whole._replace(
-            x=np.full((1, *self.origin.whole.x.shape[1:]), np.nan)
+        unknown = self.origin.full_x and self.origin.full_x._replace(
+            x=np.full((1, *self.origin.full_x.x.shape[1:]), np.nan)
         )
         alike = x.shape[2:] == self.x.shape[2:]
         source = source if alike else Source(outputs=source.outputs)
-        return self._replace(x=x, source=source).with_origin(whole=unknown)
+        return self._replace(x=x, source=source).with_origin(full_x=unknown)
 
     def with_outputs_apart(self) -> "Batch":
         if not self.source.outputs:
@@ -344,18 +344,18 @@ class Batch(NamedTuple):
         omitted = omitted[:1] if (omitted == omitted[:1]).all() else omitted
         kept = np.flatnonzero(~omitted).reshape(len(omitted), -1)
         kept -= self.n * np.arange(len(kept))[:, None]
-        all_x, places = self.origin.whole or (self.x, None)
+        all_x, places = self.origin.full_x or (self.x, None)
         return self.with_arrays(lambda array: along_rows(array, kept)).with_origin(
             rows=kept if self.origin.rows is None else along_rows(self.origin.rows, kept),
             table_length=self.origin.table_length or self.n,
-            whole=Whole(all_x, kept if places is None else along_rows(places, kept)),
+            full_x=FullX(all_x, kept if places is None else along_rows(places, kept)),
         )
 
     def with_common_x(self) -> "Batch":
         """With one copy of x, if every member's is the same."""
         x = self.x
         same = len(x) > 1 and (x[-1] == x[0]).all() and (x == x[:1]).all()
-        return self._replace(x=x[:1]) if same and self.origin.whole is None else self
+        return self._replace(x=x[:1]) if same and self.origin.full_x is None else self
 
     def at(self, x: Array) -> "Batch":
         """The same members at other x, to predict there."""

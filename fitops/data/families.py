@@ -112,7 +112,7 @@ def nearest(batch: Batch, predict: Predict, near: Array) -> Array:
 
 def _values(batch: Batch, predict: Predict, x: Array) -> Array:
     return predict(
-        batch._replace(x=x, source=batch.source._replace(original=None)).with_origin(whole=None)
+        batch._replace(x=x, source=batch.source._replace(original=None)).with_origin(full_x=None)
     )
 
 
@@ -141,5 +141,5 @@ def toward_curve(batch: Batch, predict: Predict, near: Array) -> Batch:
     noise = Sigmas(hypot(yerr, slope))
     y = batch.y - slope * (away - move)
     return batch._replace(x=near + move * xerr, y=y, noise=noise, source=source).with_origin(
-        whole=None
+        full_x=None
     )

@@ -48,7 +48,7 @@ def _polynomial_design(degree: int, n_columns: int | None) -> Design:
 
 
 def is_linear(traced: Traced) -> bool:
-    return len(traced.program.linear) == len(traced.program.slopes)
+    return len(traced.program.linear) == len(traced.program.jacobian)
 
 
 class _AnyColumns(SymbolTable):
@@ -92,7 +92,7 @@ def traced_design(model: Model, columns: Columns, evaluator: Evaluator) -> Desig
     if not evaluator.pointwise:
         return computed_design(model, columns, pointwise=False)
     program = evaluator.program
-    return _design(len(program.slopes), partial(_traced_features, program, columns), True)
+    return _design(len(program.jacobian), partial(_traced_features, program, columns), True)
 
 
 def computed_design(model: Model, columns: Columns, pointwise: bool) -> Design:
@@ -112,7 +112,7 @@ def _design(count: int, compute: Callable[[Array], list[Array]], pointwise: bool
 def _traced_features(program: Program, columns: Columns, x: Array) -> list[Array]:
     inputs = [x] if columns is None else [x[..., j] for j in range(len(columns))]
     offset = pruned(program, (), program.linear, len(inputs))
-    terms = program.run(program.slopes, (), inputs) + offset.run((offset.output,), (), inputs)
+    terms = program.run(program.jacobian, (), inputs) + offset.run((offset.output,), (), inputs)
     return [_as_column(term, inputs[0].shape) for term in terms]
 
 

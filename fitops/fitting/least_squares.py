@@ -139,11 +139,11 @@ class LeastSquares(Native):
         unusual = batch.options or batch.source.packed is not None or batch.source.outputs
         if unusual and (own := self._for_call(batch)) is not self:
             return own.fit(batch)
-        if batch.origin.whole is None:
+        if batch.origin.full_x is None:
             return self._solve(batch)
         if self.traits.reads_all_x and batch.n:
             return fit_with_omitted(self._solve, batch)
-        return self._solve(batch.with_origin(whole=None))
+        return self._solve(batch.with_origin(full_x=None))
 
     def _solve(self, batch: Batch) -> Solution:
         setup, evaluator = self._set_up_once(batch)
@@ -161,7 +161,7 @@ class LeastSquares(Native):
 
     def _set_up_once(self, batch: Batch) -> _SetUp:
         """Without options, a linear model that has not changed is set up as it last was."""
-        usual = not (batch.options or batch.args or batch.source.refusal or batch.origin.whole)
+        usual = not (batch.options or batch.args or batch.source.refusal or batch.origin.full_x)
         state, (key, last) = self.model.state() if usual else None, self._last
         if last and key == (state, batch.columns):
             return last
@@ -190,7 +190,7 @@ class LeastSquares(Native):
         if (
             design
             and direct
-            and not (self.bounds or batch.origin.whole or ties or batch.source.outputs)
+            and not (self.bounds or batch.origin.full_x or ties or batch.source.outputs)
         ):
             if batch.options or self.start is not None:
                 for start in (self.start, batch.options.get("start")):
@@ -267,7 +267,7 @@ class LeastSquares(Native):
             or not (table.noise.independent and table.n)
         ):
             return None
-        setup = own._set_up(table.with_origin(whole=None))[0]
+        setup = own._set_up(table.with_origin(full_x=None))[0]
         return setup if isinstance(setup, LinearFit) and setup.design.basis.pointwise else None
 
     # Shared parameters
@@ -278,8 +278,8 @@ class LeastSquares(Native):
         if (fitter := self._for_call(batches[0])) is not self:
             return fitter.fit_shared(batches, shared)
         if not self.traits.reads_all_x:
-            batches = [batch.with_origin(whole=None) for batch in batches]
-        elif any(batch.origin.whole and lacks_x(batch).any() for batch in batches):
+            batches = [batch.with_origin(full_x=None) for batch in batches]
+        elif any(batch.origin.full_x and lacks_x(batch).any() for batch in batches):
             raise FitError(MISSING_X)
         setups: list[Any] = [self._set_up(batch, direct=False)[0] for batch in batches]
         free = setups[0].parameters.free_names

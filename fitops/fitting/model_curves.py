@@ -68,10 +68,10 @@ class ModelCurves(FinishedCurves):
 
     def _bound(self, model: Model, points: Batch) -> Evaluator:
         self._require_fitting(points)
-        if points.origin.whole and not (
-            self.on_all_of_x and np.isfinite(points.origin.whole.x).all()
+        if points.origin.full_x and not (
+            self.on_all_of_x and np.isfinite(points.origin.full_x.x).all()
         ):
-            points = points.with_origin(whole=None)
+            points = points.with_origin(full_x=None)
         return bind_rows(model.signature(self.columns), points)
 
     def _evaluate(self, model: Model, places: slice, points: Batch) -> Any:

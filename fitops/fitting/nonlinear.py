@@ -94,7 +94,7 @@ class NonlinearFit(NamedTuple):
         table = side_by_side(
             [guessed.get(name, 0.0) for name in self.parameters.free_names], problem.size
         )
-        return small.projected(np.clip(table, problem.lower, problem.upper))
+        return small.with_linear_solved(np.clip(table, problem.lower, problem.upper))
 
     def solution(
         self,
@@ -119,7 +119,7 @@ class NonlinearFit(NamedTuple):
             # The member that is fitted best has the most of the model in its curve.
             misfit = filled(outcome.residual_norm / norms[0], batch.size)
             best = np.lexsort((misfit, outcome.status != OK))[0]
-            x = of_member((batch.origin.whole or batch).x, best)
+            x = of_member((batch.origin.full_x or batch).x, best)
             curves.take_fingerprint(x, side_by_side(params, batch.size)[best])
         named = dict(zip(self.parameters.names, params))
         bounds = dict(zip(self.parameters.free_names, zip(*self.parameters.free_limits)))

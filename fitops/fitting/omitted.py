@@ -22,8 +22,8 @@ MISSING_X = (
 
 def lacks_x(batch: Batch) -> Array:
     """Flags the members whose x is not known in every omitted row."""
-    assert batch.origin.whole
-    x = batch.origin.whole.x
+    assert batch.origin.full_x
+    x = batch.origin.full_x.x
     return filled(any_along(~np.isfinite(x.reshape(len(x), -1)), 1), batch.size)
 
 
@@ -48,7 +48,7 @@ def _parts(fit: Callable[[Batch], Solution], batch: Batch) -> Iterator[Part]:
         yield known, solution
         again[known] = np.logical_not(solution.usable)  # an omitted x may be outside its domain
     if len(members := np.flatnonzero(again)):
-        kept = batch.take(members).with_origin(whole=None)
+        kept = batch.take(members).with_origin(full_x=None)
         solution = attempt(fit, kept)
         if np.any(solution.usable) and not treats_rows_alone(solution.curves, kept, reverse=False):
             solution = failure(kept, FitError(MISSING_X))

@@ -18,9 +18,9 @@ T = TypeVar("T")
 
 def bind_rows(signature: Signature, batch: Batch, pins: Mapping[int, Entry] = NOTHING) -> Evaluator:
     """A model at the batch's rows. It is worked out on any omitted ones too."""
-    if batch.origin.whole is None:
+    if batch.origin.full_x is None:
         return bind(signature, batch.x, pins)
-    return bind(signature, batch.origin.whole.x, pins).take_rows(batch.origin.whole.kept)
+    return bind(signature, batch.origin.full_x.x, pins).take_rows(batch.origin.full_x.kept)
 
 
 class ParameterMap(NamedTuple):

@@ -46,7 +46,7 @@ def fit_together(
         again = [_block(*curves, shared, run.params[0]) for curves in zip(setups, batches, starts)]
         rival = SharedProblem(again, shared)
         rerun = minimize(rival, run.params, _OUTER_STEPS, exact=True)
-        if rerun.local.residual_norm[0] < run.local.residual_norm[0] * (1 - 1e-6):
+        if rerun.linearization.residual_norm[0] < run.linearization.residual_norm[0] * (1 - 1e-6):
             problem, run = rival, rerun
     _require_determined(problem, run, names)
     return _solutions(setups, batches, problem, run)
@@ -76,8 +76,8 @@ def _require_determined(problem: SharedProblem, run: Run, names: list[str]) -> N
     settled = run.ending[0] == CONVERGED or (
         run.ending[0] == STALLED and distance_left(problem, run)[0] < 1e-2
     )
-    if not (settled and problem.determines(run.local)):
-        finite = run.local.residual_norm[0] < np.inf
+    if not (settled and problem.determines(run.linearization)):
+        finite = run.linearization.residual_norm[0] < np.inf
         status = Status.UNDETERMINED if finite else Status.NOT_CONVERGED
         cure = "Give start=, or pin a parameter. The edge of a step cannot be shared."
         raise FitError(f"The curves cannot determine the shared {listed(names)}. {cure}", status)
@@ -88,7 +88,7 @@ def _solutions(
 ) -> list[Solution]:
     values, blocks = run.params[0], problem.blocks
     dof = problem.n - len(values)
-    outcomes = [block.fit_own(values, block.own) for block in problem.blocks]
+    outcomes = [block.fit_individual(values, block.individual) for block in problem.blocks]
     sigma = norm(np.concatenate([outcome.residual_norm for outcome in outcomes])) / np.sqrt(
         dof or np.nan
     )
@@ -96,7 +96,7 @@ def _solutions(
     scale = ErrorScale(1.0, np.inf) if absolute else ErrorScale(sigma, dof or np.nan)
     solutions = []
     for setup, batch, block, outcome, cov_factor in zip(
-        setups, batches, blocks, outcomes, problem.cov_factors(values, run.local)
+        setups, batches, blocks, outcomes, problem.cov_factors(values, run.linearization)
     ):
         cov_factor = _with_edges(cov_factor, problem, block, values, outcome, scale.sigma)
         suspects = problem.joined(outcome.suspects, np.zeros(len(values))) > 0
@@ -122,11 +122,13 @@ def _with_edges(
     """The edge of a step has no slope, so its error is the one from its own curve's fit."""
     whole = block.problem
     if not whole.smooth:
-        lengths = whole.linearize(problem.joined(outcome.params, values)).lengths[:, problem.own]
-        own_sigma = outcome.residual_norm / max(whole.n - len(problem.own), 1) ** 0.5
+        lengths = whole.linearize(problem.joined(outcome.params, values)).lengths[
+            :, problem.individual
+        ]
+        own_sigma = outcome.residual_norm / max(whole.n - len(problem.individual), 1) ** 0.5
         share = np.ones(whole.size) if whole.absolute else own_sigma / sigma
         errors = share[:, None] * norm(outcome.cov_factor)
-        restore_edge_errors(cov_factor, errors, np.array(problem.own, int), lengths)
+        restore_edge_errors(cov_factor, errors, np.array(problem.individual, int), lengths)
     return cov_factor
 
 
@@ -136,7 +138,7 @@ def _block(
     total_norm = filled(total_and_weight_norms(batch)[0], batch.size)
     own = [j for j in range(start.shape[1]) if j not in shared]
 
-    def fit_own(values: Array, start: Array, warm: bool = True) -> Outcome:
+    def fit_individual(values: Array, start: Array, warm: bool = True) -> Outcome:
         held = setup.parameters.pinned(dict(zip(shared, values)))
         problem = setup._replace(parameters=held).problem(batch, start)
         null = null_of(problem, total_norm)
@@ -144,7 +146,7 @@ def _block(
             return refit(problem, start, null)
         return solve(problem, start, null, None, warm).outcome
 
-    first = fit_own(values, start[:, own], warm=False)
+    first = fit_individual(values, start[:, own], warm=False)
     whole = start.copy()
     whole[:, own], whole[:, shared] = first.params, values
-    return Block(setup.problem(batch, whole), fit_own, first.params)
+    return Block(setup.problem(batch, whole), fit_individual, first.params)

@@ -193,7 +193,7 @@ def _with_tuple(
     return values.reshape(-1) if image and isinstance(values, np.ndarray) else values
 
 
-def own_copy(x: Any) -> Any:
+def private_copy(x: Any) -> Any:
     """One term of a sum may write to its x, whether that is an array or a symbol."""
     return +x if isinstance(x, np.ndarray | Symbol) else x
 

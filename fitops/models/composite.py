@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from fitops.models.base import Allowed, Columns, Model, own_copy, signed_sum
+from fitops.models.base import Allowed, Columns, Model, private_copy, signed_sum
 from fitops.support.arrays import Array
 from fitops.support.expression import Function
 
@@ -56,7 +56,7 @@ class Joined(Model):
         parts = [(part.formula(columns), places) for part, places in self.placed(columns).values()]
         join = type(self).join
         return lambda x, *params: reduce(
-            join, (f(own_copy(x), *params[places]) for f, places in parts)
+            join, (f(private_copy(x), *params[places]) for f, places in parts)
         )
 
     def _renamed(

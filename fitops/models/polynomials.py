@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fitops.models.base import Columns, Model, own_copy, require_one_column, signed_sum
+from fitops.models.base import Columns, Model, private_copy, require_one_column, signed_sum
 from fitops.models.equations import variables
 from fitops.solvers.calculus.calling import call_on_rows
 from fitops.support.errors import FitError, listed, require_callable, require_count
@@ -112,7 +112,7 @@ def _combined(functions: Sequence[Any], columns: Columns, x: Any, *coefs: Any) -
     def column(function: Any) -> Any:
         if isinstance(x, np.ndarray):
             return call_on_rows(function, x, columns)
-        return function(own_copy(x))
+        return function(private_copy(x))
 
     first, *rest = (coef * column(function) for coef, function in zip(coefs, functions))
     return sum(rest, first)

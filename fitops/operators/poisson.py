@@ -7,7 +7,7 @@ import numpy as np
 from fitops.composing.applied import Rules
 from fitops.composing.attempts import fit_screened, one_by_one
 from fitops.composing.ladder import Rung, has_rung
-from fitops.composing.lifting.seen import measured_on_kept_rows, unseen_flags
+from fitops.composing.lifting.rows_fitted import left_out_flags, measured_on_kept_rows
 from fitops.composing.operator import nested_by
 from fitops.composing.refit import Refit
 from fitops.composing.refitting.fixed_point import Round, fixed_point
@@ -47,7 +47,7 @@ def poisson(fit: Refit, batch: Batch) -> Solution:
     negative = batch.y < 0
     if negative.any() and has_rung(fit.fitter, Rung.USERS):  # it may omit those rows
         first = _Counting(fit, batch).first(fit.judging(batch))
-        negative &= ~unseen_flags(first, batch)
+        negative &= ~left_out_flags(first, batch)
     if not negative.any():
         return most_likely(batch)
     row = batch.row_number(*np.argwhere(negative)[0])

@@ -11,7 +11,7 @@ from fitops.composing.protocol import Fitter
 from fitops.composing.refit import Refit
 from fitops.data.batch import Batch, ByMember
 from fitops.data.inputs.gate import Screened
-from fitops.operators.root_search import DEEPER, Hunt
+from fitops.operators.root_search import DEEPER, RootSearch
 from fitops.results.solutions.solution import Solution
 from fitops.results.solutions.uncertainty import (
     Limits,
@@ -91,10 +91,12 @@ class _Profile:
         self.reached, self.heading = np.zeros(best.size), np.zeros(self.params.shape)
         self.failed = np.zeros(best.size, bool)  # the latest refit beyond it found no optimum
         self.goal = filled(quantile(level, best.error_scale().dof), best.size)
-        self.hunt = Hunt(self.goal, np.minimum((self.ends - self.value) / self.stride, _FARTHEST))
+        self.hunt = RootSearch(
+            self.goal, np.minimum((self.ends - self.value) / self.stride, _FARTHEST)
+        )
         self.steps = iter(range(MAX_STEPS))
 
-    def follow(self) -> Hunt:
+    def follow(self) -> RootSearch:
         while self.hunt.going.any() and next(self.steps, None) is not None:
             self.hunt.learn(self._rise(self.hunt.going))
         return self.hunt

@@ -7,7 +7,7 @@ import numpy as np
 from fitops.composing.applied import Rules, Settings
 from fitops.composing.ladder import Rung
 from fitops.composing.lifting.finished import finished_function
-from fitops.composing.lifting.seen import measured_on_kept_rows
+from fitops.composing.lifting.rows_fitted import measured_on_kept_rows
 from fitops.composing.operator import nested_by
 from fitops.composing.protocol import Fitter
 from fitops.composing.refit import Refit

@@ -9,7 +9,7 @@ _SKEW, _FAR = 0.2, 10  # how much a limit differs from the linearised one; and h
 _CLOSE = 1e-5
 
 
-class Hunt:
+class RootSearch:
     """For the distance at which each rise meets its goal: by secants, within a bracket."""
 
     def __init__(self, goal: Array, room: Array) -> None:

@@ -22,7 +22,7 @@ def draw_curve(
     ax: Any, curve: Curve, batch: Batch, color: object, band: Band, components: bool
 ) -> Any:
     if isinstance(curve, Fit) and not treats_rows_alone(curve._solution.curves, batch):
-        grid = (batch.origin.whole or batch).x[0]  # on other x it would be another curve
+        grid = (batch.origin.full_x or batch).x[0]  # on other x it would be another curve
     else:
         grid = _grid(curve, batch)
     order = np.argsort(grid)

@@ -157,7 +157,7 @@ class Scorer:
 
 def predictions_of(curve: Curve, batch: Batch) -> Array:
     """For a batch of one. A model that reads all of x gets the omitted rows too, if it can."""
-    whole, source = batch.origin.whole, batch.source
+    whole, source = batch.origin.full_x, batch.source
     if source.outputs:
         rows, places = as_rows(batch, source.outputs)
         return source.outputs.cells_of(curve(rows.given_x(0)), rows.n).take(places)

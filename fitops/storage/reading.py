@@ -38,7 +38,7 @@ from fitops.results.solutions.solution import (
     Structure,
     Sums,
 )
-from fitops.results.solutions.uncertainty import LINEARISED, Borrowed, Uncertainty
+from fitops.results.solutions.uncertainty import LINEARISED, DelegatedUncertainty, Uncertainty
 from fitops.results.solutions.units import TransformedCurves, TransformedUncertainty, Units
 from fitops.solvers.linear.solving import Frame
 from fitops.storage.functions import C, Supplied, read_family, read_function, recognised
@@ -264,7 +264,7 @@ class _Reader:
                     self.errors(node["errors"], size), curves.inner, curves.units
                 )
             case "of other curves":
-                return Borrowed(
+                return DelegatedUncertainty(
                     self.errors(node["errors"], size), self.curves(node["curves"], size)
                 )
             case "profiled":

@@ -18,7 +18,7 @@ from fitops.results.solutions.minimized import Minimized
 from fitops.results.solutions.parts import Parts, PartsUncertainty
 from fitops.results.solutions.resampled import Resampled
 from fitops.results.solutions.solution import Extra, Solution
-from fitops.results.solutions.uncertainty import Borrowed, Uncertainty
+from fitops.results.solutions.uncertainty import DelegatedUncertainty, Uncertainty
 from fitops.results.solutions.units import TransformedCurves, TransformedUncertainty, Units
 from fitops.storage.functions import plain_family, plain_function, users
 from fitops.storage.values import (
@@ -222,7 +222,7 @@ class _Writer:
                 inner = self._within(uncertainty.units).errors(uncertainty.inner, size)
                 curves = TransformedCurves(uncertainty.curves, uncertainty.units)
                 return {"kind": "transformed", "curves": self.curves(curves, size), "errors": inner}
-            case Borrowed():
+            case DelegatedUncertainty():
                 curves_node = self.curves(uncertainty.curves, size)
                 inner = self.errors(uncertainty.inner, size)
                 return {"kind": "of other curves", "curves": curves_node, "errors": inner}

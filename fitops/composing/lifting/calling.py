@@ -58,7 +58,7 @@ class Caller:
             return self._on_outputs(batch.take(slice(member, member + 1)), batch.source.outputs)
         data = batch.given_x(member), batch.y[member].copy()
         result = self._call(batch, member, data, batch.noise.as_options(member))
-        if batch.origin.whole is not None and isinstance(result, Fit):
+        if batch.origin.full_x is not None and isinstance(result, Fit):
             self._require_no_omitted_x(result, batch.take(slice(member, member + 1)))
         if batch.noise.xerr is not None and "xerr" not in self.named:
             self._require_xerr_used(result)
@@ -68,7 +68,7 @@ class Caller:
         """Without the closure, a model that reads all of x would have had the omitted rows too."""
         curves = fit._solution.curves
         with suppress(NoCurve):
-            if not treats_rows_alone(curves, one.with_origin(whole=None), reverse=False):
+            if not treats_rows_alone(curves, one.with_origin(full_x=None), reverse=False):
                 raise TypeError(
                     f"{self.name} gets only the rows that count, but its model reads all of x. "
                     "Write it as a @batch_operator, or mask the rows inside it: "

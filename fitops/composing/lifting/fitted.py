@@ -16,7 +16,7 @@ from fitops.results.record import Record
 from fitops.results.solutions.curves import Curves, FinishedCurves
 from fitops.results.solutions.fit_units import chains_of
 from fitops.results.solutions.solution import Solution
-from fitops.results.solutions.uncertainty import Borrowed
+from fitops.results.solutions.uncertainty import DelegatedUncertainty
 from fitops.results.solutions.units import TransformedCurves
 from fitops.solvers.calculus.calling import as_predictions
 from fitops.support.arrays import Array, filled, of_member, picklable
@@ -74,7 +74,7 @@ def is_curve(result: object) -> bool:
     return callable(result) or hasattr(result, "predict")
 
 
-def own_curve(result: Any, x: object) -> object:
+def predict_itself(result: Any, x: object) -> object:
     """The fitted function of a result that can predict by itself."""
     return getattr(result, "predict", result)(x)
 
@@ -127,7 +127,7 @@ class PlainCurves(FinishedCurves):
         known = None if self.fingerprints is None else of_member(self.fingerprints, member)
         if known and self.fitted_fn:
             curve = partial(predict_one, self.fitted_fn, self.returned(member), len(known.values))
-            is_own = self.fitted_fn is own_curve
+            is_own = self.fitted_fn is predict_itself
             known.verify(curve, "The curve that was returned" if is_own else show(self.fitted_fn))
 
     def is_given_by(self, fitted_fn: Function, points: Batch) -> bool:
@@ -177,7 +177,7 @@ def with_fitted(solution: Solution, batch: Batch, fitted_fn: FittedFunction) -> 
         curves = _in_its_units(curves_at, solution, batch, show(fitted_fn))
     else:
         curves = curves_at(batch)
-    errors = Borrowed(solution.uncertainty, solution.curves)
+    errors = DelegatedUncertainty(solution.uncertainty, solution.curves)
     return solution.measured(batch).unmeasured()._replace(curves=curves, uncertainty=errors)
 
 

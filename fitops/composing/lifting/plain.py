@@ -19,12 +19,12 @@ from fitops.composing.lifting.fitted import (
     finished_fitted,
     is_curve,
     is_fixed,
-    own_curve,
+    predict_itself,
     predict_one,
     with_fitted,
 )
 from fitops.composing.lifting.returned import is_numbers, parameters_of
-from fitops.composing.lifting.seen import with_rows_checked
+from fitops.composing.lifting.rows_fitted import with_rows_checked
 from fitops.composing.protocol import FittingFunction, Native, Traits
 from fitops.data.batch import Batch
 from fitops.models import Model
@@ -125,7 +125,7 @@ class Plain(Native):
             results.solutions[member] = self._solution_of(result, one)
             return
         results.returned[member] = _copy_of(result)
-        fitted = self._fitted or (own_curve if is_curve(result) else None)
+        fitted = self._fitted or (predict_itself if is_curve(result) else None)
         if not fitted or (not self.traits.may_share_state and is_numbers(result)):
             return
         # A curve that cannot predict here raises again for whoever asks it to.
@@ -190,7 +190,7 @@ class Plain(Native):
             return PlainCurves(None, returned, predicts=False)
         # It may want x in another form, which matters only to those who predict.
         predicts = any(fingerprints) or any(isinstance(result, Fit) for result in returned)
-        return PlainCurves(own_curve, returned, fingerprints, predicts)
+        return PlainCurves(predict_itself, returned, fingerprints, predicts)
 
 
 def _copy_of(result: object) -> object:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fitops.composing.lifting.seen import with_rows_checked
+from fitops.composing.lifting.rows_fitted import with_rows_checked
 from fitops.composing.protocol import Fitter, Native, Summary, Traits
 from fitops.data.batch import Batch
 from fitops.results.solutions.curves import Curves, FinishedCurves, predictions

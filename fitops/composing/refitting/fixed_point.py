@@ -7,7 +7,7 @@ import numpy as np
 
 from fitops.composing.refit import Refit
 from fitops.composing.refitting.losses import rounding_of
-from fitops.composing.refitting.relaxation import Brake
+from fitops.composing.refitting.relaxation import Relaxation
 from fitops.data.batch import Batch
 from fitops.results.solutions.assembly import Part, assemble
 from fitops.results.solutions.solution import Solution
@@ -118,7 +118,7 @@ def fixed_point(scheme: Scheme, batch: Batch) -> Solution:
 
 def _leavers(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]:
     members, before = np.arange(batch.size), np.full((batch.size, 1), np.inf)
-    brake = Brake(scheme.fit, batch)
+    brake = Relaxation(scheme.fit, batch)
     unused: Entry = True
     for refit in range(MAX_REFITS + 1):
         present = _round(scheme, members, batch, solution, unused)

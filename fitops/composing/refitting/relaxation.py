@@ -11,7 +11,7 @@ _UNBRAKED_REFITS, _LEAST_SHARE = 10, 0.02  # most fits have settled by then; of 
 _ECHOES = -3, 0.3  # so that one round changes a share by a factor of 1/4 to 1.4
 
 
-class Brake:
+class Relaxation:
     """Least squares on residuals that are all shrunk alike has the same fixed point."""
 
     def __init__(self, fit: Refit, batch: Batch) -> None:

@@ -68,13 +68,13 @@ def as_cells(points: Batch, outputs: Outputs) -> Batch:
 
 def as_rows(one: Batch, outputs: Outputs) -> tuple[Batch, Array]:
     """Undo `as_cells` for a batch of one. Gives its rows, and each cell's flat place in them."""
-    x = (one.origin.whole or one).x[0]
+    x = (one.origin.full_x or one).x[0]
     which = x[:, -1].astype(int)
     opens = np.r_[True, (which[1:] <= which[:-1]) | (x[1:, :-1] != x[:-1, :-1]).any(axis=1)]
     places = (opens.cumsum() - 1) * outputs.cells + which
     own = x[opens, :-1] if x.shape[1] > 2 else x[opens, 0]
     rows = one._replace(source=one.source._replace(outputs=None)).at(own[None])
-    return rows, places[one.origin.whole.kept[0]] if one.origin.whole else places
+    return rows, places[one.origin.full_x.kept[0]] if one.origin.full_x else places
 
 
 def as_given(one: Batch) -> tuple[Any, Array, Callable[[Array], Array]]:

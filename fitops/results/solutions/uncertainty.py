@@ -52,7 +52,7 @@ LINEARISED = Uncertainty()
 
 
 @dataclass(eq=False, repr=False)
-class Borrowed(Uncertainty):
+class DelegatedUncertainty(Uncertainty):
     """The parameters' errors are those that the solution had with its earlier curves."""
 
     per_member = ("inner", "curves")

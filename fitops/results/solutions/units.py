@@ -11,7 +11,7 @@ import numpy as np
 from fitops.data.batch import Batch
 from fitops.results.solutions.curves import Curves, FinishedCurves, predictions
 from fitops.results.solutions.solution import Solution
-from fitops.results.solutions.uncertainty import Borrowed, Limits
+from fitops.results.solutions.uncertainty import DelegatedUncertainty, Limits
 from fitops.support.arrays import Array, every
 from fitops.support.errors import FitError
 from fitops.support.expression import Function, show
@@ -27,12 +27,12 @@ class Units(NamedTuple):
         if self.x is None:
             return batch
         batch.require_numbers()
-        whole = batch.origin.whole and batch.origin.whole._replace(
-            x=elementwise(self.x, batch.origin.whole.x)
+        whole = batch.origin.full_x and batch.origin.full_x._replace(
+            x=elementwise(self.x, batch.origin.full_x.x)
         )
         source = batch.source._replace(original=None)
         return batch._replace(x=elementwise(self.x, batch.x), source=source).with_origin(
-            whole=whole
+            full_x=whole
         )
 
     def with_y(self, batch: Batch) -> Batch:
@@ -137,7 +137,7 @@ def _name(function: Transform) -> str:
 
 
 @dataclass(eq=False, repr=False)
-class TransformedUncertainty(Borrowed):
+class TransformedUncertainty(DelegatedUncertainty):
     units: Units
 
     def _moved(self, solution: Solution, points: Batch) -> Batch:

@@ -80,7 +80,7 @@ def _is_checked(traced: Traced, signature: Signature, x: Array, pins: Pins) -> b
 
 def _agrees(traced: Traced, called: Called) -> bool:
     """Whether one real call gives what the trace does. Symbols cannot notice everything."""
-    point = _ordinary((1, len(traced.program.slopes)))
+    point = _ordinary((1, len(traced.program.jacobian)))
     with np.errstate(all="ignore"):
         try:
             real = called.call(0, point[0])

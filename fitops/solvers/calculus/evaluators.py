@@ -56,7 +56,7 @@ class Traced(NamedTuple):
     def evaluate(self, params: Array, by: Sequence[int] = ()) -> list[Any]:
         """The predictions, then their derivatives `by` those parameters; each broadcasts."""
         program = self.program
-        wanted = (program.output, *[program.slopes[j] for j in by])
+        wanted = (program.output, *[program.jacobian[j] for j in by])
         columns = params[0] if len(params) == 1 else params.T[:, :, None]
         return program.run(wanted, columns, self.inputs, self.careful)
 

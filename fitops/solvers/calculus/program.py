@@ -43,13 +43,13 @@ class Program:
         for node in nodes:
             graph.add(*node)
         self.output = output
-        self.slopes = tuple(differentiate(graph, output, j) for j in range(n_params))
+        self.jacobian = tuple(differentiate(graph, output, j) for j in range(n_params))
         self.nodes, self.rowwise = graph.nodes, graph.rowwise
         self.depends = _dependencies(graph.nodes)
         self.linear = self._linear_parameters(n_params)
         self.functions = {getattr(node[0], "__name__", "") for node in nodes}
         self.phases = dict(self._phases())
-        self.couplings = {k: tuple(sorted(self.depends[self.slopes[k]])) for k in self.linear}
+        self.couplings = {k: tuple(sorted(self.depends[self.jacobian[k]])) for k in self.linear}
         self.smooth = not any(
             self.depends[args[0] if function is np.where else position]
             for position, (function, *args) in enumerate(nodes)
@@ -60,7 +60,7 @@ class Program:
         self._plans: dict[tuple[tuple[int, ...], bool], _Plan] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Program, (tuple(self.nodes[: self.output + 1]), self.output, len(self.slopes))
+        return Program, (tuple(self.nodes[: self.output + 1]), self.output, len(self.jacobian))
 
     def run(
         self, wanted: tuple[int, ...], params: Any, inputs: Sequence[Array], careful: bool = False
@@ -125,7 +125,7 @@ class Program:
     @cached_property
     def even(self) -> set[int]:
         """Parameters whose sign plainly cannot matter, as that of a width which is squared."""
-        return {j for j in range(len(self.slopes)) if self._parity(j) == 1}
+        return {j for j in range(len(self.jacobian)) if self._parity(j) == 1}
 
     def _parity(self, j: int) -> int:
         """1 if the formula is even in a parameter, -1 if odd, and 0 if neither."""
@@ -166,11 +166,11 @@ class Program:
         formula = self.nodes[: self.output + 1]
         uses = Counter(arg for node in formula if not isinstance(node[0], str) for arg in node[1:])
         for amplitude in self.linear:
-            factors = self._operands(self.slopes[amplitude], np.multiply)
+            factors = self._operands(self.jacobian[amplitude], np.multiply)
             waves = [i for i in factors if self.nodes[i][0] in (np.sin, np.cos) and uses[i] == 1]
             for term in self._operands(self.nodes[waves[0]][1], np.add) if waves else ():
                 kind, j, *_ = self.nodes[term]
-                scaled = [k for k in self.linear if j in self.depends[self.slopes[k]]]
+                scaled = [k for k in self.linear if j in self.depends[self.jacobian[k]]]
                 if kind == "param" and uses[term] == 1 and scaled == [amplitude]:
                     yield j, amplitude
                     break

@@ -12,7 +12,7 @@ from fitops.solvers.calculus.tracing import Graph, Node
 def pruned(program: Program, held: tuple[int, ...], zeros: tuple[int, ...], inputs: int) -> Program:
     """The `held` parameters become further inputs, after the first `inputs`; `zeros` vanish."""
     nodes = program.nodes[: program.output + 1]
-    free = [j for j in range(len(program.slopes)) if j not in held and j not in zeros]
+    free = [j for j in range(len(program.jacobian)) if j not in held and j not in zeros]
     vanishes = _vanishing(nodes, zeros)
     needed = {program.output}
     for position in reversed(range(len(nodes))):

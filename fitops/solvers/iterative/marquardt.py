@@ -57,13 +57,13 @@ class Objective(Protocol):
     def residual_norms(self, params: Array) -> Array: ...
     def take(self, members: Index) -> Self: ...
     def rounding(self) -> Array: ...
-    def projected(self, params: Array) -> Array: ...
+    def with_linear_solved(self, params: Array) -> Array: ...
     def linearize(self, params: Array, exact: bool) -> Linearization: ...
 
 
 class Run(NamedTuple):
     params: Array
-    local: Linearization
+    linearization: Linearization
     ending: Array
 
 
@@ -71,7 +71,7 @@ class _State(NamedTuple):
     """The members that are still running."""
 
     params: Array
-    local: Linearization
+    linearization: Linearization
     scales: Array  # how hard each parameter is damped: its column's recent length
     damping: Entry = None
     growth: Entry = _FIRST_GROWTH  # of the damping, at the next rejection
@@ -89,7 +89,7 @@ def minimize(
     """
     project = project and bool(problem.solved)
     stepper = _Stepper(problem, exact, project)
-    params = problem.projected(params) if project else params.copy()
+    params = problem.with_linear_solved(params) if project else params.copy()
     local = problem.linearize(params, exact)
     run, members = Run(params, local, np.empty(len(params), int)), np.arange(len(params))
     hopeless = _PATIENCE * (_size(local) == np.inf)
@@ -110,9 +110,9 @@ def minimize(
             if not problem.smooth and some(converged):
                 final = _unless_worse(problem, final, state, stepper.noise(state))
             if len(members) == len(params) and every(done):
-                return Run(final, state.local, ending)
+                return Run(final, state.linearization, ending)
             done = filled(done, len(members))
-            put(run, members[done], take([final, state.local, ending], done))
+            put(run, members[done], take([final, state.linearization, ending], done))
             if every(done):
                 break
             going = np.flatnonzero(~done)
@@ -120,7 +120,7 @@ def minimize(
                 [state, trial, gain, members, stepper.rounding], going
             )
             problem = problem.take(going)
-        trial = problem.projected(trial) if project else trial
+        trial = problem.with_linear_solved(trial) if project else trial
         state = stepper.judged(state, trial, problem.linearize(trial, exact), gain)
     return run
 
@@ -132,7 +132,9 @@ def _size(local: Linearization) -> Entry:
 
 def _unless_worse(problem: Objective, final: Array, state: _State, noise: Entry) -> Array:
     """The last step is taken untested, and it may cross a jump."""
-    harmless = problem.residual_norms(final) <= state.local.residual_norm * (1 + 1e-9 + noise)
+    harmless = problem.residual_norms(final) <= state.linearization.residual_norm * (
+        1 + 1e-9 + noise
+    )
     return np.where(harmless[:, None], final, state.params)
 
 
@@ -157,12 +159,12 @@ class _Stepper:
 
     def noise(self, state: _State) -> Entry:
         """The share of the RSS that rounding, in y and in the parameters, could change."""
-        terms = dot(np.abs(as_entry(state.params)), as_entry(state.local.lengths)[..., :-1])
-        return 2.0 * (self.rounding + EPSILON * terms) / _size(state.local)
+        terms = dot(np.abs(as_entry(state.params)), as_entry(state.linearization.lengths)[..., :-1])
+        return 2.0 * (self.rounding + EPSILON * terms) / _size(state.linearization)
 
     def judged(self, state: _State, trial: Array, local: Linearization, gain: Entry) -> _State:
         """Accept or reject each trial, and set the damping by how well the gain was predicted."""
-        kept = _size(local) / _size(state.local)
+        kept = _size(local) / _size(state.linearization)
         achieved = 1.0 - kept * kept
         scales = np.maximum(local.lengths[:, :-1], 0.5 * state.scales)
         as_promised = abs(achieved - gain) < 0.2 * gain
@@ -176,7 +178,7 @@ class _Stepper:
         growth: Entry = _FIRST_GROWTH
         if some(rejected):
             trial[rejected], scales[rejected] = state.params[rejected], state.scales[rejected]
-            put(local, rejected, take(state.local, rejected))
+            put(local, rejected, take(state.linearization, rejected))
             change = np.where(rejected, state.growth, change)
             growth = np.where(rejected, 2.0 * state.growth, growth)
         idle = (state.idle + 1) * ~(as_promised | (achieved > noise))
@@ -185,7 +187,7 @@ class _Stepper:
 
     def propose(self, state: _State, damping: Entry) -> tuple[Array, Entry]:
         """The next point, and the share of the RSS that it should remove."""
-        lengths, gram, factor = state.local
+        lengths, gram, factor = state.linearization
         size, count = state.params.shape
         by_entries = count and (size >= _MANY or (size == 1 and count <= _FEW))
         if by_entries and factor is None and not self.bounded:
@@ -222,10 +224,10 @@ class _Stepper:
             return False, state.params
         # A damped step can be short just for being damped, so the undamped one decides. From dot
         # products, slight damping matters only to members that will be solved again from QR.
-        if state.local.factor is not None or some(state.damping > 1e-6):
+        if state.linearization.factor is not None or some(state.damping > 1e-6):
             trial, gain = self.propose(state, 0.0)
             near &= self._is_last(state, trial, gain, floor, damped)
-        converged = near & (_size(state.local) < np.inf)
+        converged = near & (_size(state.linearization) < np.inf)
         taken = np.isfinite(trial) if every(converged) else across(converged) & np.isfinite(trial)
         return converged, trial if every(taken) else np.where(taken, trial, state.params)
 
@@ -301,6 +303,6 @@ def _blocked(params: Array, downhill: Array, lower: Array, upper: Array) -> Arra
 
 def distance_left(problem: Objective, run: Run) -> Array:
     """From each member's point to the optimum of its linearization, in standard errors."""
-    stepper = _Stepper(problem, run.local.factor is not None, project=False)
-    state = _State(run.params, run.local, run.local.lengths[:, :-1])
+    stepper = _Stepper(problem, run.linearization.factor is not None, project=False)
+    state = _State(run.params, run.linearization, run.linearization.lengths[:, :-1])
     return np.atleast_1d(np.sqrt(np.abs(stepper.propose(state, 0.0)[1]) * stepper.dof))

@@ -46,10 +46,12 @@ def polish(
     `ceiling`. If `patient`, all get some careful steps, and those under it many.
     """
     run = minimize(problem, params, _QUICK_STEPS)
-    cov_factor, inflation = cov_factor_of(run.local)
+    cov_factor, inflation = cov_factor_of(run.linearization)
     if not some(run.ending) and every(inflation < _WELL_CONDITIONED):
         status = np.zeros(len(cov_factor), int)  # that is, OK
-        return Outcome(run.params, run.local.residual_norm, cov_factor, status, inflation < 0)
+        return Outcome(
+            run.params, run.linearization.residual_norm, cov_factor, status, inflation < 0
+        )
     outcome = judged(problem, run)
     unsettled = np.flatnonzero(
         (run.ending != CONVERGED) | ~(inflation.max(axis=1, initial=0) < _WELL_CONDITIONED)
@@ -68,28 +70,28 @@ def polish(
 
 
 def judged(problem: Problem, run: Run) -> Outcome:
-    cov_factor, inflation = cov_factor_of(run.local)
+    cov_factor, inflation = cov_factor_of(run.linearization)
     exact = isinstance(problem.model, Traced)
     limit = 1e11 if exact else 1e-2 * problem.model.precision ** (-2 / 3)
-    if run.local.factor is None:
+    if run.linearization.factor is None:
         limit = min(limit, 1e6)  # dot products cannot tell any more from infinity
     suspects = ~(inflation < limit)
     status = np.where(suspects.any(axis=1), UNDETERMINED, OK)
     if len(singular := np.flatnonzero(status)):
-        suspects[singular] = _entangled(take(run.local, singular), limit)
+        suspects[singular] = _entangled(take(run.linearization, singular), limit)
     short = np.flatnonzero((run.ending != CONVERGED) & (status == OK))
     if len(short):
         # At a kink, or under the noise of differences, the gradient never quite vanishes.
         near = distance_left(problem, take(run, short)) < (1e-3 if problem.smooth else 1.0)
         short = short[~(near & (run.ending[short] == STALLED))]
-        sigma = problem.sigma(run.local.residual_norm[short, None])
+        sigma = problem.sigma(run.linearization.residual_norm[short, None])
         errors = norm(cov_factor[short]) * sigma
         loose = errors > 1e3 * np.abs(run.params[short])
         status[short] = np.where(loose.any(axis=1), UNDETERMINED, NOT_CONVERGED)
         shares = np.nan_to_num(errors / np.abs(run.params[short]))
         suspects[short] = loose | (shares >= 0.1 * shares.max(axis=1, keepdims=True, initial=0))
-    status[run.local.residual_norm == np.inf] = NOT_CONVERGED
-    return Outcome(run.params, run.local.residual_norm.copy(), cov_factor, status, suspects)
+    status[run.linearization.residual_norm == np.inf] = NOT_CONVERGED
+    return Outcome(run.params, run.linearization.residual_norm.copy(), cov_factor, status, suspects)
 
 
 def cov_factor_of(local: Linearization) -> tuple[Array, Array]:

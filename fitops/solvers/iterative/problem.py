@@ -212,7 +212,7 @@ class Problem(NamedTuple):
             columns *= self.roots
         return columns.transpose(1, 0, 2)
 
-    def projected(self, params: Array) -> Array:
+    def with_linear_solved(self, params: Array) -> Array:
         """The same parameters, with the linear ones and phases at their best for the others."""
         if not self.linear:
             return params
@@ -252,7 +252,7 @@ class Problem(NamedTuple):
         plain, model = [k for k, shape in self.couplings.items() if not shape], self.model
         if isinstance(model, Traced):
             return model.program.run(
-                tuple(model.program.slopes[k] for k in plain), (), model.inputs
+                tuple(model.program.jacobian[k] for k in plain), (), model.inputs
             )
         return model.linear_terms(np.tile(model.probe, (self.size, 1)), plain)[1:] if plain else []
 

@@ -19,8 +19,10 @@ class Block(NamedTuple):
     """Curves of one length."""
 
     problem: Problem  # in all the free parameters
-    fit_own: Callable[[Array, Array], Outcome]  # from the shared values, and starts for the rest
-    own: Array  # the best values so far
+    fit_individual: Callable[
+        [Array, Array], Outcome
+    ]  # from the shared values, and starts for the rest
+    individual: Array  # the best values so far
 
 
 class SharedProblem:
@@ -32,17 +34,19 @@ class SharedProblem:
     def __init__(self, blocks: Sequence[Block], shared: list[int]) -> None:
         first = blocks[0].problem
         self.blocks, self.shared = list(blocks), shared
-        self.own = [j for j in range(len(first.lower)) if j not in shared]
+        self.individual = [j for j in range(len(first.lower)) if j not in shared]
         self.lower = tuple(first.lower[j] for j in shared)
         self.upper = tuple(first.upper[j] for j in shared)
-        self.n = sum(block.problem.size * (block.problem.n - len(self.own)) for block in blocks)
+        self.n = sum(
+            block.problem.size * (block.problem.n - len(self.individual)) for block in blocks
+        )
         self._least_residual_norm = np.inf
         self._shared_lengths = np.full(len(shared), np.nan)  # before the own columns are taken out
 
     def take(self, members: Index) -> Self:
         return self
 
-    def projected(self, params: Array) -> Array:
+    def with_linear_solved(self, params: Array) -> Array:
         return params
 
     def residual_norms(self, params: Array) -> Array:
@@ -54,8 +58,8 @@ class SharedProblem:
         )
 
     def linearize(self, params: Array, exact: bool) -> Linearization:
-        outcomes = [block.fit_own(params[0], block.own) for block in self.blocks]
-        count = len(self.own)
+        outcomes = [block.fit_individual(params[0], block.individual) for block in self.blocks]
+        count = len(self.individual)
         pairs = zip(self.blocks, outcomes)
         factors = np.concatenate([self._factor(b, o.params, params[0], True) for b, o in pairs])
         local = Linearization.of_rows(
@@ -65,7 +69,8 @@ class SharedProblem:
             self._least_residual_norm = local.residual_norm[0]
             self._shared_lengths = norm(factors[:, :, count:-1].reshape(-1, len(self.shared)).T)
             self.blocks = [
-                block._replace(own=outcome.params) for block, outcome in zip(self.blocks, outcomes)
+                block._replace(individual=outcome.params)
+                for block, outcome in zip(self.blocks, outcomes)
             ]
         return local
 
@@ -74,8 +79,8 @@ class SharedProblem:
         return bool((norm(cov_factor_of(outer)[0][0]) * self._shared_lengths < 1e11).all())
 
     def joined(self, own: Array, shared: Array) -> Array:
-        params = np.empty((len(own), len(self.own) + len(shared)))
-        params[:, self.own], params[:, self.shared] = own, shared
+        params = np.empty((len(own), len(self.individual) + len(shared)))
+        params[:, self.individual], params[:, self.shared] = own, shared
         return params
 
     def _factor(self, block: Block, own: Array, shared: Array, bounded: bool) -> Array:
@@ -83,10 +88,10 @@ class SharedProblem:
         problem, params = block.problem, self.joined(own, shared)
         lengths, _, factor = problem.linearize(params, exact=True)
         assert factor is not None
-        order = [*self.own, *self.shared, params.shape[1]]
+        order = [*self.individual, *self.shared, params.shape[1]]
         held = bounded & problem.on_bound(params)
         stuck = np.zeros(lengths.shape, bool)
-        stuck[:, : len(self.own)] = (held | (lengths[:, :-1] == 0))[:, self.own]
+        stuck[:, : len(self.individual)] = (held | (lengths[:, :-1] == 0))[:, self.individual]
         rows = (factor * lengths[:, None, :])[:, :, order] * ~stuck[:, None, :]
         stand_ins = stuck[:, None, :] * np.eye(len(order))
         return upper_factor(np.concatenate([stand_ins, rows], axis=1))
@@ -94,10 +99,10 @@ class SharedProblem:
     def cov_factors(self, shared: Array, outer: Linearization) -> list[Array]:
         """For each block, its curves' parts of a factor of the joint covariance."""
         assert outer.factor is not None
-        count, cov_factors = len(self.own), []
+        count, cov_factors = len(self.individual), []
         for block in self.blocks:
-            rows = self._factor(block, block.own, shared, bounded=False)
+            rows = self._factor(block, block.individual, shared, bounded=False)
             rows[:, count:, count:] = outer.factor * outer.lengths[:, None, :]
             cov_factor = cov_factor_of(Linearization.of_rows(rows))[0]
-            cov_factors.append(cov_factor[:, np.argsort([*self.own, *self.shared])])
+            cov_factors.append(cov_factor[:, np.argsort([*self.individual, *self.shared])])
         return cov_factors

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fitops.solvers.calculus.evaluators import Traced
-from fitops.solvers.search.chance import Chance
+from fitops.solvers.search.sampling import Chance
 from fitops.solvers.search.sizing import Sizer
 from fitops.support.arrays import Array
 

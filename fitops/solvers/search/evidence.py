@@ -179,7 +179,7 @@ def _has_mirror(problem: Problem, outcome: Outcome, null: Null) -> Array:
     fixed = {*model.program.locations, *model.program.even} if isinstance(model, Traced) else set()
     for j in set(shape) - fixed if len(shape) > 1 == len(terms_of(problem)) else ():
         flipped = outcome.params * np.where(np.arange(len(problem.lower)) == j, -1, 1)
-        flipped = problem.projected(np.clip(flipped, problem.lower, problem.upper))
+        flipped = problem.with_linear_solved(np.clip(flipped, problem.lower, problem.upper))
         loss = problem.residual_norms(flipped) - outcome.residual_norm
         found |= (np.abs(loss) > 1e-6 * outcome.residual_norm) & (
             loss < _MIRROR * null.residual_norm

@@ -9,8 +9,8 @@ from fitops.solvers.calculus.evaluators import Traced
 from fitops.solvers.iterative.polish import polish
 from fitops.solvers.iterative.problem import Problem
 from fitops.solvers.search.candidates import draw
-from fitops.solvers.search.chance import Chance
 from fitops.solvers.search.evidence import merit, patterned
+from fitops.solvers.search.sampling import Chance
 from fitops.solvers.search.scanning import candidate_rss, descend, distinct, promising
 from fitops.solvers.search.terms import terms_of
 from fitops.solvers.search.views import View

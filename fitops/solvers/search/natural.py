@@ -57,7 +57,7 @@ class _Mover:
         members = np.flatnonzero(wanted & inside)
         if len(members):
             part = self.problem.take(members)
-            trial = part.projected(moved[members])
+            trial = part.with_linear_solved(moved[members])
             same = norm(part.residuals(trial)) <= self.ceiling[members]
             self.params[members[same]] = trial[same]
 
@@ -115,7 +115,7 @@ class _Mover:
                 moved[:, j] = np.pi - (np.pi - moved[:, j] - turn) % (2 * np.pi)
                 negatives = [
                     (p[:, linear] < 0).sum(axis=1)
-                    for p in (self.problem.projected(moved), self.params)
+                    for p in (self.problem.with_linear_solved(moved), self.params)
                 ]
                 self.attempt(is_phase & ((negatives[0] < negatives[1]) | (turn == 0)), moved)
 
@@ -170,13 +170,15 @@ class _Mover:
                 held = one.holding({i: trial[0, i], j: trial[0, j]})
                 run = minimize(held, trial[:, free], 20, project=True)
                 trial[:, free] = run.params
-                trials += [trial] * bool(run.local.residual_norm[0] <= 1.01 * self.ceiling[member])
+                trials += [trial] * bool(
+                    run.linearization.residual_norm[0] <= 1.01 * self.ceiling[member]
+                )
         if not trials:
             return
         starts = np.clip(np.concatenate(trials), one.lower, one.upper)
         run = minimize(one.copies(len(starts)), starts, 30, project=True)
         moved = (np.abs(run.params - params) > 1e-2 * np.abs(params)).any(axis=1)
-        equals = run.params[moved & (run.local.residual_norm <= self.ceiling[member])]
+        equals = run.params[moved & (run.linearization.residual_norm <= self.ceiling[member])]
 
         def rank(point: Array) -> tuple[float, ...]:
             shape = point[one.nonlinear]
@@ -199,20 +201,24 @@ class _Mover:
         copies = one.take(np.zeros(len(trials), int))
         # A true alias, at the nearest of these phases, already has most of the curve.
         curve = one.residuals(self.params[member : member + 1]) - one.weighted(one.y)
-        gaps = norm(copies.residuals(copies.projected(trials)) - one.weighted(one.y) - curve)
+        gaps = norm(
+            copies.residuals(copies.with_linear_solved(trials)) - one.weighted(one.y) - curve
+        )
         if not np.fmin.reduce(gaps) < 0.5 * norm(curve - curve.mean())[0]:
             return False
         held = copies._replace(
             lower=_with(one.lower, j, trials[0, j]), upper=_with(one.upper, j, trials[0, j])
         )
         run = minimize(held, trials, 12, project=True)
-        best = run.local.residual_norm.argmin()
+        best = run.linearization.residual_norm.argmin()
         # On nearly even x aliases differ a little, but by no more than the noise could explain.
-        fits = run.local.residual_norm[best] <= self.ceiling[member] * (1 + 4 / one.n) ** 0.5
+        fits = (
+            run.linearization.residual_norm[best] <= self.ceiling[member] * (1 + 4 / one.n) ** 0.5
+        )
         if fits:
             self.params[member] = run.params[best]
             self.ceiling[member] = max(
-                self.ceiling[member], run.local.residual_norm[best] * (1 + 1e-7)
+                self.ceiling[member], run.linearization.residual_norm[best] * (1 + 1e-7)
             )
         return bool(fits)
 

@@ -9,8 +9,8 @@ from fitops.solvers.calculus.evaluators import Traced
 from fitops.solvers.iterative.polish import cov_factor_of
 from fitops.solvers.iterative.problem import Problem
 from fitops.solvers.search.candidates import draw
-from fitops.solvers.search.chance import Chance
 from fitops.solvers.search.evidence import patterned
+from fitops.solvers.search.sampling import Chance
 from fitops.solvers.search.scanning import candidate_rss, descend, promising
 from fitops.solvers.search.terms import (
     Term,

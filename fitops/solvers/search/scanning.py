@@ -9,7 +9,7 @@ from fitops.solvers.iterative.marquardt import minimize
 from fitops.solvers.iterative.problem import TILE, Problem
 from fitops.solvers.linear.triangles import inner
 from fitops.solvers.search.candidates import draw
-from fitops.solvers.search.chance import Chance
+from fitops.solvers.search.sampling import Chance
 from fitops.solvers.search.terms import handicapped
 from fitops.solvers.search.views import View, in_order_of_x, sample
 from fitops.support.arrays import Array, blocks, norm
@@ -57,7 +57,7 @@ def quick_scan(problem: Problem, hints: Array) -> Array:
     """Each member's best of a few hundred candidates, whatever its weights."""
     draws = _QUICK_DRAWS if isinstance(problem.model, Traced) else _QUICK_DRAWS // 2
     starts = _scanned(problem._replace(roots=None), hints, draws, 1, wild=0)
-    return problem.projected(starts[:, 0])
+    return problem.with_linear_solved(starts[:, 0])
 
 
 def wide_scan(problem: Problem, hints: Array) -> Array:
@@ -72,7 +72,7 @@ def wave_scan(problem: Problem, hints: Array) -> Array:
 
 def _best_of(problem: Problem, starts: Array) -> Array:
     run = minimize(problem.copies(starts.shape[1]), np.concatenate(starts), _STEPS, project=True)
-    best = run.local.residual_norm.reshape(problem.size, -1).argmin(axis=1)
+    best = run.linearization.residual_norm.reshape(problem.size, -1).argmin(axis=1)
     return np.asarray(run.params.reshape(starts.shape)[np.arange(problem.size), best])
 
 
@@ -126,7 +126,9 @@ def descend(
     merits = np.full(len(points), np.inf)
     for steps, kept in rounds:
         run = minimize(one.copies(len(points)), points, steps, project=True)
-        points, merits = distinct(run.params, judge(one, run.params, run.local.residual_norm), kept)
+        points, merits = distinct(
+            run.params, judge(one, run.params, run.linearization.residual_norm), kept
+        )
     return points, merits
 
 

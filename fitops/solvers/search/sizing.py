@@ -11,7 +11,7 @@ import numpy as np
 
 from fitops.solvers.calculus.derivatives import COMPARISONS
 from fitops.solvers.calculus.evaluators import Traced
-from fitops.solvers.search.chance import Chance
+from fitops.solvers.search.sampling import Chance
 from fitops.solvers.search.terms import WAVES
 from fitops.support.arrays import Array
 

@@ -10,10 +10,10 @@ from fitops.solvers.iterative.polish import Outcome, cov_factor_of
 from fitops.solvers.iterative.problem import Problem
 from fitops.solvers.search.best import CLEAR_PATTERN, SAMPLE_ROWS, Best, Guess, finished
 from fitops.solvers.search.candidates import draw
-from fitops.solvers.search.chance import Chance
 from fitops.solvers.search.evidence import FALSE_ALARMS, Null
 from fitops.solvers.search.natural import natural
 from fitops.solvers.search.residuals import correlation, in_order
+from fitops.solvers.search.sampling import Chance
 from fitops.solvers.search.scanning import quick_scan
 from fitops.solvers.search.stages import is_simple, search
 from fitops.solvers.search.views import sample, view_of
@@ -61,7 +61,7 @@ def solve(problem: Problem, start: Array, null: Null, guess: Guess | None, warm:
 def _completed(problem: Problem, start: Array) -> Array:
     if not some(lacking := np.isnan(start)):
         return start
-    solved = problem.projected(np.nan_to_num(start))
+    solved = problem.with_linear_solved(np.nan_to_num(start))
     return np.where(lacking.any(axis=1, keepdims=True), solved, start)
 
 

@@ -114,7 +114,7 @@ def _follow_pilots(best: Best, members: Array) -> None:
         pilot = members[len(members) // 2 :][:1]
         start = quick_scan(best.problem.take(pilot), best.hints[pilot])
         rival, everyone = best.rival(members), np.arange(len(members))
-        rival.offer(everyone, rival.problem.projected(start.repeat(len(members), axis=0)))
+        rival.offer(everyone, rival.problem.with_linear_solved(start.repeat(len(members), axis=0)))
         convinced = rival.is_convincing(everyone)
         best.adopt(members, rival.outcome, convinced)
         members = members[~convinced]

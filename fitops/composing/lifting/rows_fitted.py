@@ -30,7 +30,9 @@ def require_no_reports(solution: Solution, batch: Batch) -> None:
         raise batch.guard.refusal(f"returns {report}: here that would be of adjusted data")
 
 
-def with_unseen(solution: Solution, given: Batch, fitted: Batch, omitted: Array | None) -> Solution:
+def with_left_out(
+    solution: Solution, given: Batch, fitted: Batch, omitted: Array | None
+) -> Solution:
     """After a batch operator's fit to a batch, less the `omitted` rows."""
     if not _is_same_data(given, fitted):
         flags = np.ones((fitted.size, given.n), bool)
@@ -59,7 +61,7 @@ def with_rows_checked(solution: Solution, batch: Batch) -> Solution:
     if batch.guard.refusal is None:
         return solution
     require_no_reports(solution, batch)
-    other = unseen_flags(solution, batch).any(axis=1) | ~_is_of(solution, batch)
+    other = left_out_flags(solution, batch).any(axis=1) | ~_is_of(solution, batch)
     if not other.any():
         return solution.with_rows(left_out=None)
     flags = np.broadcast_to(other[:, None], batch.y.shape)
@@ -83,13 +85,13 @@ def measured_on_kept_rows(solution: Solution, batch: Batch) -> Solution:
     """If rows were left out, with sums that are of the others, as its count of rows is."""
     if solution.rows.left_out is None:
         return solution
-    unseen = unseen_flags(solution, batch)
-    kept = batch._replace(noise=batch.noise.reweighted(1.0 - unseen))
-    measured = solution.remeasured(kept, np.where(unseen, batch.y, solution.predict(batch)))
+    left_out = left_out_flags(solution, batch)
+    kept = batch._replace(noise=batch.noise.reweighted(1.0 - left_out))
+    measured = solution.remeasured(kept, np.where(left_out, batch.y, solution.predict(batch)))
     return measured._replace(sums=measured.sums._replace(n=solution.sums.n)).with_rows(altered=True)
 
 
-def unseen_flags(solution: Solution, batch: Batch) -> Array:
+def left_out_flags(solution: Solution, batch: Batch) -> Array:
     """In shape (members, n), from a fit to a batch that has a `refusal`."""
     flags = np.zeros(batch.y.shape, bool)
     if solution.rows.left_out is not None:
