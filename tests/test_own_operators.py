@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fitops as fo
@@ -238,8 +239,40 @@ def test_robust_refuses_a_pin_that_its_own_clipping_would_move():
     y = 1 + 2 * X + wig(30) / 4
     pinned = fo.robust(fo.linear_fit)(X, y, intercept=y[-1] - 58)
     close(fo.robust(through_last)(X, y), pinned, 1e-6)
-    with pytest.raises(fo.FitError, match="takes more from y"):
-        fo.robust(through_last)(X, y + 3 * (X == 29))
+    for closure in (through_last, lambda x, y: through_last(x, y)):
+        with pytest.raises(fo.FitError, match="takes more from y"):
+            fo.robust(closure)(X, y + 3 * (X == 29))
+
+
+def test_weights_that_a_closure_does_not_cut_are_not_blamed_on_the_caller():
+    with pytest.raises(TypeError, match=r"poisson cannot go around .* drops rows"):
+        fo.poisson(lambda x, y, **options: fo.linear_fit(x[3:], y[3:], **options))(X, X + 1)
+
+
+@pytest.mark.parametrize("columns", [["c", "b", "a"], ["b", "a"], ["a"]])
+def test_a_closure_is_scored_on_the_columns_that_it_chose(columns):
+    frame = pd.DataFrame({"a": X, "b": wig(30), "c": np.sqrt(X)})
+
+    def closure(x, y):
+        return fo.linear_fit(x[columns], y)
+
+    for operator in (fo.with_r2, fo.cross_validated, fo.robust, fo.bootstrap(draws=9)):
+        fit, expected = (
+            operator(closure)(frame, Y[0]),
+            operator(fo.linear_fit)(frame[columns], Y[0]),
+        )
+        close(
+            [*fit, *fit.stderr, *fit(frame)], [*expected, *expected.stderr, *expected(frame)], 1e-6
+        )
+
+
+def test_members_on_different_columns_are_scored_but_do_not_predict_together():
+    frame = pd.DataFrame({"a": X, "b": wig(30)})
+    choosing = fo.with_r2(lambda x, y: fo.linear_fit(x[["a" if y[-1] > 9 else "b"]], y))
+    fits = fo.each(choosing)(frame, [2 * X, 3 * wig(30)])
+    close(fits.r2, [1, 1])
+    with pytest.raises(fo.FitError, match="different columns"):
+        fits(frame)
 
 
 def test_robust_settles_around_a_choice_of_rows_that_follows_the_fit():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from scipy import stats
+from scipy import special, stats
 
 import fitops as fo
 from tests.own_operators import unchanged, wrap
@@ -63,12 +63,41 @@ def test_best_of_chooses_the_units_in_which_the_noise_is_even(form):
     assert (choose(X, curve + 4 * NOISE).winner == 0).mean() > 0.97
 
 
-def test_an_empty_bin_under_a_root_still_ranks():
+@pytest.mark.parametrize(
+    ("forth", "back", "slope", "moved"),
+    [
+        (special.logit, special.expit, lambda y: 1 / y / (1 - y), 40 * X - 22),
+        (lambda y: np.log(y - 1e6), lambda v: np.exp(v) + 1e6, lambda y: 1 / (y - 1e6), 4 * X),
+        (np.log, np.exp, lambda y: 1 / y, 90 * X - 60),
+        (lambda y: np.log(y + 1), np.expm1, lambda y: 1 / (y + 1), 20 * X - 2),
+    ],
+)
+def test_the_jacobian_near_the_edge_of_a_domain(forth, back, slope, moved):
+    y = back(moved + NOISE[0] * (X > 0.1))
+    peer = sm.OLS(forth(y), DESIGN).fit()
+    fit = fo.with_scores(fo.transformed(fo.linear_fit, y=(forth, back)), aic=fo.aic)(X, y)
+    close(fit.aic, 6 - 2 * (peer.llf + np.log(slope(y)).sum()), 1e-5)
+
+
+def test_a_root_has_no_likelihood_at_an_empty_bin():
     y = np.round(np.arange(40.0) ** 2 / 40 * np.exp(NOISE[0] / 9))
     root = fo.transformed(y=(np.sqrt, np.square))
     candidates = fo.least_squares(fo.constant), fo.linear_fit
-    apart, shared = fo.best_of(*map(root, candidates))(X, y), root(fo.best_of(*candidates))(X, y)
-    close(*(fit.ranking[0].criterion - fit.ranking[1].criterion for fit in (apart, shared)), 1e-3)
+    with pytest.raises(fo.FitError, match=r"no slope.*transformed\(best_of"):
+        fo.best_of(*map(root, candidates))(X, y)
+    assert root(fo.best_of(*candidates))(X, y).winner == 1
+    assert fo.best_of(*map(root, candidates), criterion="cv_r2")(X, y).winner == 1
+
+
+@pytest.mark.parametrize("form", [lambda f: f, wrap, unchanged])
+@pytest.mark.parametrize("of_x", [None, lambda x: 2 * x])
+def test_errors_in_x_meet_y_in_the_fits_units(form, of_x):
+    fitter = fo.transformed(form(fo.linear_fit), of_x, (np.log, np.exp))
+    fit = fo.with_scores(fitter, deviance=fo.deviance)(X, Y, yerr=0.05 * Y, xerr=0.1 + X / 9)
+    stretch = 2 if of_x else 1
+    expected = fo.linear_fit(stretch * X, np.log(Y), yerr=0.05, xerr=stretch * (0.1 + X / 9))
+    close([*fit, fit.rss, *fit.stderr], [*expected, *[expected.rss] * 2, *expected.stderr], 1e-6)
+    close(fo.Fit.from_json(fit.to_json(), fitter).band(0.5), fit.band(0.5))
 
 
 @pytest.mark.parametrize("noise", [{}, {"weights": X}, {"yerr": 0.2 * Y * (1 + X)}])

@@ -107,6 +107,19 @@ class Applied(Application, Composite):
     def transforms_y(self) -> bool:
         return self.rung is Rung.TRANSFORM and self.settings["y"] is not None
 
+    @property
+    def passes_xerr(self) -> bool:
+        """A transform of y alone leaves the errors in x as they are."""
+        return (self.transforms_y and self.settings["x"] is None) or super().passes_xerr
+
+    @cached_property
+    def _orthogonal(self) -> Fitter:
+        """Distances to the curve are in the caller's units of x, and in the fit's units of y."""
+        if not self.transforms_y:
+            return super()._orthogonal
+        of_x = Applied(self.operator, self.inner, {**self.settings, "y": None})
+        return Applied(self.operator, of_x, {**self.settings, "x": None})
+
     @cached_property
     def traits(self) -> Traits:  # type: ignore[override]
         if self.rung is Rung.USERS:
@@ -176,10 +189,12 @@ class Applied(Application, Composite):
 
     def _refusal(self, reason: str) -> TypeError:
         """The operator cannot go around a user's code that does this. It says what to write."""
+        if self.rung is Rung.XERR and isinstance(self.inner, Applied):
+            return self.inner._refusal(f"{reason}, while xerr= is given")
         around = self.operator.spelled(_F, self.settings)
         name = "xerr=" if self.rung is Rung.XERR else self.operator.__name__
         cures = []
-        if has_rung(self.inner, Rung.USERS) and self.rung is not Rung.XERR:
+        if has_rung(self.inner, Rung.USERS):
             cures.append(f"Write {self._beneath_users_operators(self.inner)}.")
         cores = (layer for layer in layers(self.inner) if not isinstance(layer, Composite))
         if not cures or any(core.traits.black_box for core in cores):

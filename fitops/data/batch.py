@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitops.data.inputs.containers import with_rows
+from fitops.data.inputs.containers import column_names, with_columns, with_rows
 from fitops.data.inputs.numbers import NotNumbers, as_floats
 from fitops.data.noise import BY_ROW, UNWEIGHTED, Noise, given_noise, noise_from
 from fitops.support.arrays import Array, Entry, Index, along_rows, map_arrays, of_member, take
@@ -356,6 +356,19 @@ class Batch(NamedTuple):
         x = self.x
         same = len(x) > 1 and (x[-1] == x[0]).all() and (x == x[:1]).all()
         return self._replace(x=x[:1]) if same and self.origin.full_x is None else self
+
+    def with_columns(self, names: tuple[str, ...] | None) -> "Batch":
+        """With these of a frame's columns, in this order. As it is, unless it has them all."""
+        given = self.source.names
+        if not (names and given and names != given and set(names) <= set(given)):
+            return self
+        places = [given.index(name) for name in names] + [-1] * bool(self.source.outputs)
+        x = self.x[:, :, places if len(places) > 1 else places[0]]
+        source = self.source._replace(names=names, original=None, one_column=len(names) == 1)
+        if (frame := self.source.original) is not None:
+            labels = column_names(frame)
+            source = source._replace(original=with_columns(frame, [labels[j] for j in places]))
+        return self._replace(x=x, source=source).with_origin(full_x=None)
 
     def at(self, x: Array) -> "Batch":
         """The same members at other x, to predict there."""

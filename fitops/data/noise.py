@@ -165,6 +165,9 @@ class BothSigmas(Sigmas):
     def map_arrays(self, change: Callable[[Array], Array]) -> Self:
         return type(self)(change(self.values), change(self.xerr))
 
+    def stretched(self, slope: Callable[[Array], Array]) -> Noise:
+        return BothSigmas(self.values * slope(self.values), self.xerr)
+
     def arrays(self) -> dict[str, Array]:
         return {"yerr": self.values, "xerr": self.xerr}
 

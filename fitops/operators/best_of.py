@@ -22,10 +22,14 @@ from fitops.results.scores import AnyScore, Penalty, Score, aicc
 from fitops.results.solutions.assembly import all_names, assemble
 from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array, Entry, side_by_side
-from fitops.support.errors import NO_SIGNAL, require_callable
+from fitops.support.errors import INVALID_DATA, NO_SIGNAL, require_callable
 from fitops.support.expression import show, show_call
 
 Criterion: TypeAlias = AnyScore | Literal["cv_r2"]
+_NO_SLOPE = (
+    "A transform of y has no slope at some y, as np.sqrt has none at 0, so that candidate has no "
+    'likelihood. Use criterion="cv_r2", or share the transform: transformed(best_of(f, g), y=...).'
+)
 
 
 @overload
@@ -160,6 +164,10 @@ class BestOf(Composite):
         chosen = assemble(parts, batch.size, all_names(solutions))
         scores = {**dict.fromkeys(concat(s.scores for s in solutions), np.nan), **chosen.scores}
         chosen = chosen._replace(scores=scores).with_error(None)
+        in_other_units = ["y" in solution.curves.transformed for solution in solutions]
+        no_likelihood = (np.isnan(values) & ~failed & in_other_units).any(axis=1)
+        no_likelihood &= self.criterion != "cv_r2"
+        chosen = chosen.marked(no_likelihood, INVALID_DATA, lambda _: _NO_SLOPE)
         return with_ranking(chosen, self.candidates, judged, values, order, show(self.criterion))
 
     def _fitted(self, candidate: Fitter, batch: Batch) -> Solution:

@@ -97,7 +97,9 @@ def _rows(fit: Refit, batch: Batch, solution: Solution) -> Callable[[Array], Bat
         raise TypeError(
             'Rows with ycov are correlated, so they cannot be resampled. Use resample="residuals".'
         )
-    if solution.curves.predicts and not treats_rows_alone(solution.curves, batch):
+    if solution.curves.predicts and not treats_rows_alone(
+        solution.curves, solution.arranged(batch)
+    ):
         raise FitError(
             "The model looks at more than one row, so rows cannot be resampled. "
             'Use resample="residuals".'

@@ -55,7 +55,7 @@ def cross_validated(
     )
     if not np.any(solution.usable):
         return solution
-    if not treats_rows_alone(solution.curves, batch):
+    if not treats_rows_alone(solution.curves, solution.arranged(batch)):
         raise FitError(
             "cross_validated needs a model whose value at one x does not depend on the other x."
         )

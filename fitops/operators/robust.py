@@ -14,6 +14,7 @@ from fitops.composing.refitting.losses import Elementwise, Loss, empty_bins, rea
 from fitops.data.batch import Batch
 from fitops.data.inputs.gate import Screened
 from fitops.operators.despiking import untrapped_fit
+from fitops.results.solutions.fit_units import untransformed
 from fitops.results.solutions.minimized import Estimator
 from fitops.results.solutions.solution import ErrorScale, Solution
 from fitops.support.arrays import Array, Entry, filled, norm, take
@@ -48,10 +49,11 @@ class _Reweighting(Scheme):
 
     def __init__(self, fit: Refit, loss: Loss, empty: Array | None) -> None:
         self.fit, self.loss, self.empty = fit, loss, empty
+        self.unclipped: Solution | None = None  # the fit to y as it was measured
 
     def first(self, batch: Batch) -> Solution:
         batch.noise.roots()  # which refuses correlated rows
-        solution = None if self.fit.traits.iterative else super().first(batch)
+        solution = self.unclipped = None if self.fit.traits.iterative else super().first(batch)
         if solution is None or solution.structure.iterative:
             solution = untrapped_fit(self.fit, batch)
         if solution.minimized.family:
@@ -89,11 +91,8 @@ class _Reweighting(Scheme):
         """At the fixed point, clipped residuals give the same fit with the user's own weights."""
         u = present.residuals / present.scale[:, None]
         solution = self.fit.screened(Screened(present.observing(self.loss.psi(u))))
-        if (
-            self.fit.traits.black_box
-            and present.solution.rows.left_out is solution.rows.left_out is None
-        ):
-            solution = self.unless_strayed(present, solution, present.scale)
+        if self.fit.traits.black_box:
+            solution = self._unless_it_reads_y(present, solution)
         u = self.fit.pooled(u if present.ignored is None else np.where(present.ignored, np.nan, u))
         counted, dof = ~np.isnan(u), np.where(solution.dof > 0, solution.dof, np.nan)[()]
         u, n = np.where(counted, u, 0), np.count_nonzero(counted, axis=1)
@@ -105,6 +104,24 @@ class _Reweighting(Scheme):
         clipped = present.scale * norm(self.loss.psi(u)) / np.sqrt(n - free + 0 * dof)
         scale = ErrorScale(clipped * _inflation(self.loss.slope(u) * counted, n, free), dof)
         return solution.unmeasured(scale).with_minimized(estimator=Estimator.M_ESTIMATE)
+
+    def _unless_it_reads_y(self, present: Round, last: Solution) -> Solution:
+        """A user's code is given clipped y, which changes any pin that it takes from y."""
+        if self.fit.traits.takes_weights:
+            uses_all_rows = present.solution.rows.left_out is last.rows.left_out is None
+            return self.unless_strayed(present, last, present.scale) if uses_all_rows else last
+        # Without weights every refit was to clipped y, so only the first fit can show it.
+        first = self.unclipped and self.unclipped.take(present.members)
+        if first is None or first.params.keys() != last.params.keys():
+            return last
+        moved = ~np.isclose(first.table(), last.table(), 1e-9, 0) & _pins(first) & _pins(last)
+        return self.failed_for_reading_y(last, moved.any(axis=1))
+
+
+def _pins(solution: Solution) -> Entry:
+    """Flags the parameters that were not fitted, in shape (members, parameters)."""
+    factor = untransformed(solution.curves).root(1.0)
+    return np.False_ if factor is None else (factor == 0).all(axis=2)
 
 
 def _inflation(slopes: Array, n: Array, free: Entry) -> Entry:

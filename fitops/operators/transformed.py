@@ -11,7 +11,7 @@ from fitops.composing.refit import Refit
 from fitops.data.batch import Batch
 from fitops.data.inputs.gate import Screened
 from fitops.data.inputs.outputs import require_one_output
-from fitops.results.solutions.solution import Solution, domain_of
+from fitops.results.solutions.solution import Solution, domain_of, total_and_weight_norms
 from fitops.results.solutions.units import (
     Transform,
     TransformedCurves,
@@ -53,15 +53,20 @@ def transformed(
     (Fit(intercept=1, slope=2), 128.0)
     """
     units = Units(x, y)
-    if batch.noise.xerr is not None:  # only a function that takes xerr itself lets it get here
+    if x and batch.xerr is not None:  # only a function that takes xerr itself lets it get here
         raise fit.refusal("takes xerr itself, in the units that it is given")
     solution = fit.screened(_entered(units, fit.judging(batch)))
     units = finished_units(units, batch)
-    return solution.unmeasured()._replace(
+    undone = solution.unmeasured()._replace(
         curves=TransformedCurves(solution.curves, units),
         uncertainty=TransformedUncertainty(solution.uncertainty, solution.curves, units),
         domain=domain_of(batch),
     )
+    if batch.xerr is None or not batch.n:
+        return undone
+    # With errors in x, `rss` stays the whole χ², which has no units.
+    total_norm = total_and_weight_norms(batch)[0]
+    return undone._replace(sums=solution.sums._replace(total_norm=total_norm))
 
 
 def _entered(units: Units, batch: Batch) -> Screened:

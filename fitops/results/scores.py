@@ -63,7 +63,11 @@ class Score:
             return self.formula(sums)
         family = solution.minimized.family if solution else None
         # An ordinary deviance is the RSS, which stays in the caller's units as R² does.
-        if solution and "y" in solution.curves.transformed and (self.penalty or family):
+        if (
+            solution
+            and "y" in solution.curves.transformed
+            and (self.penalty or family or batch.xerr is not None)
+        ):
             likelihood = _in_fit_units(solution, batch, predict)
         else:
             likelihood = likelihood_of(batch, predict, family) or _gaussian(sums, batch)
@@ -98,10 +102,10 @@ def _in_fit_units(solution: Solution, batch: Batch, predict: Predict) -> Likelih
     It is that of the transformed y, times the Jacobian of the transform, so it can be compared
     with the likelihood of a fit in any other units.
     """
-    if errors_in_x := batch.noise.xerr is not None and likelihood_of(batch, predict, None):
-        return errors_in_x  # its χ² is a distance to the curve, which has no units
     units, family = FitUnits(solution.curves, batch.size), solution.minimized.family
     moved, predicted = units.entered(batch), units.forth(predict(batch))
+    if orthogonal := likelihood_of(moved, lambda points: units.forth(predict(points)), None):
+        return orthogonal
     if family is None:
         likelihood = _gaussian(sums_of(moved, predicted, solution.sums.free), moved)
     else:

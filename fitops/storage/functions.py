@@ -165,4 +165,7 @@ class Supplied:
     def units(self) -> Iterator[Units]:
         for layer in self.layers:
             if isinstance(layer, Applied) and layer.operator is transformed:
-                yield Units(**layer.settings)
+                x, y = layer.settings["x"], layer.settings["y"]
+                yield Units(x, y)
+                if x and y:  # with errors in x, the two are applied one after the other
+                    yield from (Units(x, None), Units(None, y))

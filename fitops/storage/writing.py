@@ -200,6 +200,7 @@ class _Writer:
         return dict(zip(("x", "y", "y_inverse"), nodes))
 
     def _parts(self, parts: Parts, size: int, errors: bool) -> Node:
+        parts.require_same_columns()
         return {
             "kind": "by member",
             "parameters": parts.names,

@@ -55,6 +55,10 @@ class NoCurve(FitError, TypeError):
     """Predictions were wanted of a fitting function that has no fitted function."""
 
 
+class NoiseOfOtherRows(FitError):
+    """The weights or errors have another length than y."""
+
+
 class SeveralOutputs(FitError):
     """A model returned a table, where y has one value a row."""
 

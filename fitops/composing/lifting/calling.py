@@ -15,7 +15,14 @@ from fitops.results.batch_fit import BatchFit
 from fitops.results.fit import Fit
 from fitops.results.solutions.curves import treats_rows_alone
 from fitops.support.arrays import filled, of_member
-from fitops.support.errors import FitError, NoCurve, Status, unknown_keyword, without_fit_warnings
+from fitops.support.errors import (
+    FitError,
+    NoCurve,
+    NoiseOfOtherRows,
+    Status,
+    unknown_keyword,
+    without_fit_warnings,
+)
 from fitops.support.expression import show, signature_of
 
 _FEW_ROWS = 8  # up to here, an option as long as the data may well be something else
@@ -66,7 +73,7 @@ class Caller:
 
     def _require_no_omitted_x(self, fit: Fit, one: Batch) -> None:
         """Without the closure, a model that reads all of x would have had the omitted rows too."""
-        curves = fit._solution.curves
+        curves, one = fit._solution.curves, fit._solution.arranged(one)
         with suppress(NoCurve):
             if not treats_rows_alone(curves, one.with_origin(full_x=None), reverse=False):
                 raise TypeError(
@@ -111,6 +118,8 @@ class Caller:
             with curve_in_hand(*place, form), without_fit_warnings():
                 result = self.function(*data, *batch.args, **options, **noise)
         except (TypeError, ValueError) as error:
+            if isinstance(error, NoiseOfOtherRows) and batch.guard.refusal:
+                raise batch.guard.refusal("drops rows without omit=") from error
             batch.require_numbers()  # if x is text or dates, that is the likely cause
             if "must not exceed" in str(error):  # curve_fit's TypeError for too few points
                 raise FitError(str(error), Status.TOO_FEW_POINTS) from error

@@ -94,13 +94,15 @@ class Scheme:
         """
         moves = self.residuals(present, last.predict(present.batch) - present.predicted)
         moved = np.abs(moves) > _STRAYED * across(scale) + 4 * across(present.rounding)
-        strayed = any_along(moved & present.counted, 1)
+        return self.failed_for_reading_y(last, any_along(moved & present.counted, 1))
+
+    def failed_for_reading_y(self, solution: Solution, members: Array) -> Solution:
         reason = (
             f"The fitting function takes more from y than least squares does, as a pin may, and "
             f"{self.name} adjusts y. Put it inside, around the fitter f that is called there: "
             f"{self.name}(f)."
         )
-        return last.marked(strayed, NOT_CONVERGED, lambda _: reason)
+        return solution.marked(members, NOT_CONVERGED, lambda _: reason)
 
 
 def fixed_point(scheme: Scheme, batch: Batch) -> Solution:

@@ -58,10 +58,15 @@ class _Nearing(Scheme):
         solution = self.fit.quickly(self._as_taken(batch))
         if solution.minimized.family:
             raise TypeError("poisson and reweighted take the noise from the curve, not from yerr.")
-        if self.by_weights and ("y" in solution.curves.transformed or solution.structure.has_edges):
+        if "y" in solution.curves.transformed:
             raise TypeError(
-                f"{self.fit.fitter} takes only weights. With xerr, a transform of y or a step "
-                "needs absolute errors: let the function take (x, y, yerr)."
+                "With xerr, the transform of y must be outermost, where it can carry yerr along: "
+                "transformed(f, x=..., y=...)."
+            )
+        if self.by_weights and solution.structure.has_edges:
+            raise TypeError(
+                f"{self.fit.fitter} takes only weights. With xerr, the edge of a step needs "
+                "absolute errors: let the function take (x, y, yerr)."
             )
         if np.any(solution.usable) and not treats_rows_alone(solution.curves, batch):
             raise FitError(

@@ -15,7 +15,7 @@ from fitops.data.inputs.outputs import read_parts, with_outputs
 from fitops.data.inputs.predictors import Packed, flattened
 from fitops.data.noise import NOISE_OPTIONS, UNWEIGHTED, Fault, given_noise, noise_from
 from fitops.support.arrays import LONGEST_DOT, Array, any_along
-from fitops.support.errors import FitError, Status, require_choice
+from fitops.support.errors import FitError, NoiseOfOtherRows, Status, require_choice
 
 GATE_OPTIONS = (*NOISE_OPTIONS, "nan_policy", "progress")
 _PLAIN = Source()
@@ -145,7 +145,7 @@ def read_weighting(values: Any, name: str, n: int) -> tuple[Array, Array | None]
     """A number, or one for each row, in shape (1, n); and its mask."""
     array, mask = as_floats(values, name)
     if array.shape not in ((), (n,), (n, 1)):
-        raise FitError(
+        raise NoiseOfOtherRows(
             f"{name} must be one number or have the length of y, {n}, but its "
             f"shape is {array.shape}."
         )

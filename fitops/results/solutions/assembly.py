@@ -41,6 +41,7 @@ class _Assembly:
         self.position, self.ends = np.full(size, -1), [0]
         self.pieces: list[Piece] = []
         self.noises: list[object] = []  # of each piece; None if it has no usable member
+        self.columns: set[tuple[str, ...] | None] = set()  # the frames' names, among the pieces
         self.template: Solution | None = None
         self.altered = self.unmeasured = False
 
@@ -51,6 +52,8 @@ class _Assembly:
         self.noises.append(
             (part.minimized.family, part.sums.weighting) if some(part.usable) else None
         )
+        if part.domain and part.domain.names and some(part.usable):
+            self.columns.add(part.domain.names)
         self.altered |= part.rows.altered
         self.unmeasured |= part.sums.residual_norm is None and some(part.usable)
         self.template = _fuller(self.template or part, part)
@@ -69,7 +72,8 @@ class _Assembly:
     def solution(self) -> Solution:
         assert self.template
         whole = self.template.with_entries(self.entries, self.size)
-        curves = Parts(tuple(self.pieces), tuple(self.ends[1:]), self.position, tuple(whole.params))
+        pieces, ends, names = tuple(self.pieces), tuple(self.ends[1:]), tuple(whole.params)
+        curves = Parts(pieces, ends, self.position, names, same_columns=len(self.columns) < 2)
         alike = all(piece.uncertainty is LINEARISED for piece in self.pieces)
         return whole._replace(
             curves=curves,

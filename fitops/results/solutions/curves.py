@@ -76,8 +76,9 @@ class NoCurves(FinishedCurves):
 
 def no_errors() -> FitError:
     return FitError(
-        "A plain function gives no standard errors, intervals or bands. Get them by resampling, "
-        "with bootstrap(fitter(fitting_fn, fitted_fn)); if it returns no numbers, only bands."
+        "A plain function gives no standard errors, intervals or bands, nor does a plug-in without "
+        "Curves.root. Get them by resampling, with bootstrap(fitter(fitting_fn, fitted_fn)); if it "
+        "returns no numbers, only bands."
     )
 
 

@@ -4,7 +4,7 @@ Noise is even in those units, so likelihoods, residuals and percentiles are take
 may differ in them, as after `best_of(f, transformed(f, y=...))`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -17,10 +17,14 @@ from fitops.results.solutions.units import (
     TransformedCurves,
     Units,
     elementwise,
-    slope_of,
     with_y_through,
 )
 from fitops.support.arrays import Array
+
+# Steps run from a thousandth of the greatest y, down through 60 decades. Two estimates that agree
+# to `_SETTLED` end the search; if none agree to `_UNSETTLED`, there is no derivative.
+_FIRST_STEP, _SHRINK, _MOST_STEPS = 1e-3, 16, 50
+_SETTLED, _UNSETTLED = 1e-6, 1e-2
 
 Chain: TypeAlias = tuple[Units, ...]  # the transforms around a fit, the outermost first
 
@@ -80,18 +84,29 @@ class FitUnits:
     def log_jacobian(self, batch: Batch) -> Array:
         """Σ log|d forth / dy| for each member: what the change of variables adds to log L.
 
-        It is zero under absolute errors, which are stretched by the same factor as y is.
+        It is zero under absolute errors, which are stretched by the same factor as y is. It is NaN
+        if the transform has no slope at some y, as the square root has none at 0.
         """
         if not self._steps or batch.noise.absolute:
             return np.zeros(batch.size)
-        y, sizes = batch.y, np.abs(batch.y)
-        least = sizes.min(axis=1, keepdims=True, where=sizes > 0, initial=np.inf)
-        least = np.maximum(least, 1e-6 * sizes.max(axis=1, keepdims=True))
-        slopes = slope_of(self.forth, y, np.maximum(sizes, least))
-        if not (regular := (slopes > 0) & (slopes < np.inf)).all():
-            # The square root of an empty bin has no derivative. A secant to the least other
-            # reading stands in for it.
-            slopes = np.where(
-                regular, slopes, np.abs(self.forth(y + least) - self.forth(y)) / least
-            )
-        return np.asarray(np.log(slopes).sum(axis=1))
+        return np.asarray(np.log(_settled_slopes(self.forth, batch.y)).sum(axis=1))
+
+
+def _settled_slopes(function: Callable[[Array], Array], y: Array) -> Array:
+    """|derivative| by central differences, with ever smaller steps until two in a row agree.
+
+    No one step will do: log(y - 1e6) bends on a scale far below y, and log(1 + y) far above it.
+    """
+    step = _FIRST_STEP * np.abs(y).max(axis=1, keepdims=True)
+    previous, best = np.full((2, *y.shape), np.nan)
+    least_change = np.full(y.shape, _UNSETTLED)
+    for _ in range(_MOST_STEPS):
+        above, below = y + step, y - step
+        slopes = np.abs(function(above) - function(below)) / (above - below)
+        change = np.abs(slopes / previous - 1)
+        better = (change < least_change) & (least_change > _SETTLED)
+        best, least_change = np.where(better, slopes, best), np.where(better, change, least_change)
+        if (least_change <= _SETTLED).all():
+            break
+        previous, step = slopes, step / _SHRINK
+    return np.asarray(best)

@@ -12,6 +12,7 @@ from fitops.results.solutions.curves import Curves, FinishedCurves
 from fitops.results.solutions.solution import Solution
 from fitops.results.solutions.uncertainty import Limits, Uncertainty
 from fitops.support.arrays import Array, Entry, Index, filled, take
+from fitops.support.errors import NoCurve
 from fitops.support.expression import Function
 
 
@@ -31,6 +32,7 @@ class Parts(FinishedCurves):
     ends: tuple[int, ...]
     position: Array  # of each member among all the pieces' members; -1 if it has no curve
     names: tuple[str, ...]
+    same_columns: bool = True  # False if a closure chose other columns of x for some members
 
     def __post_init__(self) -> None:
         self.pointwise = all(piece.curves.pointwise for piece in self.pieces)
@@ -41,7 +43,7 @@ class Parts(FinishedCurves):
         taken = super().take(members)
         if len(taken.position) == 1:  # one member need not keep all the others alive
             for _, piece in taken.groups(1):
-                return type(self)((piece,), (1,), np.zeros(1, int), self.names)
+                return type(self)((piece,), (1,), np.zeros(1, int), self.names, self.same_columns)
         return taken
 
     def groups(self, size: int) -> Iterator[tuple[Array, Piece]]:
@@ -56,10 +58,18 @@ class Parts(FinishedCurves):
             yield order[first:last], self.pieces[i].take(ordered[first:last] - start)
             first = last
 
+    def require_same_columns(self) -> None:
+        if not self.same_columns:
+            raise NoCurve(
+                "These fits were made to different columns of x, so they cannot predict together. "
+                "Give each all the columns, and pin the slopes of the unwanted ones at 0."
+            )
+
     def at_points(
         self, points: Batch, each: Callable[[Array, Piece, Batch], Entry], count: int = 0
     ) -> Array:
         """`each` piece's values at its members' points; `count` planes of them, if that is set."""
+        self.require_same_columns()
         table = np.full((count or 1, *points.y.shape), np.nan)
         for members, piece in self.groups(points.size):
             result = each(members, piece, points.take(members))
@@ -98,6 +108,7 @@ class Parts(FinishedCurves):
         )
 
     def components(self, points: Batch) -> dict[str, Array]:
+        self.require_same_columns()
         terms: dict[str, Array] = {}
         for members, piece in self.groups(points.size):
             for name, values in piece.curves.components(points.take(members)).items():

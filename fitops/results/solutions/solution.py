@@ -146,12 +146,16 @@ class Solution(NamedTuple):
 
     def predict(self, batch: Batch) -> Array:
         """The curves at the batch's x, in shape (members, n); NaN for a member that failed."""
-        usable, batch = self.usable, batch.with_outputs_in_x()
+        usable, batch = self.usable, self.arranged(batch.with_outputs_in_x())
         if every(usable):
             return predictions(self.curves, batch)
         if not some(usable):
             return np.full(batch.y.shape, np.nan)
         return np.where(across(usable), predictions(self.curves, batch), np.nan)
+
+    def arranged(self, batch: Batch) -> Batch:
+        """A closure may have fitted a frame's columns in another order, or only some of them."""
+        return batch.with_columns(self.domain.names) if self.domain else batch
 
     def table(self) -> Array:
         """The parameters in shape (members, parameters); NaN for those that are no numbers."""
