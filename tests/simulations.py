@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 import fitops as fo
-from tests.support import decay, quiet
+from tests.common import decay, quiet
 
 X, NEW_X = np.linspace(1, 10, 20), 4.0
 CASES = {

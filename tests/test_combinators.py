@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fitops as fo
-from tests.support import close, decay, theil_sen
+from tests.common import close, decay, theil_sen
 
 numbers = st.fractions(-100, 100)
 

@@ -10,7 +10,7 @@ from scipy.optimize import curve_fit
 from toolz import curry, pipe
 
 import fitops as fo
-from tests.support import close, decay, exact_fit, plain_line, theil_sen, wig
+from tests.common import close, decay, exact_fit, plain_line, theil_sen, wig
 
 X, Y = np.arange(1.0, 8), np.array([0.5, 2.5, 2, 4, 3.5, 6, 5.5])
 W = np.array([1, 2, 3, 1, 2, 3, 1.0])

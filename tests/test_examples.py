@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import theilslopes
 
 import fitops as fo
-from tests.support import close, published
+from tests.common import close, published
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 APL_TABLE = [

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import fitops as fo
-from tests.own_operators import clipped
-from tests.support import close, decay, quiet, theil_sen, wig
+from tests.common import close, decay, quiet, theil_sen, wig
+from tests.users_operators import clipped
 
 
 def test_import_loads_no_extra():

@@ -17,7 +17,7 @@ import pytest
 
 import fitops as fo
 from fitops.support import threads
-from tests.support import close, decay, wig
+from tests.common import close, decay, wig
 
 X = np.linspace(1, 5, 20)
 Y = decay(X, 4, 2, 1) + wig(20) / 20

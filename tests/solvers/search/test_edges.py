@@ -1,0 +1,49 @@
+"""The edge of a step has no slope, and is known only to within a gap of x."""
+
+import numpy as np
+import pytest
+
+import fitops as fo
+from tests.common import close
+
+
+def step(x, edge, low, high):
+    return np.where(x < edge, low, high)
+
+
+def step_by_if(x, edge, low, high):
+    return low if x < edge else high
+
+
+X = np.arange(30.0)
+Y = np.random.default_rng(0).normal(step(X, 12.3, 1, 4), 0.2)
+fit_step = fo.least_squares(step)
+IN_ONE_GAP = 12**-0.5  # the deviation of a place that is anywhere in it
+
+
+def test_its_error_under_poisson():
+    counts = np.random.default_rng(0).poisson(step(X, 12.3, 5, 30))
+    fit = fo.profiled(fo.poisson(fit_step))(X, counts)
+    close(fit.stderr.edge, IN_ONE_GAP, 0.1)
+    close(fit.interval().edge, [12, 13], 1e-4)
+
+
+def test_its_error_from_a_bootstrap_of_residuals():
+    close(fo.bootstrap(fit_step, 100, resample="residuals")(X, Y).stderr.edge, IN_ONE_GAP, 0.15)
+
+
+def test_its_error_beside_a_shared_level():
+    curves = [Y, np.random.default_rng(1).normal(step(X, 20.2, 1, 4), 0.2)]
+    close(fo.each(fit_step, shared="low")(X, curves).stderr.edge, [IN_ONE_GAP] * 2, 0.1)
+
+
+@pytest.mark.parametrize("model", [step, step_by_if])
+def test_a_band_in_the_gap_holds_both_levels(model):
+    low, high = fo.least_squares(model)(X, Y).band([11, 12.05, 12.95, 14])
+    assert ((low < 1) & (high > 4)).tolist() == [False, True, True, False]
+
+
+def test_a_bound_on_a_point_that_excludes_the_edge():
+    fit = fo.least_squares(step, bounds={"edge": (15, 25)})(X, Y)
+    assert fit.status == "at_bound"
+    close(fit, [15, Y[:15].mean(), Y[15:].mean()], 1e-6)
