@@ -94,8 +94,8 @@ class Domain(NamedTuple):
     one_column: bool
     packed: tuple[int, ...] | None = None
     outputs: Outputs | None = None
-    low: Entry = None
-    high: Entry = None
+    low: Entry | None = None
+    high: Entry | None = None
 
     @classmethod
     def of(cls, batch: "Batch", span: list[Entry]) -> "Domain":

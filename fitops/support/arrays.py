@@ -8,7 +8,7 @@ scalars, many times faster than on arrays of length one.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from fitops.support.unrolling import StandIn
 
 Array: TypeAlias = NDArray[Any]
-Entry: TypeAlias = Any
+Entry: TypeAlias = Array | float  # a count is an int, which a type checker takes for a float
+Flags: TypeAlias = Array | np.bool_ | bool  # an entry that is true or false
 Index: TypeAlias = Array | slice
 
 
@@ -30,13 +31,13 @@ LONGEST_DOT = 8192  # on many more values BLAS starts threads, which stall when 
 np.empty(1 << 21)
 
 
-def some(flags: Entry) -> bool:
+def some(flags: Flags | Entry) -> bool:
     if type(flags) is np.ndarray and flags.size != 1:
         return bool(np.count_nonzero(flags))
     return bool(flags)
 
 
-def every(flags: Entry) -> bool:
+def every(flags: Flags | Entry) -> bool:
     if type(flags) is np.ndarray and flags.size != 1:
         return bool(np.count_nonzero(flags) == flags.size)
     return bool(flags)
@@ -46,22 +47,28 @@ def any_along(flags: Array, axis: int) -> Array:
     return np.asarray(np.logical_or.reduce(flags, axis))
 
 
-def all_in_row(flags: Array) -> Entry:
+def all_in_row(flags: Array) -> Flags:
     """An entry, from (members, any) flags."""
     return np.bool_(every(flags)) if len(flags) == 1 else flags.all(axis=1)
 
 
-def across(entry: Entry) -> Entry:
+@overload
+def across(entry: Array) -> Array: ...
+@overload
+def across(entry: Entry) -> Entry: ...
+@overload
+def across(entry: Flags) -> Flags: ...
+def across(entry: Entry | Flags) -> Entry | Flags:
     """The entry, ready to broadcast along each member's rows."""
     return entry[..., None] if isinstance(entry, np.ndarray) else entry
 
 
-def filled(entry: Entry, size: int) -> Array:
+def filled(entry: Entry | Flags | None, size: int) -> Array:
     """The entry as a read-only array of shape (size,)."""
-    return np.broadcast_to(entry, (size,))
+    return np.broadcast_to(entry, (size,))  # type: ignore[arg-type]  # None fills with None
 
 
-def of_member(array: Array, member: int | Index) -> Entry:
+def of_member(array: Array, member: int | Index) -> Any:
     """The part of some members; if all share the array, without its member axis."""
     return array[member if len(array) > 1 else 0]
 
@@ -85,7 +92,7 @@ def picklable(entry: Entry) -> Entry:
     return entry.view(_Objects) if type(entry) is np.ndarray and entry.dtype == object else entry
 
 
-def side_by_side(entries: Sequence[Entry], size: int) -> Array:
+def side_by_side(entries: Sequence[Entry | Flags], size: int) -> Array:
     """Entries as the columns of a (size, len(entries)) array."""
     if size == 1 and np.ndarray not in map(type, entries):
         return np.array([entries], float)
@@ -112,7 +119,7 @@ def as_entries(array: Array) -> list[Any]:
     return list(array.T) if array.ndim == 2 else [as_entries(part) for part in array.swapaxes(0, 1)]
 
 
-def norm(values: Array) -> Entry:
+def norm(values: Array) -> Array:
     """Euclidean length along the last axis, right even where the squares would not fit."""
     if values.dtype.hasobject:
         return hypot(*values)
@@ -128,12 +135,12 @@ def norm(values: Array) -> Entry:
     return length[()]
 
 
-def dot(left: Array, right: Array) -> Entry:
+def dot(left: Array, right: Array) -> Array:
     """Dot products along the last axis."""
     return left.dot(right) if right.ndim == 1 == left.ndim else np.vecdot(left, right)
 
 
-def unthreaded_dot(left: Array, right: Array) -> Entry:
+def unthreaded_dot(left: Array, right: Array) -> Array:
     """As `dot`, without BLAS where it would start threads, or be called for each few values."""
     if left.size > LONGEST_DOT and not 8 < left.shape[-1] <= LONGEST_DOT:
         return np.einsum("...i,...i->...", left, right)

@@ -16,6 +16,7 @@ from fitops.solvers.linear.triangles import orthogonalize
 from fitops.support.arrays import (
     Array,
     Entry,
+    Flags,
     Index,
     across,
     every,
@@ -37,10 +38,10 @@ class Sums(NamedTuple):
     n: Entry
     free: Entry  # parameters that were fitted; NaN if that cannot be known
     weighting: str | None = None  # the keyword of the noise
-    residual_norm: Entry = None  # √RSS
-    total_norm: Entry = None  # √TSS, about the weighted mean
-    weight_norm: Entry = None  # √(sum of weights)
-    log_weight: Entry = None  # sum of the weights' logarithms
+    residual_norm: Entry | None = None  # √RSS
+    total_norm: Entry | None = None  # √TSS, about the weighted mean
+    weight_norm: Entry | None = None  # √(sum of weights)
+    log_weight: Entry | None = None  # sum of the weights' logarithms
 
 
 class ErrorScale(NamedTuple):
@@ -128,7 +129,7 @@ class Solution(NamedTuple):
         return self._replace(causes=Causes(self.causes.reasons, error))
 
     @property
-    def usable(self) -> Entry:
+    def usable(self) -> Flags:
         """Flags the members that have numbers."""
         return self.status <= NO_SIGNAL
 
@@ -141,7 +142,7 @@ class Solution(NamedTuple):
         )
 
     @property
-    def objective_norm(self) -> Entry:
+    def objective_norm(self) -> Entry | None:
         return self.sums.residual_norm if self.minimized.norm is None else self.minimized.norm
 
     def predict(self, batch: Batch) -> Array:
@@ -226,11 +227,11 @@ class Solution(NamedTuple):
 
     # Statuses
 
-    def marked(self, members: Entry, status: Entry, explain: Callable[[int], str]) -> "Solution":
+    def marked(self, members: Flags, status: Entry, explain: Callable[[int], str]) -> "Solution":
         """Give a status to the `members` (flags) that have not failed already."""
         return self.overruled(members & self.usable, status, explain)
 
-    def overruled(self, members: Entry, status: Entry, explain: Callable[[int], str]) -> "Solution":
+    def overruled(self, members: Flags, status: Entry, explain: Callable[[int], str]) -> "Solution":
         """Give a status to the `members` (flags), whatever they had."""
         if not some(members):
             return self
