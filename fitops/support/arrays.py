@@ -1,8 +1,15 @@
 """Small tools for numbers that belong to the members of a batch.
 
+A batch holds one or more fits, its *members*. An array of data has the members on its first axis,
+and that axis has length one when they all share the data.
+
 An *entry* is one number for each member: an array of shape (members,), or a scalar when all
 members share it. Arithmetic on entries reads the same either way, and a batch of one runs on
-scalars, many times faster than on arrays of length one.
+scalars, many times faster than on arrays of length one. Many functions here do what a NumPy
+function does, with a short cut for that case.
+
+A *tree* is any nesting of lists and named tuples with arrays at its leaves. `map_arrays`, `take`,
+`put` and `room_for` act on all the arrays of a tree at once.
 """
 
 import math
@@ -18,13 +25,17 @@ from fitops.support.unrolling import StandIn
 Array: TypeAlias = NDArray[Any]
 Entry: TypeAlias = Array | float  # a count is an int, which a type checker takes for a float
 Flags: TypeAlias = Array | np.bool_ | bool  # an entry that is true or false
-Index: TypeAlias = Array | slice
-
+Index: TypeAlias = Array | slice  # selects some members and keeps their axis
 
 EPSILON = float(np.finfo(float).eps)
 # Lengths between these can be squared and summed without overflow or underflow.
 TINY, HUGE = 1e-140, 1e140
-LONGEST_DOT = 8192  # on many more values BLAS starts threads, which stall when a core is busy
+# The most values to hand to one BLAS dot product. On many more, BLAS starts threads, which stall
+# when a core is busy. A smaller limit would mean more calls for the same data.
+LONGEST_DOT = 8192
+
+# The built-in `abs`, for entries. Type checkers infer `object` for `abs` of a union.
+absolute: Callable[[Entry], Entry] = abs  # type: ignore[assignment]
 
 # glibc gives freed memory back to the system until it has once seen a block this large freed.
 # Until then every tile's temporaries would be paged in afresh, which doubles the time of a fit.
@@ -32,34 +43,37 @@ np.empty(1 << 21)
 
 
 def some(flags: Flags | Entry) -> bool:
+    """Whether any flag is true or non-zero. This is `np.any`, without its cost on a scalar."""
     if type(flags) is np.ndarray and flags.size != 1:
         return bool(np.count_nonzero(flags))
     return bool(flags)
 
 
 def every(flags: Flags | Entry) -> bool:
+    """Whether all flags are true or non-zero. This is `np.all`, without its cost on a scalar."""
     if type(flags) is np.ndarray and flags.size != 1:
         return bool(np.count_nonzero(flags) == flags.size)
     return bool(flags)
 
 
 def any_along(flags: Array, axis: int) -> Array:
+    """`flags.any(axis)`, always as an array."""
     return np.asarray(np.logical_or.reduce(flags, axis))
 
 
 def all_in_row(flags: Array) -> Flags:
-    """An entry, from (members, any) flags."""
+    """For each member, whether all its flags are true. `flags` has shape (members, k)."""
     return np.bool_(every(flags)) if len(flags) == 1 else flags.all(axis=1)
 
 
 @overload
 def across(entry: Array) -> Array: ...
 @overload
-def across(entry: Entry) -> Entry: ...
+def across(entry: Entry) -> Entry: ...  # type: ignore[overload-overlap]  # a bool is a float
 @overload
 def across(entry: Flags) -> Flags: ...
 def across(entry: Entry | Flags) -> Entry | Flags:
-    """The entry, ready to broadcast along each member's rows."""
+    """The entry, ready to broadcast against (members, rows): an array gains a last axis."""
     return entry[..., None] if isinstance(entry, np.ndarray) else entry
 
 
@@ -69,23 +83,29 @@ def filled(entry: Entry | Flags | None, size: int) -> Array:
 
 
 def of_member(array: Array, member: int | Index) -> Any:
-    """The part of some members; if all share the array, without its member axis."""
+    """`array[member]`, or `array[0]` if all members share the array.
+
+    So a shared array loses its member axis, even when `member` selects several.
+    """
     return array[member if len(array) > 1 else 0]
 
 
 def read_only(array: Array) -> Array:
+    """A view that cannot be written to. The array itself stays as it is."""
     view = array.view()
     view.flags.writeable = False
     return view
 
 
 class _Objects(np.ndarray[tuple[int], np.dtype[np.object_]]):
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+    """An array of objects that is pickled as a list, and loaded as a plain ndarray."""
+
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
         return np.fromiter, (list(self), object)
 
 
 def picklable(entry: Entry) -> Entry:
-    """An array of objects that pickles as a list does; anything else as it is.
+    """Make an array of objects pickle as a list does. Anything else is returned as it is.
 
     joblib hands every ndarray to the standard pickler, which refuses the lambdas in one.
     """
@@ -103,16 +123,20 @@ def side_by_side(entries: Sequence[Entry | Flags], size: int) -> Array:
 
 
 def entries_of(table: Array) -> list[Entry]:
-    """Undo `side_by_side`."""
+    """The columns of a (members, k) array as k entries. This undoes `side_by_side`."""
     return list(table[0] if len(table) == 1 else table.T)
 
 
 def as_entry(values: Array) -> Entry:
+    """An array of shape (members,) as an entry, which is a scalar if there is one member."""
     return values[0] if len(values) == 1 else values
 
 
 def as_entries(array: Array) -> list[Any]:
-    """Nested lists, from an array with members first. One member gets Python's quick floats."""
+    """An array of shape (members, ...) as nested lists of entries, one level for each other axis.
+
+    A single member gets Python's floats, whose arithmetic is quicker than that of NumPy's scalars.
+    """
     if len(array) == 1:
         entries: list[Any] = array.tolist()[0]
         return entries
@@ -120,9 +144,12 @@ def as_entries(array: Array) -> list[Any]:
 
 
 def norm(values: Array) -> Array:
-    """Euclidean length along the last axis, right even where the squares would not fit."""
-    if values.dtype.hasobject:
-        return hypot(*values)
+    """Euclidean length along the last axis, even where the squares would overflow or underflow.
+
+    It sums the squares directly, and repeats with scaling only those lengths that are out of range.
+    """
+    if values.dtype.hasobject:  # a vector of stand-ins, while code is being unrolled
+        return hypot(*values)  # type: ignore[return-value]
     length = unthreaded_dot(values, values) ** 0.5
     if length.size == 1 and TINY < length.item() < HUGE:
         return length
@@ -137,39 +164,48 @@ def norm(values: Array) -> Array:
 
 def dot(left: Array, right: Array) -> Array:
     """Dot products along the last axis."""
-    return left.dot(right) if right.ndim == 1 == left.ndim else np.vecdot(left, right)
+    products: Array = left.dot(right) if right.ndim == 1 == left.ndim else np.vecdot(left, right)
+    return products
 
 
 def unthreaded_dot(left: Array, right: Array) -> Array:
-    """As `dot`, without BLAS where it would start threads, or be called for each few values."""
+    """As `dot`, but a large job avoids BLAS if its vectors are very long or very short.
+
+    On very long ones BLAS would start threads. On very short ones, of up to 8 values, a call for
+    each vector would cost more than the arithmetic.
+    """
     if left.size > LONGEST_DOT and not 8 < left.shape[-1] <= LONGEST_DOT:
-        return np.einsum("...i,...i->...", left, right)
+        products: Array = np.einsum("...i,...i->...", left, right)
+        return products
     return dot(left, right)
 
 
 def lesser(one: Entry, other: Entry) -> Entry:
-    """`np.fmin` of entries, of which the second is never NaN."""
-    if type(one) is StandIn:
+    """The smaller of two entries, or `other` where `one` is NaN. `other` must not be NaN."""
+    if type(one) is StandIn:  # type: ignore[comparison-overlap]
         return one.given_to(lesser, one, other)
     return (one if one < other else other) if isinstance(one, float) else np.fmin(one, other)
 
 
 def extremes(values: Array) -> list[Entry]:
-    """The least and the greatest along the last axis."""
+    """The minimum and the maximum along the last axis, as two entries."""
     if values.ndim == 1:
         return [values.item(values.argmin()), values.item(values.argmax())]
     return [values.min(axis=-1), values.max(axis=-1)]
 
 
 def hypot(*entries: Entry) -> Entry:
-    """Euclidean length of a few entries, member by member."""
+    """Euclidean length of a few entries, member by member, safe from overflow and underflow."""
     kinds = set(map(type, entries))
-    if StandIn in kinds:
-        given = [entry for entry in entries if type(entry) is StandIn or entry]
-        return given[0].given_to(hypot, *given) if len(given) > 1 else abs(given[0])
+    if StandIn in kinds:  # Unrolled code keeps the call, without the terms that are known to be 0.
+        operands: Sequence[object] = entries
+        terms: list[Any] = [entry for entry in operands if type(entry) is StandIn or entry]
+        call: Entry = terms[0].given_to(hypot, *terms) if len(terms) > 1 else abs(terms[0])
+        return call
     if np.ndarray not in kinds:
         return np.float64(math.hypot(*entries))
-    length = entries[0] * entries[0]
+    # `np.hypot` is slow, so it is kept for the members whose squares are out of range.
+    length: Array = entries[0] * entries[0]  # type: ignore[assignment]  # some entry is an array
     for entry in entries[1:]:
         length = length + entry * entry
     np.sqrt(length, out=length)
@@ -181,6 +217,7 @@ def hypot(*entries: Entry) -> Entry:
 
 
 def are_bounded(lower: Sequence[float], upper: Sequence[float]) -> bool:
+    """Whether any of the bounds is finite."""
     return not {*lower, *upper} <= {-np.inf, np.inf}
 
 
@@ -197,7 +234,11 @@ def as_slice(indexes: Array) -> Index:
 
 
 def sorted_by(codes: Array) -> Array:
-    """A stable argsort of small whole numbers. Packed with their rows, they sort far faster."""
+    """A stable argsort of small whole numbers, such as group codes.
+
+    Each code is packed into one integer with its position in the low bits. Sorting those integers
+    is far faster than an argsort, and the low bits are then the order.
+    """
     shift = len(codes).bit_length()
     order = np.left_shift(codes, shift, dtype=np.int64)
     order |= np.arange(len(codes))
@@ -207,7 +248,11 @@ def sorted_by(codes: Array) -> Array:
 
 
 def along_rows(array: Array, rows: Array) -> Array:
-    """Of (members or 1, n, ...), each member's own `rows`, of shape (members or 1, k)."""
+    """Select different rows for each member, as `np.take_along_axis` does on axis 1.
+
+    `array` has shape (members or 1, n, ...), `rows` has shape (members or 1, k), and the result
+    has shape (members or 1, k, ...).
+    """
     if len(array) == 1:
         return np.asarray(array[0].take(rows, axis=0))
     if len(rows) == 1:
@@ -216,8 +261,12 @@ def along_rows(array: Array, rows: Array) -> Array:
     return np.asarray(array.reshape(-1, *array.shape[2:]).take(flat, axis=0))
 
 
-def map_arrays(change: Callable[[Array], Any], tree: Any) -> Any:
-    """Change each array inside nested lists, dicts, named tuples and objects that opt in."""
+def map_arrays(change: Callable[[Array], object], tree: Any) -> Any:
+    """A copy of the tree with `change` applied to each array.
+
+    It looks inside lists, dicts, named tuples and objects that have a `map_arrays` method.
+    Anything else, a plain tuple included, is kept as it is.
+    """
     if isinstance(tree, np.ndarray):
         return change(tree)
     if isinstance(tree, list):
@@ -229,29 +278,37 @@ def map_arrays(change: Callable[[Array], Any], tree: Any) -> Any:
     return tree.map_arrays(change) if hasattr(type(tree), "map_arrays") else tree
 
 
-def take(tree: Any, members: Index) -> Any:
+def take(tree: object, members: Index) -> Any:
     """Select members from each array in the tree. An array of length one is shared by all."""
     return map_arrays(lambda array: array if len(array) == 1 else array[members], tree)
 
 
 class PerMember:
-    """Names in `per_member` its attributes that have an entry for each member, or hold some."""
+    """A base class for objects from which some members can be selected.
+
+    A subclass lists in `per_member` the attributes that differ by member: entries, trees of them,
+    or objects with a `take` method. All its other attributes are shared by the members.
+    """
 
     per_member: ClassVar[tuple[str, ...]] = ()
 
     def take(self, members: Index) -> Self:
+        """A shallow copy that holds only these members."""
         if not self.per_member:
             return self
         taken = copy(self)
         for name in self.per_member:
             held = getattr(self, name)
-            own_way = hasattr(held, "take") and not isinstance(held, np.ndarray | np.generic)
-            vars(taken)[name] = held.take(members) if own_way else take(held, members)
+            has_take = hasattr(held, "take") and not isinstance(held, np.ndarray | np.generic)
+            vars(taken)[name] = held.take(members) if has_take else take(held, members)
         return taken
 
 
-def put(target: Any, members: Index, source: Any) -> None:
-    """Overwrite, in place, some members of each array in nested lists and named tuples."""
+def put(target: object, members: Index, source: Any) -> None:
+    """Do `target[members] = source` for each pair of arrays in two trees of the same structure.
+
+    A part of `target` that is not an array, a list or a tuple is skipped.
+    """
     if type(target) is np.ndarray:
         target[members] = source
     elif isinstance(target, list | tuple):
@@ -260,7 +317,10 @@ def put(target: Any, members: Index, source: Any) -> None:
 
 
 def room_for(size: int, example: Any) -> Any:
-    """Nested lists and named tuples like the example, with an empty array for each entry."""
+    """A tree like the example, with an uninitialised array of shape (size,) for each entry.
+
+    `put` then fills it, some members at a time. Other leaves, such as Python's ints, are kept.
+    """
     if isinstance(example, list):
         return [room_for(size, item) for item in example]
     if hasattr(example, "_make"):
