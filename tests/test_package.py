@@ -1,6 +1,8 @@
 """What holds across the whole library: imports, help, threads, and odd input."""
 
+import doctest
 import inspect
+import pydoc
 import re
 import subprocess
 import sys
@@ -40,12 +42,31 @@ def test_a_missing_extra_gives_its_install_command(module, use, monkeypatch):
         use()
 
 
-def test_every_public_name_has_help():
+def public_objects():
     for module in (fo, fo.models):
-        for name in set(module.__all__) - {"models"}:
-            value = getattr(module, name)
-            assert len(inspect.getdoc(value)) > 25, name
-            assert not inspect.getdoc(value).startswith(f"{type(value).__name__}("), name
+        yield from ((name, getattr(module, name)) for name in module.__all__ if name != "models")
+    for result in (fo.Fit, type(fo.each(fo.linear_fit)([0, 1], [[0, 1]]))):
+        for name, method in vars(result).items():
+            if callable(method) and not name.startswith("_"):
+                yield f"{result.__name__}.{name}", getattr(result, name)
+
+
+PUBLIC = dict(public_objects())
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_help_has_an_example_that_runs(name):
+    text = inspect.getdoc(PUBLIC[name])
+    assert text.splitlines()[0] in pydoc.render_doc(PUBLIC[name], renderer=pydoc.plaintext)
+    assert "Examples\n--------" in text
+    if not inspect.isclass(PUBLIC[name]):
+        assert "Returns\n-------" in text
+    # A reader has the public names at hand, but nothing else of the module that defines this one.
+    names = {key: value for key, value in PUBLIC.items() if "." not in key}
+    example = doctest.DocTestParser().get_doctest(text, names | {"np": np}, name, None, 0)
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    failed, attempted = runner.run(example)
+    assert (failed, attempted > 0) == (0, True)
 
 
 def test_threads_can_share_a_fitter():
