@@ -1,4 +1,8 @@
-"""The two operators that the library is built around, after APL's `_R2` and `_R2_`."""
+"""The two operators that the library is built around, after APL's `_R2` and `_R2_`.
+
+`r2` turns a curve into a function that scores it on data. `with_r2` turns a fitting function into
+one that also reports that score. `linear_r2` is just one use of the pair.
+"""
 
 from collections.abc import Callable
 from typing import overload
@@ -16,16 +20,32 @@ from fitops.support.expression import ready_made
 
 @score(rewards_complexity=True)
 def r2(sums: Sums) -> Entry:
-    """Score any curve: `r2(curve)(x, y, weights=None)` is 1 - RSS/TSS.
+    """Score any curve by its R², which is 1 - RSS/TSS.
 
-    TSS is about the mean of y, weighted if there are weights. R² is never clipped, so it can be
-    negative, and it is NaN for constant y.
+    Parameters
+    ----------
+    fitted_fn : callable
+        The curve, `x -> predictions`: a lambda, an estimator's `predict`, or a `Fit`.
 
+    Returns
+    -------
+    callable
+        `(x, y, weights=None, **options) -> float`. The options are `yerr`, `ycov` and
+        `nan_policy`, as in a fit.
+
+    Notes
+    -----
+    TSS is taken about the mean of y, which is weighted if there are weights. R² is never clipped,
+    so a curve that is worse than that mean scores below 0. It is NaN for constant y.
+
+    Examples
+    --------
     >>> round(r2(lambda x: 2 * x)([1, 2, 3], [2, 4, 7]), 4)
     0.9211
     """
     unexplained = sums.residual_norm / sums.total_norm
-    return 1.0 - unexplained * unexplained + 0.0 / sums.total_norm  # the last is NaN, or 0
+    # The last term is 0, except for constant y, where it makes the score NaN.
+    return 1.0 - unexplained * unexplained + 0.0 / sums.total_norm
 
 
 @overload
@@ -35,11 +55,30 @@ def with_r2(*, fitted_fn: FittedFunction | None = None) -> Callable[[FittingFunc
 def with_r2(
     fitting_fn: FittingFunction | None = None, fitted_fn: FittedFunction | None = None
 ) -> Callable[..., object]:
-    """A fitting function that returns the parameters, then R², flat.
+    """Make any fitting function return its parameters and then R².
 
-    `fitting_fn` is `(x, y, **options) -> params`, and gets the options of each call. `fitted_fn`
-    is `(params, x) -> predictions`; leave it out when the fitting function carries its own.
+    Parameters
+    ----------
+    fitting_fn : callable
+        `(x, y, *args, **options) -> params`. It gets the further arguments of each call. Leave it
+        out to get an operator that waits for it.
+    fitted_fn : callable, optional
+        `(params, x) -> predictions`, or SciPy's form `f(x, a, b, ...)`. It is not needed if the
+        fitting function returns a `Fit`, something callable, or something with `predict`.
 
+    Returns
+    -------
+    Fitter
+        `(x, y, *args, **options) -> Fit`. The `Fit` unpacks as the parameters followed by R², and
+        has them by name too, as `fit.r2`. `weights=` and `yerr=` reach both the fit and the score.
+
+    Notes
+    -----
+    R² is that of the data which this fitter is called with, whatever an operator inside it leaves
+    out or transforms. `with_scores` does the same for any other scores.
+
+    Examples
+    --------
     >>> import numpy as np
     >>> slope, intercept, score = with_r2(np.polyfit, np.polyval)([1, 2, 3], [2, 4, 7], 1)
     >>> round(slope, 4), round(score, 4)
@@ -51,8 +90,30 @@ def with_r2(
 
 @ready_made
 def linear_r2() -> Fitter:
-    """`with_r2(linear_fit, line)`: `intercept, slope, score = linear_r2(x, y)`.
+    """Fit a straight line and score it: `with_r2(linear_fit, line)`.
 
-    Pin a parameter by its name: `linear_r2(x, y, intercept=0)`.
+    Parameters
+    ----------
+    x : array_like or DataFrame
+        One value for each row, or several columns, each of which gets a slope.
+    y : array_like
+        One value for each row.
+    **options
+        `intercept=` or `slope=` pins that parameter. The noise (`weights`, `yerr`, `xerr`, `ycov`)
+        and `nan_policy` are as for any fit.
+
+    Returns
+    -------
+    Fit
+        The intercept, the slope or slopes, and R², by position or by name.
+
+    Examples
+    --------
+    >>> import fitops as fo
+    >>> intercept, slope, score = fo.linear_r2([1, 2, 3], [2, 4, 7])
+    >>> round(slope, 4), round(score, 4)
+    (2.5, 0.9868)
+    >>> fo.linear_r2([1, 2, 3], [2, 4, 6], intercept=0)
+    Fit(intercept=0, slope=2, r2=1)
     """
     return with_r2(linear_fit, line)

@@ -1,1 +1,5 @@
-"""Fits as JSON. The reference describes the format, which every later release must open."""
+"""Fits as JSON. The format is described in docs/reference.md, and every later release must open it.
+
+`writing` and `reading` mirror each other. `values` turns arrays and labels into strict JSON, and
+`functions` stores models and transforms by name, since no code is ever stored or run.
+"""

@@ -1,10 +1,14 @@
-"""Functions are stored by name. Ours and NumPy's are found again; a user's must be given again."""
+"""Functions are stored by name. Ours and NumPy's are found again; a user's must be given again.
+
+For a user's function, the file holds a few values of the curve. On opening, each function inside
+the `fitting_fn` that was given is tried in its place, and the first to give those values is used.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
 from operator import add, mul
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -31,18 +35,20 @@ from fitops.support.errors import CurveChanged, FitError
 from fitops.support.expression import Function, show
 
 C = TypeVar("C", bound=Curves)
-_NUMPY: dict[str, Any] = {name: f for name, f in vars(np).items() if isinstance(f, np.ufunc)} | {
+_NUMPY: dict[str, Function] = {
+    name: f for name, f in vars(np).items() if isinstance(f, np.ufunc)
+} | {
     "polyval": np.polyval,
     "ones_like": np.ones_like,
 }
-_MEANS = 10.0 ** np.arange(-6, 7, 2)  # at which a user's variance is known again
+_MEANS = 10.0 ** np.arange(-6, 7, 2)  # where the values of a user's variance function are stored
 _CATALOGUE = {
-    name: own for name in models.__all__ if isinstance(own := getattr(models, name), Model)
+    name: model for name in models.__all__ if isinstance(model := getattr(models, name), Model)
 }
 
 
 def plain_function(function: Function) -> Node | None:
-    """None if it is a user's, or holds one of theirs."""
+    """A function of ours or of NumPy's, by name. None if it is a user's, or holds one of theirs."""
     if isinstance(function, Joined | Combination):
         parts = function.parts if isinstance(function, Joined) else function.functions
         key = type(function).__name__.lower() if isinstance(function, Joined) else "basis"
@@ -57,6 +63,7 @@ def plain_function(function: Function) -> Node | None:
 
 
 def plain_family(family: Family) -> Node:
+    """The noise of `poisson` or `reweighted`."""
     if family.absolute:
         return {"kind": "poisson"}
     known = {"user": family.name, "y": plain(family.variance(_MEANS))}
@@ -77,6 +84,7 @@ def read_family(node: Node, supplied: "Supplied") -> Family:
 
 
 def read_function(node: Node) -> Function:
+    """Undo `plain_function`."""
     ((key, value),) = node.items()
     readers: dict[str, Callable[[], Function]] = {
         "model": lambda: _CATALOGUE[value],
@@ -89,17 +97,18 @@ def read_function(node: Node) -> Function:
     return readers[key]()
 
 
-def users(name: str, curves: Curves, size: int, sample: Batch) -> Node:
+def plain_users_function(name: str, curves: Curves, size: int, sample: Batch) -> Node:
     """In place of a user's function: its name, and values by which to know it again."""
-    everyone = _values(curves, sample.take(np.zeros(size, int)))
-    if everyone is None:  # it takes only x of its own kind
+    values = _values(curves, sample.take(np.zeros(size, int)))
+    if values is None:  # it needs x in another form, such as text, so only its name is stored
         return {"user": name}
-    member = int(np.isfinite(everyone).sum(axis=1).argmax())
-    return {"user": name, "member": member, "x": plain(sample.x[0]), "y": plain(everyone[member])}
+    member = int(np.isfinite(values).sum(axis=1).argmax())
+    return {"user": name, "member": member, "x": plain(sample.x[0]), "y": plain(values[member])}
 
 
 @np.errstate(all="ignore")
 def _values(curves: Curves, points: Batch) -> Array | None:
+    """The predictions, or None if the curves cannot predict at such points."""
     try:
         return predictions(curves, points)
     except CurveChanged:
@@ -146,7 +155,7 @@ class Supplied:
 
     def models(self) -> Iterator[Model]:
         yield from (layer.model for layer in self.layers if isinstance(layer, LeastSquares))
-        yield from (own for own in self.fitted_fns() if isinstance(own, Model))
+        yield from (function for function in self.fitted_fns() if isinstance(function, Model))
 
     def fitted_fns(self) -> Iterator[Function]:
         yield from self.itself

@@ -1,10 +1,14 @@
-"""Open a saved fit. Nothing in the text is run: its names only choose among functions we have."""
+"""Open a saved fit. Each function here undoes its namesake in `writing`.
+
+Nothing in the text is run: its names only choose among functions that fitops has, or that the
+caller supplied. Every file that a release has written must go on opening here.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -67,23 +71,27 @@ def from_json(text: str | bytes, fitting_fn: object) -> Fit:
 def _layout(node: Node) -> Layout:
     columns = node["labels"]
     labels = columns and Labels(
-        tuple(own["name"] for own in columns), list(map(read_labels, columns))
+        tuple(column["name"] for column in columns), list(map(read_labels, columns))
     )
-    coords = {own["name"]: (tuple(own["dims"]), read_labels(own)) for own in node["coords"]}
+    coords = {item["name"]: (tuple(item["dims"]), read_labels(item)) for item in node["coords"]}
     shape, dims = integers(node["shape"]), _tuple(node["dims"])
     return Layout(shape, labels, node["one_a_row"], dims, coords, node["takes_positions"])
 
 
-def _tuple(items: Iterable[Any] | None) -> tuple[Any, ...] | None:
+def _tuple(items: Iterable[str] | None) -> tuple[str, ...] | None:
     return None if items is None else tuple(items)
 
 
-def _entry(values: object) -> Entry:
+def _named(nodes: list[Node]) -> dict[str, Entry]:
+    return {node["name"]: floats(node["values"]) for node in nodes}
+
+
+def _entry(values: object) -> Entry | None:
     return None if values is None else floats(values)
 
 
 def _solution(saved: Node, supplied: Supplied) -> Solution:
-    x, size, own_names = saved["x"], len(saved["status"]), saved["own_parameters"]
+    x, size, member_names = saved["x"], len(saved["status"]), saved["own_parameters"]
     outputs, ends = saved["outputs"], (_entry(x["low"]), _entry(x["high"]))
     packed = None if x["tuple_of_shape"] is None else integers(x["tuple_of_shape"])
     outputs = outputs and Outputs(integers(outputs["shape"]), outputs["complex"])
@@ -93,18 +101,18 @@ def _solution(saved: Node, supplied: Supplied) -> Solution:
     norms = _entry(saved["root_rss"]), _entry(saved["root_tss"])
     return Solution(
         size,
-        {own["name"]: floats(own["values"]) for own in saved["parameters"]},
+        _named(saved["parameters"]),
         reader.curves(saved["curves"], size),
         Sums(np.array(saved["n_points"], int), floats(saved["n_free"]), saved["noise"], *norms),
         np.array([STATUSES.index(Status(status)) for status in saved["status"]]),
         domain,
         ErrorScale(floats(saved["sigma"]), floats(saved["sigma_dof"])),
-        {own["name"]: floats(own["values"]) for own in saved["scores"]},
+        _named(saved["scores"]),
         reader.errors(saved["errors"], size),
         {name: _EXTRAS[name](values) for name, values in saved["extras"].items()},
         Causes(np.fromiter(saved["message"], object)),
         Rows(saved["other_data"]),
-        Structure(member_names=own_names and np.fromiter(map(_tuple, own_names), object)),
+        Structure(member_names=member_names and np.fromiter(map(_tuple, member_names), object)),
         _minimized(saved, supplied),
     )
 
@@ -126,10 +134,10 @@ def _ranking(members: list[list[Node]]) -> Extra:
     def candidate(line: Node) -> Candidate:
         return Candidate(**line)._replace(criterion=float(line["criterion"]))
 
-    return ranking_of([list(map(candidate, own)) for own in members])
+    return ranking_of([list(map(candidate, lines)) for lines in members])
 
 
-_EXTRAS: dict[str, Callable[[Any], Extra]] = {
+_EXTRAS: dict[str, Callable[..., Extra]] = {
     "winner": lambda values: winners(np.array(values, int)),
     "ranking": _ranking,
     "failed_draws": lambda values: failed_draws(np.array(values, int)),
@@ -137,10 +145,12 @@ _EXTRAS: dict[str, Callable[[Any], Extra]] = {
 
 
 class _Reader:
+    """Reads the trees of curves and errors, with the user's functions from those `supplied`."""
+
     def __init__(self, sample: Batch, supplied: Supplied) -> None:
         self.sample, self.supplied = sample, supplied
 
-    def _built(self, node: Node, offered: Iterable[Any], build: Callable[[Any], C]) -> C:
+    def _built(self, node: Node, offered: Iterable[object], build: Callable[..., C]) -> C:
         """From our function of that name; or from whichever of the user's gives the saved curve."""
         if "user" not in node:
             return build(read_function(node))
@@ -157,6 +167,7 @@ class _Reader:
         return self.sample.at(floats(function["x"])[None]) if "x" in function else self.sample
 
     def _with_fingerprint(self, curves: M, function: Node, params: Array) -> M:
+        """So that an opened fit, like a fresh one, refuses once its model has changed."""
         if not curves.model.is_fixed and curves.model.state() is None:
             curves.take_fingerprint(self._points(function).x[0], params)
         return curves
@@ -281,6 +292,7 @@ class _Reader:
 
 
 def _returned(node: Node | None) -> object:
+    """What a plain fitting function returned, in the form that its fitted function expects."""
     if node is None:
         return None
     values = floats(node["values"])

@@ -1,4 +1,8 @@
-"""Arrays and labels as strict JSON, and the seal on a whole document."""
+"""Arrays and labels as strict JSON, and the envelope and checksum around a whole document.
+
+A saved fit may pass through a database or a formatter that writes numbers in another way. So only
+what survives that is written as a number, and the checksum is of the values and not of the text.
+"""
 
 import datetime
 import json
@@ -8,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fitops.support.arrays import Array, Entry
+from fitops.support.arrays import Array
 from fitops.support.errors import FitError
 
 Node: TypeAlias = dict[str, Any]
@@ -19,6 +23,8 @@ _LONGEST_EXACT = 2**53  # many tools read every JSON number as a double, and rou
 
 
 class Unsavable(FitError):
+    """Some part of a fit would not come back as it is, so none of it is saved."""
+
     def __init__(self, message: str) -> None:
         super().__init__(f"This fit cannot be saved whole: {message}. Store its to_dict() instead.")
 
@@ -28,9 +34,11 @@ def require_room(curves: int) -> None:
         raise Unsavable(f"it has {curves:,} members or draws, and the limit is {MAX_CURVES:,}")
 
 
-def plain(values: Entry) -> object:
-    """Nested lists of numbers. Those that JSON cannot be trusted with are text: "nan", "±inf",
-    and long integers."""
+def plain(values: object) -> object:
+    """Numbers as nested lists.
+
+    Those that JSON cannot be trusted with are text: "nan", "inf", "-inf" and long integers.
+    """
     array = np.asarray(values)
     if array.dtype.kind not in "iuf":
         raise Unsavable("it has parameters or scores that are no numbers")
@@ -43,8 +51,8 @@ def plain(values: Entry) -> object:
     return array.tolist()
 
 
-def _is_long(integers: Entry) -> Entry:
-    return (integers > _LONGEST_EXACT) | (integers < -_LONGEST_EXACT)
+def _is_long(values: Array | int) -> Array:
+    return np.logical_or(values > _LONGEST_EXACT, values < -_LONGEST_EXACT)
 
 
 def plain_integer(value: int) -> int | str:
@@ -56,12 +64,14 @@ def integers(node: Iterable[float]) -> tuple[int, ...]:
     return tuple(map(int, node))
 
 
-def floats(node: object) -> Entry:
-    """A number as a scalar, and lists as an array."""
-    return np.array(node, float)[()]
+def floats(node: object) -> Array:
+    """Undo `plain`. A lone number comes back as a NumPy scalar."""
+    values: Array = np.array(node, float)[()]
+    return values
 
 
 def plain_labels(labels: Array) -> Node:
+    """Labels with their type. Dates are counts of their unit, and mixed labels go one by one."""
     if labels.dtype.kind in "Mm":
         return {"type": str(labels.dtype), "values": plain(labels.view(np.int64))}
     if labels.dtype.kind in "iuf":
@@ -108,6 +118,7 @@ def _read_label(node: object) -> object:
 
 
 def sealed(fit: Node) -> str:
+    """The text of the document: the fit, with the format's name, its version and a checksum."""
     text = json.dumps(fit, allow_nan=False)
     if len(text) > MAX_CHARACTERS - 100:
         raise Unsavable(f"it would take more than {MAX_CHARACTERS:,} characters")
@@ -117,6 +128,7 @@ def sealed(fit: Node) -> str:
 
 
 def unsealed(text: str | bytes) -> Node:
+    """Undo `sealed`. A text that is damaged, edited or of a later version is refused."""
     if not isinstance(text, str | bytes):
         raise TypeError(
             f"from_json needs the text itself, such as path.read_text(), not {type(text).__name__}."
@@ -147,5 +159,5 @@ def unsealed(text: str | bytes) -> Node:
 
 
 def _checksum(content: object) -> int:
-    """Of content read with all numbers as floats, so that no way of writing it matters."""
+    """The CRC-32 of content whose numbers are all floats, so that 2 and 2.0 are the same."""
     return zlib.crc32(json.dumps(content, sort_keys=True).encode())

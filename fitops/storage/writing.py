@@ -1,4 +1,8 @@
-"""A solution as JSON: what it means, in the terms that the reference describes."""
+"""A solution as JSON, in the terms of the format that docs/reference.md describes.
+
+The file says what the numbers mean, and not how the classes are laid out, so the classes may change
+while the format stays. Curves and errors are trees, and each node has a `kind`.
+"""
 
 from collections.abc import Mapping
 from numbers import Real
@@ -20,7 +24,7 @@ from fitops.results.solutions.resampled import Resampled
 from fitops.results.solutions.solution import Extra, Solution
 from fitops.results.solutions.uncertainty import DelegatedUncertainty, Uncertainty
 from fitops.results.solutions.units import TransformedCurves, TransformedUncertainty, Units
-from fitops.storage.functions import plain_family, plain_function, users
+from fitops.storage.functions import plain_family, plain_function, plain_users_function
 from fitops.storage.values import (
     Node,
     Unsavable,
@@ -30,11 +34,11 @@ from fitops.storage.values import (
     require_room,
     sealed,
 )
-from fitops.support.arrays import filled, side_by_side
+from fitops.support.arrays import Entry, filled, side_by_side
 from fitops.support.errors import STATUSES
 from fitops.support.expression import Function, show
 
-_SAMPLE_POINTS = 7
+_SAMPLE_POINTS = 7  # enough to tell one model from another; each is stored as text
 
 
 @np.errstate(all="ignore")
@@ -44,14 +48,14 @@ def to_json(solution: Solution, layout: Layout, despite_failure: bool) -> str:
     solution = solution.completed()
     sums, domain = solution.sums, solution.domain or Domain(None, None, False)
 
-    def by_member(entry: object) -> object:
+    def by_member(entry: Entry | None) -> object:
         return None if entry is None else plain(filled(entry, size))
 
-    def named(entries: Mapping[str, object]) -> list[Node]:
+    def named(entries: Mapping[str, Entry]) -> list[Node]:
         return [{"name": name, "values": by_member(entry)} for name, entry in entries.items()]
 
     writer, scale = _Writer(sample_of(domain, solution)), solution.error_scale()
-    own_names = solution.structure.member_names
+    member_names = solution.structure.member_names
     return sealed(
         {
             "members": _layout(layout),
@@ -68,7 +72,7 @@ def to_json(solution: Solution, layout: Layout, despite_failure: bool) -> str:
             "family": solution.minimized.family and plain_family(solution.minimized.family),
             "root_objective": by_member(_root_objective(solution.minimized)),
             "parameters": named(solution.params),
-            "own_parameters": None if own_names is None else filled(own_names, size).tolist(),
+            "own_parameters": None if member_names is None else filled(member_names, size).tolist(),
             "scores": named(solution.scores),
             "status": [str(STATUSES[status]) for status in filled(solution.status, size)],
             "message": filled(solution.causes.reasons, size).tolist(),
@@ -90,7 +94,7 @@ def to_json(solution: Solution, layout: Layout, despite_failure: bool) -> str:
     )
 
 
-def _root_objective(minimized: Minimized) -> object:
+def _root_objective(minimized: Minimized) -> Entry | None:
     """The format has NaN for a fit that maximises no likelihood."""
     if minimized.norm is None:
         return None
@@ -102,23 +106,26 @@ def _layout(layout: Layout) -> Node:
     return {
         "shape": layout.shape,
         "one_a_row": layout.by_row,
-        "labels": labels and [{"name": name, **plain_labels(own)} for name, own in zip(*labels)],
+        "labels": labels
+        and [{"name": name, **plain_labels(column)} for name, column in zip(*labels)],
         "takes_positions": layout.takes_positions,
         "dims": layout.dims,
         "coords": [
-            {"name": name, "dims": dims, **plain_labels(own)}
-            for name, (dims, own) in coords.items()
+            {"name": name, "dims": dims, **plain_labels(values)}
+            for name, (dims, values) in coords.items()
         ],
     }
 
 
 def _extra(extra: Extra, size: int) -> object:
+    """A plain count for each member, or else `best_of`'s ranking."""
     values = np.broadcast_to(extra.values, (size, *extra.values.shape[1:]))
     if extra.shown is None:
         return plain(values)
-    lines: Any = map(extra.shown, values)
+    rankings: Any = map(extra.shown, values)
     return [
-        [line._asdict() | {"criterion": plain(line.criterion)} for line in own] for own in lines
+        [line._asdict() | {"criterion": plain(line.criterion)} for line in ranking]
+        for ranking in rankings
     ]
 
 
@@ -140,11 +147,15 @@ def sample_of(domain: Domain, solution: Solution | None = None) -> Batch:
 
 
 class _Writer:
+    """Writes the trees of curves and errors. Users' functions are sampled at the `sample`."""
+
     def __init__(self, sample: Batch) -> None:
         self.sample = sample
 
     def function(self, function: Function, curves: Curves, size: int) -> Node:
-        return plain_function(function) or users(show(function), curves, size, self.sample)
+        return plain_function(function) or plain_users_function(
+            show(function), curves, size, self.sample
+        )
 
     def _model(self, curves: LinearCurves | NonlinearCurves, size: int) -> Node:
         node = self.function(curves.model, curves, size)
@@ -190,13 +201,15 @@ class _Writer:
         }
 
     def _within(self, units: Units) -> "_Writer":
+        """The writer for what is inside a transform, whose sample is in the transformed x."""
         return _Writer(units.with_x(self.sample))
 
     def _units(self, curves: TransformedCurves, size: int) -> Node:
+        """A transform by its functions' names or, if any is a user's, by the curve's values."""
         x, y = curves.units
         nodes = [function and plain_function(function) for function in (x, *(y or (None, None)))]
         if nodes.count(None) > (x is None) + 2 * (y is None):
-            return users("transform", curves, size, self.sample)
+            return plain_users_function("transform", curves, size, self.sample)
         return dict(zip(("x", "y", "y_inverse"), nodes))
 
     def _parts(self, parts: Parts, size: int, errors: bool) -> Node:

@@ -1,4 +1,8 @@
-"""How a fit can end, and how that is reported."""
+"""How a fit can end, the errors and warnings that report it, and helpers for writing messages.
+
+A single fit that fails raises `FitError`. In a batch, a member that fails only gets a `Status`, and
+the call gives one `FitWarning`. A mistake in the expression, and not in the data, is a TypeError.
+"""
 
 import sys
 import warnings
@@ -14,8 +18,31 @@ if TYPE_CHECKING:
 
 
 class Status(StrEnum):
-    """How a fit ended. Each member equals its own name in lower case.
+    """How a fit ended. Each member is a string, and equals its name in lower case.
 
+    Attributes
+    ----------
+    OK
+        An optimum, with evidence that no better one is near at hand.
+    AT_BOUND
+        An optimum with a parameter on its bound. `fit.ok` is true.
+    NO_SIGNAL
+        The nonlinear terms gain no more than noise would. The numbers are kept; `fit.ok` is false.
+    TOO_FEW_POINTS
+        There are fewer rows than free parameters.
+    UNDETERMINED
+        Other values of the parameters fit the data as well.
+    NOT_CONVERGED
+        No optimum was found. Often the best values are infinite.
+    INVALID_DATA
+        A value is missing or infinite, or a weight is bad.
+
+    Notes
+    -----
+    With one of the last four, a single fit raises `FitError`, and a member of a batch is NaN.
+
+    Examples
+    --------
     >>> Status.NO_SIGNAL == "no_signal"
     True
     """
@@ -38,13 +65,35 @@ NUMERICAL_FAILURES = (ArithmeticError, RuntimeError, ValueError)
 
 
 class FitError(ValueError):
-    """The data cannot give a fit. The message names the cause, and `status` its kind.
+    """The data cannot give a fit. It is a ValueError, whose message names the cause.
 
-    After `undetermined` or `not_converged`, `fit` is the best curve that was found, if any was.
+    Parameters
+    ----------
+    message : str
+        The cause, and what to do about it.
+    status : Status, default Status.INVALID_DATA
+        The kind of failure. A member of a batch gets this status if your function raises it.
+
+    Attributes
+    ----------
+    status : Status
+    fit : Fit or None
+        After `undetermined` or `not_converged`, the best curve that was found, to look at.
+
+    Examples
+    --------
+    >>> from fitops import linear_fit
+    >>> try:
+    ...     linear_fit([1, 1, 1], [1, 2, 3])
+    ... except FitError as error:
+    ...     print(error.status)
+    undetermined
     """
 
     fit: "Fit | None" = None
-    _attempt: "Fit | None" = None  # as a member of a batch would be, for a closure under `each`
+    # The failed fit, with its names and status. If a closure raises this error under `each`, it
+    # becomes that member.
+    _attempt: "Fit | None" = None
 
     def __init__(self, message: str, status: Status = Status.INVALID_DATA) -> None:
         super().__init__(message)
@@ -79,7 +128,18 @@ class CurveChanged(FitError):
 
 
 class FitWarning(UserWarning):
-    """A fit found no signal, or some members of a batch failed."""
+    """A fit found no signal, some members of a batch failed, or some bootstrap draws did.
+
+    A call on many curves gives one warning, which counts the failures. Read `fits.status` for each.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from fitops import each, linear_fit
+    >>> with warnings.catch_warnings(action="ignore", category=FitWarning):
+    ...     each(linear_fit)([[0, 1], [1, 1]], [[1, 3], [1, 3]]).ok
+    array([ True, False])
+    """
 
 
 _QUIET = ContextVar("quiet", default=False)
@@ -113,6 +173,7 @@ def listed(names: Iterable[object]) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun: "1 point", "3 points"."""
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
@@ -125,6 +186,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"Did you mean {nearest[0]!r}?" if nearest else f"The choices are {listed(choices)}."
 
 
+# Keywords that people bring from curve_fit and polyfit, and what to write in their place.
 _PEER_KEYWORDS = {
     "sigma": "Use yerr= for absolute 1σ errors, or weights= for relative ones.",
     "w": "Use weights=, which multiply squared residuals: polyfit's w, squared.",
@@ -134,6 +196,7 @@ _PEER_KEYWORDS = {
 
 
 def unknown_keyword(name: str, known: Iterable[str], owner: object) -> TypeError:
+    """The error for a keyword that `owner` does not take, with the nearest one that it does."""
     hint = _PEER_KEYWORDS.get(name) or suggestion(name, [*known, "nan_policy", "progress"])
     return TypeError(f"{owner} takes no keyword {name!r}. {hint}")
 

@@ -1,9 +1,12 @@
-"""Operators print as the expression that built them."""
+"""Print operators, models and functions as the expression that built them.
+
+`repr(each(with_r2(f)))` is that very text, so a user can see what runs, and messages can quote it.
+"""
 
 import inspect
 import sys
 from collections.abc import Callable
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, Field, fields
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
@@ -24,7 +27,7 @@ else:
     signature_of = inspect.signature
 
 
-def show(value: Any) -> str:
+def show(value: object) -> str:
     """Spell a value as a user would type it: a function by its name."""
     if isinstance(value, Expression):
         return repr(value)
@@ -42,7 +45,8 @@ def show(value: Any) -> str:
     return repr(value)
 
 
-def show_call(name: str, /, *args: Any, **keywords: Any) -> str:
+def show_call(name: str, /, *args: object, **keywords: object) -> str:
+    """Spell a call of the function `name` with these arguments."""
     parts = [*map(show, args), *(f"{key}={show(value)}" for key, value in keywords.items())]
     return f"{name}({', '.join(parts)})"
 
@@ -51,7 +55,7 @@ class Expression:
     """Base of frozen dataclasses whose fields are the arguments of the function `spelling`."""
 
     spelling: ClassVar[str] = ""
-    __dataclass_fields__: ClassVar[dict[str, Any]]
+    __dataclass_fields__: ClassVar[dict[str, "Field[object]"]]
 
     def __repr__(self) -> str:
         if not self.spelling:  # a user's plug-in

@@ -8,6 +8,7 @@ T = TypeVar("T")
 
 
 def require(module: str, purpose: str) -> Any:
+    """Import an optional module, or say that the `purpose` needs it and how to install it."""
     try:
         return import_module(module)
     except ImportError as error:

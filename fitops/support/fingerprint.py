@@ -1,10 +1,14 @@
-"""A few values of a user's function, by which a finished fit notices that it has changed."""
+"""A few values of a user's function, by which a finished fit notices that it has changed.
+
+A function may read a global, a file or an object that is changed after the fit. No reading of its
+code can rule that out. So the fit keeps what the function gave at some points, calls it there again
+before each prediction, and refuses if the values differ.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +27,7 @@ class Fingerprint:
     values: Array
 
     @classmethod
-    def of(cls, function: Callable[[Any], Array], samples: Iterable[Any]) -> "Fingerprint | None":
+    def of(cls, function: Callable[..., Array], samples: Iterable[object]) -> "Fingerprint | None":
         """At the first of the samples where the function gives a finite value; None if none."""
         for points in samples:
             with suppress(Exception):  # a convolution, for one, may work only on all its rows
@@ -32,7 +36,7 @@ class Fingerprint:
                     return cls(points, values)
         return None
 
-    def verify(self, function: Callable[[Any], Array], name: object) -> None:
+    def verify(self, function: Callable[..., Array], name: object) -> None:
         """Refuse to go on unless the function still gives these values."""
         try:
             values = _values_at(function, self.points)
@@ -45,7 +49,7 @@ class Fingerprint:
             raise CurveChanged(name)
 
 
-def _values_at(function: Callable[[Any], Array], points: object) -> Array:
+def _values_at(function: Callable[..., Array], points: object) -> Array:
     return np.array(function(deepcopy(points)), float)  # a function may write to its argument
 
 

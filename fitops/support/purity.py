@@ -1,4 +1,9 @@
-"""Tell when a function is sure to do what it did before, so that its trace can be used again."""
+"""Tell when a function is sure to do what it did before, so that its trace can be used again.
+
+That is so if every name in its code refers to a number, to NumPy or `math`, or to one of their pure
+functions. The code and those numbers are then its *state*, which serves as the key of a cache. The
+test is cautious: for any other function the state is None, and it is simply traced again.
+"""
 
 import math
 from collections.abc import Hashable
@@ -8,6 +13,7 @@ import numpy as np
 
 from fitops.support.snapshot import names_in, outer_variables
 
+# Values of these types cannot be changed in place.
 _SIMPLE = {int, float, bool, type(None), np.float64}
 _MODULES = {id(np), id(math)}
 # The built-in functions, and the attributes of those modules, that depend only on their arguments.

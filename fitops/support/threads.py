@@ -1,4 +1,7 @@
-"""Share blocks of NumPy work among the cores. The blocks, and so the results, are always alike."""
+"""Share blocks of NumPy work among a few threads, which run together while NumPy holds no lock.
+
+The caller cuts the blocks without regard to the number of threads, so results never depend on it.
+"""
 
 import os
 from collections import deque
@@ -23,9 +26,9 @@ def thread_count() -> int:
 
 
 def in_parallel(work: Callable[[T], None], blocks: Sequence[T], threads: bool = True) -> None:
-    """Work that calls a user's function, which need not be safe there, must not have `threads`.
+    """Call `work` on every block. Each thread takes the next block when it is free.
 
-    Each thread takes the next block when it is free, so a busy core holds up at most one.
+    Pass `threads=False` if the work calls a user's function, which need not be safe in a thread.
     """
     waiting = iter(blocks)
     errors: list[BaseException] = []
