@@ -1,1 +1,5 @@
-"""The batch, its noise, and the one boundary where users' containers become arrays."""
+"""The data of a fit: the `Batch`, its noise, and the code that reads users' data into one.
+
+Start at `batch.py`. `noise.py`, `covariance.py` and `families.py` describe the noise in the data,
+and `inputs/` is the one boundary where users' containers become arrays.
+"""

@@ -1,27 +1,40 @@
-"""A batch: several fits' data, all with the same number of usable rows."""
+"""`Batch`: the data of one or more fits, in the one form that every fitter and operator takes.
+
+Each fit is a *member* of the batch, and each of its data points is a *row*. All members have the
+same number of rows, so a single array operation serves them all. A single fit is a batch of one. A
+row that must not count is *omitted*: it is taken out of the arrays, and not given zero weight. An
+*entry* is a number for each member: an array of shape (members,), or a scalar if they share it.
+
+Beside x, y and the noise, a batch carries four small records that most fitters can ignore: `Source`
+(the form in which the user gave x), `Origin` (where its rows and members came from), `Hints`
+(advice to the solver) and `Guard` (state that is kept while a user's code has the batch). The
+package `inputs` builds batches from users' data.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Never
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitops.data.inputs.containers import column_names, with_columns, with_rows
+from fitops.data.inputs.containers import Axis, column_names, with_columns, with_rows
 from fitops.data.inputs.numbers import NotNumbers, as_floats
 from fitops.data.noise import BY_ROW, UNWEIGHTED, Noise, given_noise, noise_from
 from fitops.support.arrays import Array, Entry, Index, along_rows, map_arrays, of_member, take
 from fitops.support.errors import FitError, unknown_keyword
 
-NOTHING: Mapping[Any, Any] = MappingProxyType({})
+NOTHING: Mapping[Any, Never] = MappingProxyType({})  # an empty mapping that is safe as a default
 
-# While a plain function fits one curve of many: their shape, and its flat position. A fitter that
-# it calls can then pick its own value out of an option that has one for each curve.
+# A user's plain function gets only arrays, so what it cannot pass on to a fitter that it calls
+# travels in context variables. While it fits one curve of many, this one holds the shape of the
+# user's batch and the curve's flat position in it. The fitter can then pick the right value out of
+# an option that has one for each curve.
 CURVE_IN_HAND: ContextVar[tuple[tuple[int, ...], int] | None] = ContextVar("curve", default=None)
-# And that curve's `Batch.form`.
+# This one holds that curve's `Hints.form`.
 FORM_IN_HAND: ContextVar[Mapping[str, float]] = ContextVar("form", default=NOTHING)
 
 
@@ -29,6 +42,7 @@ FORM_IN_HAND: ContextVar[Mapping[str, float]] = ContextVar("form", default=NOTHI
 def curve_in_hand(
     shape: tuple[int, ...], position: int, form: Mapping[str, float] = NOTHING
 ) -> Iterator[None]:
+    """Set `CURVE_IN_HAND` and `FORM_IN_HAND` for a block. An empty `form` keeps the outer one."""
     tokens = CURVE_IN_HAND.set((shape, position)), FORM_IN_HAND.set(form or FORM_IN_HAND.get())
     try:
         yield
@@ -38,16 +52,25 @@ def curve_in_hand(
 
 
 class Outputs(NamedTuple):
-    """What y has in each row, if that is more than one real number."""
+    """The form of one row of y, when it has several columns or is complex.
+
+    Each real number in the row is a *cell*, so a complex value is two cells. In a batch every cell
+    is a row of its own; see `inputs/outputs.py`.
+    """
 
     shape: tuple[int, ...]  # () or (k,)
     is_complex: bool
 
     @property
     def cells(self) -> int:
+        """The number of real numbers in one row of y."""
         return math.prod(self.shape) * (1 + self.is_complex)
 
     def refusal(self, returned: str = "") -> FitError:
+        """Return the error for a fitter or a model that cannot produce y of this form.
+
+        `returned` is a clause for the message, which says what the model returned instead.
+        """
         if self.is_complex and "shape" not in returned:
             return FitError(
                 f"y is complex, which needs least_squares of a model that is complex too"
@@ -59,7 +82,7 @@ class Outputs(NamedTuple):
         )
 
     def cells_of(self, values: object, n: int) -> Array:
-        """What a model returned for n rows, in shape (n, cells)."""
+        """Check what a model returned for n rows, and return it as reals of shape (n, cells)."""
         array = np.asarray(values)
         if (array.dtype.kind == "c") != self.is_complex:
             raise self.refusal(f", but this one returns {array.dtype}")
@@ -69,28 +92,33 @@ class Outputs(NamedTuple):
         return parts.reshape(n, -1)
 
     def from_cells(self, cells: Array) -> Array:
-        """From a last axis of `cells` values to the form of y."""
+        """Turn a last axis of real cells back into the shape and type of a row of y."""
         cells = cells.reshape(*cells.shape[:-1], *self.shape, 1 + self.is_complex)
         return np.asarray(cells[..., 0] + 1j * cells[..., 1] if self.is_complex else cells[..., 0])
 
 
 class Source(NamedTuple):
-    """What a plain function needs to get x back in the form that the user gave."""
+    """The form in which the user gave the data, so that a plain function can get it back so."""
 
-    original: Any = None  # a DataFrame, or x that is not numeric
+    original: object = None  # the user's x itself, if it is a DataFrame or is not numeric
     names: tuple[str, ...] | None = None  # a DataFrame's columns
-    refusal: str | None = None  # why x is not numeric
+    refusal: str | None = None  # if x is not numeric, the message that says so; `Batch.x` is then 0
     one_column: bool = False  # x came with shape (n, 1)
     packed: tuple[int, ...] | None = None  # x came as a tuple of arrays of this shape
     outputs: Outputs | None = None  # each row is then one cell of y; see `inputs.outputs`
-    row_labels: Any = None  # the labels of the user's rows
+    row_labels: tuple[str, Axis] | None = None  # the first labelled argument's name, and its rows
 
 
 class Domain(NamedTuple):
-    """What a result remembers of x."""
+    """What a result remembers of the x that it was fitted to, so as to read new x in the same way.
+
+    `columns` is as in `Batch`, without the column that numbers the outputs. The next four fields
+    are as in `Source`. `low` and `high` are each member's least and greatest x, and are None unless
+    x is a single column of numbers.
+    """
 
     columns: tuple[str, ...] | None
-    names: tuple[str, ...] | None  # a DataFrame's
+    names: tuple[str, ...] | None
     one_column: bool
     packed: tuple[int, ...] | None = None
     outputs: Outputs | None = None
@@ -99,6 +127,7 @@ class Domain(NamedTuple):
 
     @classmethod
     def of(cls, batch: "Batch", span: list[Entry]) -> "Domain":
+        """Return the batch's domain. `span` is `[low, high]`, or is empty if there are none."""
         source, columns = batch.source, batch.columns
         if columns and source.outputs:
             columns = columns[:-1] if len(columns) > 2 else None
@@ -106,53 +135,111 @@ class Domain(NamedTuple):
 
 
 class FullX(NamedTuple):
-    """x with its omitted rows in place, for a model that reads all of it."""
+    """x with its omitted rows still in place, for a model that reads all of x at once.
+
+    Such a model, a convolution for example, is evaluated on the whole of `x`, and the `kept` rows
+    are then picked from its values.
+    """
 
     x: Array
-    kept: Array  # (members or 1, n): where in it the batch's rows are
+    kept: Array  # (members or 1, n): the position in `x` of each of the batch's rows
 
 
 class ByMember(np.ndarray[tuple[int], np.dtype[np.float64]]):
-    """An option with a value for each member of a batch, which follows the members."""
+    """Marks an option as having a value for each member, so that `Batch.take` selects from it."""
 
 
 class Origin(NamedTuple):
     """Where a batch's rows and members lie in what the user gave."""
 
-    rows: Array | None = None  # the user's row numbers, where they are not 0, 1, 2, ...
-    table_length: int = 0  # of the table that `rows` counts in
+    rows: Array | None = None  # (members or 1, n): the user's row numbers; None for 0, 1, 2, ...
+    table_length: int = 0  # the number of rows in the user's table; 0 means the batch's `n`
     full_x: FullX | None = None  # None if no row was omitted
-    shape: tuple[int, ...] = ()  # of the user's batch, if options may differ by member
-    members: Array | None = None  # flat positions in that shape
+    shape: tuple[int, ...] = ()  # the shape of the user's batch, if options may differ by member
+    members: Array | None = None  # each member's flat position in that shape
 
 
 class Hints(NamedTuple):
-    """What the caller knows that may help the fit inside it."""
+    """What an operator knows that may help the fit inside it."""
 
-    warm: dict[str, Entry] | None = None  # the parameters of a fit to nearly the same data
-    form: dict[str, Entry] | None = None  # parameters whose order of terms and phases are to hold
-    slack: float = 0.0  # a solver may stop after a step of fewer standard errors
-    unit_scale: bool = False  # whether whitened residuals should have a deviation of 1
-    progress: bool = False  # whether to show a bar
+    warm: dict[str, Entry] | None = None  # a warm start: parameters fitted to nearly the same data
+    # Different parameters can give the same curve, as when two peaks swap places or a phase moves
+    # by 2π. A refit is to be reported in the same form as these, so that the two can be compared.
+    form: dict[str, Entry] | None = None
+    slack: float = 0.0  # a solver may stop after a step shorter than this many standard errors
+    unit_scale: bool = False  # whether whitened residuals should have a standard deviation of 1
+    progress: bool = False  # whether to show a progress bar
 
 
 class Guard(NamedTuple):
-    """What is set aside, or is to be checked, while a user's code has the batch."""
+    """What is hidden from a user's code while it has the batch, or is to be checked afterwards."""
 
-    screened: bool = True  # False after `replace`, whose values may be anything
-    # Set under an operator that adjusts the data. A user's code must then say which rows it left
-    # out, and this makes the error for what the operator cannot allow.
+    screened: bool = True  # False after `replace`, until the new values have been checked
+    # This is set under an operator that adjusts the data, such as `robust`. A user's code must then
+    # say which rows it left out. Given words for what the code did wrong, it returns the error.
     refusal: Callable[[str], TypeError] | None = None
-    # What is fitted in y's place. It waits here while a user's operator sees y as it was measured.
+    # The adjusted y of such an operator, as in the working response of IRLS. A user's operator sees
+    # y as it was measured, and this takes its place for the fitter inside.
     working_y: Array | None = None
-    output_column: Array | None = None  # x's last column, if y has several outputs
+    output_column: Array | None = None  # set aside by `Batch.with_outputs_apart`
 
 
 class Batch(NamedTuple):
-    """The data and options of one or more fits. Every row in it is finite and counts.
+    """The data and options of one or more fits, as arrays with the fits on their first axis.
 
-    `y` has shape (members, n). `x` has shape (members, n) or (members, n, columns). The first
-    axis of every array but `y` has length one when all members share it. Never write to them.
+    A batch is what a `batch_operator` and the `fit` method of a `Fitter` receive; you do not need
+    to build one. Each fit is a *member*, and each of its data points is a *row*. A single fit is a
+    batch of one member, while `each`, `grouped` and `bootstrap` make batches of many.
+
+    Attributes
+    ----------
+    x : ndarray
+        Shape (size, n), or (size, n, columns) if x has several columns. The first axis has
+        length 1 if all members share x, so a single column always broadcasts against `y`.
+    y : ndarray
+        Shape (size, n).
+    size : int
+        The number of members.
+    n : int
+        The number of rows in each member.
+    weights, yerr, xerr : ndarray or None
+        The noise of each row, in shape (size, n) or (1, n); None if it was not given.
+    weighting : {"weights", "yerr", "ycov", None}
+        The keyword that gave the noise in y.
+    args : tuple
+        The positional arguments of the call that came after x and y.
+    options : mapping
+        The keywords of the call, other than the noise, `nan_policy` and `progress`.
+
+    See Also
+    --------
+    batch_operator : Make an operator from a function of a fitter and a batch.
+    Fitter : The base class of plug-ins, which fit a batch.
+
+    Notes
+    -----
+    Every row is finite and counts: missing, masked and zero-weight rows have been taken out. If y
+    has several outputs, each cell of y is a row.
+
+    The arrays may be the caller's own, so never write to them. Use `replace` to get a batch with
+    other values, and `fit(batch, omit=flags)` to leave rows out.
+
+    A plug-in must declare in `Fitter.takes` the noise that it uses, the keywords that it reads from
+    `options`, and "*args" if it reads `args`.
+
+    The attributes above and the methods `weighted` and `replace` are public. The rest is internal.
+
+    Examples
+    --------
+    >>> import fitops as fo
+    >>> @fo.batch_operator
+    ... def without_highest(fit, batch):
+    ...     print(batch.size, batch.n, batch.x.shape, batch.y.shape)
+    ...     return fit(batch, omit=batch.y == batch.y.max(axis=1, keepdims=True))
+    >>> curves = [[1, 3, 50, 7], [0, 90, 6, 9]]
+    >>> fo.each(without_highest(fo.linear_fit))([0, 1, 2, 3], curves).slope.round(6)
+    2 4 (1, 4) (2, 4)
+    array([2., 3.])
     """
 
     x: Array
@@ -166,56 +253,138 @@ class Batch(NamedTuple):
     guard: Guard = Guard()
 
     def with_origin(self, **fields: Any) -> "Batch":
+        """Return the batch with these fields of its `Origin` changed."""
         return self._replace(origin=self.origin._replace(**fields))
 
     def with_hints(self, **fields: Any) -> "Batch":
+        """Return the batch with these fields of its `Hints` changed."""
         return self._replace(hints=self.hints._replace(**fields))
 
     def with_guard(self, **fields: Any) -> "Batch":
+        """Return the batch with these fields of its `Guard` changed."""
         return self._replace(guard=self.guard._replace(**fields))
 
     @property
     def size(self) -> int:
+        """The number of members, each of which is one fit."""
         return len(self.y)
 
     @property
     def n(self) -> int:
+        """The number of rows in each member."""
         return int(self.y.shape[1])
 
     @property
     def weighting(self) -> str | None:
-        """The keyword that gave the noise, if any did."""
+        """The keyword that gave the noise in y: "weights", "yerr" or "ycov"; None if none did."""
         return self.noise.keyword
 
     @property
     def weights(self) -> Array | None:
+        """The relative weights given by `weights=`, in shape (size or 1, n); otherwise None.
+
+        It is None under `yerr=` too. `weighted` applies whichever kind of noise was given.
+        """
         return self.noise.values if self.weighting == "weights" else None
 
     @property
     def yerr(self) -> Array | None:
+        """The absolute 1σ errors given by `yerr=`, in shape (size or 1, n); otherwise None."""
         return self.noise.values if self.weighting == "yerr" else None
 
     @property
     def xerr(self) -> Array | None:
+        """The absolute 1σ errors given by `xerr=`, in shape (size or 1, n); otherwise None."""
         return self.noise.xerr
 
     @property
     def columns(self) -> tuple[str, ...] | None:
-        """A name for each column of x, or None if x is a single one."""
+        """A name for each column of x, or None if x is a single column."""
         if self.x.ndim == 2:
             return None
         names = self.source.names and (*self.source.names, *["output"] * bool(self.source.outputs))
         return names or tuple(f"slope_{j}" for j in range(self.x.shape[2]))
 
     def weighted(self, values: Array) -> Array:
-        """Each value times the root of its row's weight."""
+        """Multiply each value by the square root of its row's weight.
+
+        Use it on residuals: the sum of squares of the result is what least squares minimises,
+        whichever kind of noise was given.
+
+        Parameters
+        ----------
+        values : ndarray
+            A value for each row, in shape (size, n) or (1, n).
+
+        Returns
+        -------
+        ndarray
+            `values * sqrt(weights)`, or `values / yerr`. Under `ycov` the values are multiplied by
+            the inverse of its Cholesky factor, which mixes the rows. With no noise given, the
+            result is `values` itself and not a copy. `xerr` plays no part.
+
+        Examples
+        --------
+        >>> import fitops as fo
+        >>> @fo.batch_operator
+        ... def shown(fit, batch):
+        ...     print(batch.weighted(batch.y))
+        ...     return fit(batch)
+        >>> fit = shown(fo.linear_fit)([0, 1, 2], [1, 3, 5], weights=[1, 4, 9])
+        [[ 1.  6. 15.]]
+        """
         return self.noise.whiten(values)
 
     def replace(self, **arrays: ArrayLike | None) -> "Batch":
-        """With other `x`, `y`, `weights`, `yerr` or `xerr`, in shapes that broadcast to these.
+        """Return a batch with other values of x, y or the noise.
 
-        Absolute errors are in the units of their values, so to replace y under `yerr`, or x under
-        `xerr`, the same call must say what the errors become. None stands for no errors.
+        Use it in an operator, to fit data that you have changed. This batch stays as it is.
+
+        Parameters
+        ----------
+        x : array_like, optional
+            Values that broadcast to (size, n). Several columns go on a third axis.
+        y : array_like, optional
+            Values that broadcast to (size, n).
+        weights, yerr, xerr : array_like or None, optional
+            Values that broadcast to (size, n), or None to remove that noise. What is not named
+            stays, except that `weights` and `yerr` take the place of each other, and of `ycov`.
+
+        Returns
+        -------
+        Batch
+            A batch with the same members, rows and options.
+
+        Raises
+        ------
+        TypeError
+            If a keyword is unknown, or if absolute errors would be left in their old units.
+        ValueError
+            If a shape does not broadcast to the batch's.
+        FitError
+            If the values are not numbers, if both `weights` and `yerr` are given, or if `xerr`
+            would be left without `yerr`.
+
+        Notes
+        -----
+        Absolute errors are in the units of their values. So if the batch has `yerr`, a call that
+        replaces y must also say what `yerr` becomes, even if that is `yerr=batch.yerr`. The same
+        holds for x and `xerr`. Under `ycov`, y can be replaced only together with `weights` or
+        `yerr`.
+
+        The new values are checked when the batch is fitted. A member with a value that is not
+        finite then fails, unless `fit(batch, omit=flags)` leaves that row out.
+
+        Examples
+        --------
+        >>> import fitops as fo
+        >>> @fo.batch_operator
+        ... def in_percent(fit, batch):
+        ...     yerr = None if batch.yerr is None else 100 * batch.yerr
+        ...     return fit(batch.replace(y=100 * batch.y, yerr=yerr))
+        >>> fit = in_percent(fo.linear_fit)([0, 1, 2], [0.1, 0.3, 0.5], yerr=0.01)
+        >>> round(fit.slope, 6)
+        20.0
         """
         for name in arrays.keys() - {"x", "y", *BY_ROW}:
             raise unknown_keyword(name, ["x", "y", *BY_ROW], "batch.replace")
@@ -229,6 +398,7 @@ class Batch(NamedTuple):
         return changed._with_other_x(arrays["x"]) if "x" in arrays else changed
 
     def _require_errors_to_follow(self, arrays: Mapping[str, object]) -> None:
+        """Raise TypeError if x or y is being replaced, and its absolute errors are not."""
         gives_noise = any(arrays.get(name) is not None for name in ("weights", "yerr"))
         if "y" in arrays and self.weighting == "ycov" and not gives_noise:
             raise TypeError(
@@ -236,8 +406,8 @@ class Batch(NamedTuple):
                 "changes both, such as lambda x, y, ycov: f(x, y / 100, ycov=ycov / 100**2)."
             )
         for name, errors in (("y", self.yerr), ("x", self.xerr)):
-            said = f"{name}err" in arrays or (name == "y" and gives_noise)
-            if name in arrays and errors is not None and not said:
+            errors_given = f"{name}err" in arrays or (name == "y" and gives_noise)
+            if name in arrays and errors is not None and not errors_given:
                 raise TypeError(
                     f"batch.replace({name}=...) would leave {name}err in the old units of {name}. "
                     f"Say what it becomes: batch.replace({name}=batch.{name} / 100, {name}err="
@@ -245,7 +415,7 @@ class Batch(NamedTuple):
                 )
 
     def _noise_with(self, arrays: Mapping[str, object]) -> Noise:
-        """What is not named stays; but `weights` and `yerr` take each other's place."""
+        """Return the noise after `replace`. Giving `weights` or `yerr` drops the other."""
         kept: dict[str, object] = {"weights": self.weights, "yerr": self.yerr, "xerr": self.xerr}
         if any(arrays.get(name) is not None for name in ("weights", "yerr")):
             kept = {"xerr": self.xerr}
@@ -255,11 +425,14 @@ class Batch(NamedTuple):
         return noise_from({name: self.like_rows(values, name) for name, values in given.items()})
 
     def like_rows(self, values: object, name: str, columns: bool = False) -> Array:
-        """The values as floats, in shape (members or 1, n), and any `columns` after that."""
+        """Read values as floats, and broadcast them to shape (members or 1, n).
+
+        With `columns`, a third axis is allowed. `name` is what an error calls the values.
+        """
         given = as_floats(values, name)[0]
         array = np.atleast_2d(given)
-        fits = len(array) in (1, self.size) and array.shape[1] in (1, self.n)
-        if not fits or array.ndim > 2 + columns:
+        broadcasts = len(array) in (1, self.size) and array.shape[1] in (1, self.n)
+        if not broadcasts or array.ndim > 2 + columns:
             raise ValueError(
                 f"{name} has shape {given.shape}, but the batch has (members, rows) = "
                 f"{self.y.shape}."
@@ -267,22 +440,26 @@ class Batch(NamedTuple):
         return np.broadcast_to(array, (len(array), self.n, *array.shape[2:]))
 
     def _with_other_x(self, values: object) -> "Batch":
+        """Return the batch with x replaced, and without what described only the old x."""
         x = self.like_rows(values, "x", columns=True)
         source = self.source._replace(original=None, refusal=None)
-        unknown = self.origin.full_x and self.origin.full_x._replace(
+        # The new x of the omitted rows is unknown, so a model that reads all of x gets NaN.
+        full_x = self.origin.full_x and self.origin.full_x._replace(
             x=np.full((1, *self.origin.full_x.x.shape[1:]), np.nan)
         )
-        alike = x.shape[2:] == self.x.shape[2:]
-        source = source if alike else Source(outputs=source.outputs)
-        return self._replace(x=x, source=source).with_origin(full_x=unknown)
+        same_columns = x.shape[2:] == self.x.shape[2:]
+        source = source if same_columns else Source(outputs=source.outputs)
+        return self._replace(x=x, source=source).with_origin(full_x=full_x)
 
     def with_outputs_apart(self) -> "Batch":
+        """Hide the column of x that numbers the outputs, which a user's operator must not see."""
         if not self.source.outputs:
             return self
-        own = self.x[:, :, :-1] if self.x.shape[2] > 2 else self.x[:, :, 0]
-        return self._replace(x=own).with_guard(output_column=self.x[:, :, -1:])
+        predictors = self.x[:, :, :-1] if self.x.shape[2] > 2 else self.x[:, :, 0]
+        return self._replace(x=predictors).with_guard(output_column=self.x[:, :, -1:])
 
     def with_outputs_in_x(self) -> "Batch":
+        """Undo `with_outputs_apart`."""
         if (column := self.guard.output_column) is None:
             return self
         x, size = np.atleast_3d(self.x), max(len(self.x), len(column))
@@ -292,13 +469,13 @@ class Batch(NamedTuple):
     # Selecting members and rows
 
     def with_arrays(self, change: Callable[[Array], Array]) -> "Batch":
-        """With x, y and the noise all rearranged in one way."""
+        """Apply `change` to x, y, the noise and any working y. `origin` is left to the caller."""
         x, y, noise = map_arrays(change, [self.x, self.y, self.noise])
         changed, working_y = self._replace(x=x, y=y, noise=noise), self.guard.working_y
         return changed if working_y is None else changed.with_guard(working_y=change(working_y))
 
     def take(self, members: Index) -> "Batch":
-        """Some of the members; an index array may repeat them."""
+        """Return a batch of some of the members. An index array may repeat them."""
         x, noise, origin = take([self.x, self.noise, self.origin], members)
         guard = self.guard
         if guard.working_y is not None:
@@ -309,15 +486,17 @@ class Batch(NamedTuple):
         )
 
     def _options_of(self, members: Index) -> Mapping[str, object]:
+        """Return the options, with those that have a value for each member cut to `members`."""
         return self.options and {
             name: value[members] if isinstance(value, ByMember) else value
             for name, value in self.options.items()
         }
 
     def take_rows(self, rows: Array) -> "Batch":
-        """Make a member of each line of `rows`, an index array (k, n), for every present member.
+        """Make k members from each present one, by the k selections in `rows`, of shape (k, m).
 
-        The result has `size * k` members, those of the first present member first.
+        The result has `size * k` members of m rows each. Those made from the first present member
+        come first.
         """
         count = len(rows)
         repeated = self.size > 1 and count > 1
@@ -329,59 +508,73 @@ class Batch(NamedTuple):
             return picked.reshape(len(picked) * count, *picked.shape[2:])
 
         if self.origin.rows is None:
-            numbers = np.tile(rows, (self.size, 1)) if repeated else rows
+            row_numbers = np.tile(rows, (self.size, 1)) if repeated else rows
         else:
-            numbers = gather(self.origin.rows)
-        owners, (_, length, _, shape, positions) = np.arange(self.size).repeat(count), self.origin
+            row_numbers = gather(self.origin.rows)
+        parents = np.arange(self.size).repeat(count)
+        _, length, _, shape, positions = self.origin
         return self.with_arrays(gather)._replace(
-            options=self._options_of(owners),
-            origin=Origin(numbers, length or self.n, None, shape, take(positions, owners)),
-            hints=take(self.hints, owners),
+            options=self._options_of(parents),
+            origin=Origin(row_numbers, length or self.n, None, shape, take(positions, parents)),
+            hints=take(self.hints, parents),
         )
 
     def without(self, omitted: Array) -> "Batch":
-        """Less the flagged rows, of which every member has equally many."""
+        """Return the batch without the rows flagged in `omitted`, of shape (members or 1, n).
+
+        Every member must lose equally many. The origin keeps the numbers of the remaining rows, and
+        the x of all rows.
+        """
+        # If all members lose the same rows, the arrays that they share can stay shared.
         omitted = omitted[:1] if (omitted == omitted[:1]).all() else omitted
         kept = np.flatnonzero(~omitted).reshape(len(omitted), -1)
-        kept -= self.n * np.arange(len(kept))[:, None]
-        all_x, places = self.origin.full_x or (self.x, None)
+        kept -= self.n * np.arange(len(kept))[:, None]  # from flat positions to row numbers
+        all_x, kept_before = self.origin.full_x or (self.x, None)
         return self.with_arrays(lambda array: along_rows(array, kept)).with_origin(
             rows=kept if self.origin.rows is None else along_rows(self.origin.rows, kept),
             table_length=self.origin.table_length or self.n,
-            full_x=FullX(all_x, kept if places is None else along_rows(places, kept)),
+            full_x=FullX(all_x, kept if kept_before is None else along_rows(kept_before, kept)),
         )
 
     def with_common_x(self) -> "Batch":
-        """With one copy of x, if every member's is the same."""
+        """Return the batch with one shared x, if all members' are equal and no row was omitted."""
         x = self.x
         same = len(x) > 1 and (x[-1] == x[0]).all() and (x == x[:1]).all()
         return self._replace(x=x[:1]) if same and self.origin.full_x is None else self
 
     def with_columns(self, names: tuple[str, ...] | None) -> "Batch":
-        """With these of a frame's columns, in this order. As it is, unless it has them all."""
+        """Return the batch with these columns of a DataFrame x, in this order.
+
+        If x does not have them all, the batch is returned as it is.
+        """
         given = self.source.names
         if not (names and given and names != given and set(names) <= set(given)):
             return self
-        places = [given.index(name) for name in names] + [-1] * bool(self.source.outputs)
-        x = self.x[:, :, places if len(places) > 1 else places[0]]
+        positions = [given.index(name) for name in names] + [-1] * bool(self.source.outputs)
+        x = self.x[:, :, positions if len(positions) > 1 else positions[0]]
         source = self.source._replace(names=names, original=None, one_column=len(names) == 1)
         if (frame := self.source.original) is not None:
             labels = column_names(frame)
-            source = source._replace(original=with_columns(frame, [labels[j] for j in places]))
+            source = source._replace(original=with_columns(frame, [labels[j] for j in positions]))
         return self._replace(x=x, source=source).with_origin(full_x=None)
 
     def at(self, x: Array) -> "Batch":
-        """The same members at other x, to predict there."""
+        """Return an unweighted batch of as many members at other x, to predict there. y is NaN."""
         y = np.broadcast_to(np.nan, (self.size, x.shape[1]))
         return Batch(x, y, source=self.source._replace(original=None))
 
     # Back to what the user gave
 
     def row_number(self, member: int, row: int) -> int:
+        """Return the number that a member's row had in the user's data, for use in a message."""
         return row if self.origin.rows is None else int(of_member(self.origin.rows, member)[row])
 
     def per_member(self, value: object, name: str) -> Entry:
-        """An option that is one number, or under `each` one for each curve, as an entry."""
+        """Read a numeric option, such as a pin or a start, as an entry for this batch's members.
+
+        The option is one number, a `ByMember`, or an array that broadcasts to the shape of the
+        user's batch, from which the values of the present members are picked.
+        """
         if type(value) is int or type(value) is float:
             return np.float64(value)
         values = as_floats(value, name)[0]
@@ -402,11 +595,12 @@ class Batch(NamedTuple):
             ) from None
 
     def require_numbers(self) -> None:
+        """Raise NotNumbers if x is text, dates or the like, which only a user's code can fit."""
         if self.source.refusal:
             raise NotNumbers(self.source.refusal)
 
     def given_x(self, member: int) -> Any:
-        """A copy of one member's x, in the form that the user gave."""
+        """Return a copy of one member's x, in the form that the user gave."""
         original = self.source.original
         if self.source.outputs:
             raise self.source.outputs.refusal()

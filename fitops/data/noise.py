@@ -1,4 +1,21 @@
-"""What is known of the noise in y. A new kind is a subclass, and its keyword at the end."""
+"""What is known of the noise in y, as one object that a batch carries.
+
+Least squares minimises the sum of squared *whitened* residuals: residuals scaled so that they are
+independent and of equal variance. Each kind of `Noise` knows how to whiten:
+
+    Noise         no keyword      r
+    Weights       weights=w       r * sqrt(w)
+    Sigmas        yerr=s          r / s
+    BothSigmas    yerr=s, xerr=   r / s; `families.py` deals with the errors in x
+    Covariance    ycov=L @ L.T    solve(L, r); see `covariance.py`
+
+Noise is *absolute* if its size is known, so that whitened residuals should have a variance of 1.
+Otherwise it is relative, and its size is estimated from the residuals.
+
+Arrays here have shape (members, n), with a member for each fit in the batch, or (1, n) if all
+members share them. To add a kind of noise, subclass `Noise` and add its keyword to the tuples and
+functions at the end of this file.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple, Self
@@ -10,88 +27,108 @@ from fitops.support.errors import FitError
 
 
 class Fault(NamedTuple):
-    """What is wrong with a row, and the cure."""
+    """Why a row is invalid, in the words of the message "{name} is {problem} in row 3. {cure}"."""
 
     problem: str
     cure: str
 
 
 class Noise:
-    """The same in every row, and of unknown size. Kinds that differ by row hold `values`."""
+    """Unweighted noise, which is the same in every row and of unknown size; also the base class.
 
-    keyword: ClassVar[str | None] = None  # of the option that gives it
-    absolute: ClassVar[bool] = False  # if not, errors scale with the residuals
-    independent: ClassVar[bool] = True  # from row to row
-    values: Array | None = None  # (members or 1, n)
-    xerr: Array | None = None
+    Where a method takes `members`, it works on only those members of the batch. None means all.
+    """
+
+    keyword: ClassVar[str | None] = None  # the option by which a user gives this kind
+    absolute: ClassVar[bool] = False  # if False, standard errors scale with the residuals
+    independent: ClassVar[bool] = True  # whether different rows are uncorrelated
+    values: Array | None = None  # the weights, or the errors in y
+    xerr: Array | None = None  # the errors in x
 
     def roots(self, members: int | Index | None = None) -> Array | None:
-        """What each residual is multiplied by before it is squared."""
+        """Return the square roots of the weights, which multiply residuals; None if all are 1."""
         return None
 
     def weights(self) -> Array | None:
-        """The squares of the `roots`, with the least rounding."""
+        """Return the weights, without the rounding of squaring `roots`; None if all are 1."""
         return None
 
     def whiten(self, residuals: Array, members: int | Index | None = None) -> Array:
-        """Residuals in units in which all rows are independent, and have one variance."""
+        """Return the residuals in units in which rows are independent and of equal variance."""
         roots = self.roots(members)
         return residuals if roots is None else residuals * roots
 
     def unwhiten(self, residuals: Array) -> Array:
+        """Undo `whiten`, giving residuals in the units of y."""
         roots = self.roots()
         return residuals if roots is None else residuals / roots
 
     def uncorrelated(self) -> "Noise":
+        """Return noise with the same variance in each row, and no correlation between rows."""
         return self
 
     def map_arrays(self, change: Callable[[Array], Array]) -> Self:
-        """With its members or rows selected or rearranged."""
+        """Return this noise with `change`, which selects members or rows, applied to each array."""
         return self
 
     def reweighted(self, weights: Array) -> "Noise":
-        """With each row's weight multiplied."""
+        """Return this noise with each row's weight multiplied by `weights`."""
         return Weights(weights)
 
     def stretched(self, slope: Callable[[Array], Array]) -> "Noise":
-        """After a transform of y, whose |derivative| `slope` gives for a typical step."""
+        """Return the noise of g(y), by first-order propagation of absolute errors.
+
+        `slope(errors)` must return |g'(y)| for each row. It is given the errors in y so that it can
+        choose a step for its finite differences. Relative weights stay as they are.
+        """
         return self
 
     def log_weight(self) -> Entry:
-        """What the weights add to twice the log-likelihood."""
+        """Return each member's sum of log(weight), which is a term of twice the log-likelihood.
+
+        Only relative weights count. For absolute errors the term is left out, as a constant.
+        """
         return 0.0
 
     def deviation(self, sigma: Entry) -> Entry:
-        """Of each new reading, if one of unit weight has `sigma`. Unweighted, there are none."""
+        """Return the standard deviation of a new reading in each row, for a prediction interval.
+
+        `sigma` is that of a reading of unit weight. Unweighted points stand for the curve itself
+        and not for readings, so for them the result is 0.
+        """
         return 0.0
 
     def deleted(self) -> list[Array]:
-        """Flags for rows that count for nothing."""
+        """Return boolean arrays that flag the rows of zero weight, which are to be omitted."""
         return []
 
     def faults(self) -> list[tuple[str, Fault, Array]]:
+        """Return (keyword, fault, flags for the rows that have it) for each check of the values."""
         return []
 
     def arrays(self) -> dict[str, Array]:
-        """All that it has for each row, by keyword."""
+        """Return every array that has a value for each row, by its keyword."""
         return {}
 
     def with_arrays(self, arrays: dict[str, Array]) -> "Noise":
+        """Return noise of this kind from other arrays, which are keyed as in `arrays`."""
         return noise_from(arrays)
 
     def as_options(self, member: int) -> dict[str, Array]:
-        """A copy of one member's values, as a user would pass them."""
+        """Return a copy of one member's noise, as the keywords that a user would pass."""
         return {name: of_member(values, member).copy() for name, values in self.arrays().items()}
 
 
 class _ByRow(Noise):
+    """Independent noise that is described by one value for each row."""
+
     keyword: ClassVar[str]
     values: Array
 
     def __init__(self, values: Array) -> None:
         self.values = values
 
-    def _of(self, members: int | Index | None) -> Array:
+    def _values_of(self, members: int | Index | None) -> Array:
         return self.values if members is None else of_member(self.values, members)
 
     def map_arrays(self, change: Callable[[Array], Array]) -> Self:
@@ -102,12 +139,12 @@ class _ByRow(Noise):
 
 
 class Weights(_ByRow):
-    """Relative: in proportion to 1/variance."""
+    """Relative weights, in proportion to 1/variance."""
 
     keyword = "weights"
 
     def roots(self, members: int | Index | None = None) -> Array:
-        return np.sqrt(self._of(members))
+        return np.sqrt(self._values_of(members))
 
     def weights(self) -> Array:
         return self.values
@@ -116,7 +153,8 @@ class Weights(_ByRow):
         return Weights(self.values * weights)
 
     def log_weight(self) -> Entry:
-        return np.log(self.values).sum(axis=1)
+        total: Array = np.log(self.values).sum(axis=1)
+        return total
 
     def deviation(self, sigma: Entry) -> Entry:
         return across(sigma) / np.sqrt(self.values)
@@ -130,12 +168,12 @@ class Weights(_ByRow):
 
 
 class Sigmas(_ByRow):
-    """Absolute 1σ errors."""
+    """Absolute 1σ errors in y."""
 
     keyword, absolute = "yerr", True
 
     def roots(self, members: int | Index | None = None) -> Array:
-        return 1 / self._of(members)
+        return 1 / self._values_of(members)
 
     def weights(self) -> Array:
         return self.values**-2
@@ -182,11 +220,16 @@ NOISE_OPTIONS = (*BY_ROW, "ycov")
 
 
 def is_absolute(weighting: str | None) -> bool:
+    """Return whether the noise given by this keyword (a `Batch.weighting`) is of known size."""
     return weighting in ("yerr", "ycov")
 
 
 def given_noise(options: Mapping[str, object]) -> dict[str, object]:
-    """Whichever of the options `BY_ROW` were given, if they make sense together."""
+    """Return those of `weights`, `yerr` and `xerr` that are among the options, still unread.
+
+    A combination that makes no sense raises FitError. `ycov` takes part in that check but is not
+    returned, since it is not read row by row.
+    """
     given = {name: options[name] for name in NOISE_OPTIONS if options.get(name) is not None}
     if "xerr" in given and "yerr" not in given:
         raise FitError(
@@ -202,7 +245,7 @@ def given_noise(options: Mapping[str, object]) -> dict[str, object]:
 
 
 def noise_from(arrays: Mapping[str, Array]) -> Noise:
-    """From `given_noise`, once its values have been read."""
+    """Build the noise from the result of `given_noise`, once its values are float arrays."""
     if "xerr" in arrays:
         return BothSigmas(arrays["yerr"], arrays["xerr"])
     if "yerr" in arrays:

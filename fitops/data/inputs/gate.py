@@ -1,8 +1,19 @@
-"""The input gate: shapes, labels, and which rows count."""
+"""The input gate: read one data set into a `Batch`, and decide which of its rows count.
+
+`read` is the entry point. It checks labels and shapes, converts the values, and then *screens* the
+rows, which gives each of them one of three verdicts:
+
+- *omitted*, if it is masked, has zero weight, or has a NaN under nan_policy="omit";
+- *invalid*, if it has any other NaN, an infinity, or an impossible weight or error;
+- usable, otherwise.
+
+An invalid row makes a single fit raise. Operators that make many fits call `read_rows` or `screen`
+instead and keep the verdicts, so that an invalid row fails only the fits that it belongs to.
+"""
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,23 +28,30 @@ from fitops.data.noise import NOISE_OPTIONS, UNWEIGHTED, Fault, given_noise, noi
 from fitops.support.arrays import LONGEST_DOT, Array, any_along
 from fitops.support.errors import FitError, NoiseOfOtherRows, Status, require_choice
 
+# The gate consumes these keywords, so they never appear in `Batch.options`.
 GATE_OPTIONS = (*NOISE_OPTIONS, "nan_policy", "progress")
-_PLAIN = Source()
+_PLAIN_SOURCE = Source()
 
 
 class Screened(NamedTuple):
-    """Data with every row still in place, and the verdict on each row (None: all are fine)."""
+    """A batch with every row still in place, and the verdict on each row.
+
+    `omitted` and `invalid` are boolean arrays that broadcast to (members, n), or None if there is
+    no such row.
+    """
 
     batch: Batch
     omitted: Array | None = None
     invalid: Array | None = None
-    complaint: str = ""  # about the first invalid row
+    complaint: str = ""  # the message for the first invalid row that was found
 
 
-def read(x: Any, y: Any, args: tuple[Any, ...] = (), options: Mapping[str, Any] = NOTHING) -> Batch:
-    """One data set as a batch of one, without its omitted rows."""
-    ungated = not options or options.keys().isdisjoint(GATE_OPTIONS)
-    batch = read_bare(x, y, args, options) if ungated else None
+def read(
+    x: object, y: object, args: tuple[object, ...] = (), options: Mapping[str, object] = NOTHING
+) -> Batch:
+    """Read one data set as a batch of one, without its omitted rows. An invalid row raises."""
+    no_gate_options = not options or options.keys().isdisjoint(GATE_OPTIONS)
+    batch = read_bare(x, y, args, options) if no_gate_options else None
     if batch and is_finite(batch.x) and is_finite(batch.y):
         return batch
     batch = usable_rows(read_rows(x, y, args, options))
@@ -44,16 +62,25 @@ def read(x: Any, y: Any, args: tuple[Any, ...] = (), options: Mapping[str, Any] 
     return batch
 
 
-def read_bare(x: Any, y: object, args: tuple[Any, ...], options: Mapping[str, Any]) -> Batch | None:
-    """The common case, plain columns of numbers. Their values are not looked at."""
-    is_table = type(x) is np.ndarray and x.ndim == 2 and x.shape[1] > 1 and x.dtype is FLOAT
-    xs, ys = x if is_table else bare_column(x), bare_column(y)
+def read_bare(
+    x: object, y: object, args: tuple[object, ...], options: Mapping[str, object]
+) -> Batch | None:
+    """Read the common case quickly: plain arrays or lists of numbers. Otherwise return None.
+
+    The values are not screened, so the caller must check that they are finite.
+    """
+    if type(x) is np.ndarray and x.ndim == 2 and x.shape[1] > 1 and x.dtype is FLOAT:
+        xs: Array | None = x
+    else:
+        xs = bare_column(x)
+    ys = bare_column(y)
     if xs is None or ys is None or not len(xs) == len(ys) > 0:
         return None
-    return Batch(xs[None], ys[None], UNWEIGHTED, _PLAIN, args, options)
+    return Batch(xs[None], ys[None], UNWEIGHTED, _PLAIN_SOURCE, args, options)
 
 
 def usable_rows(screened: Screened) -> Batch:
+    """Return the batch without its omitted rows. Raise FitError if any row is invalid."""
     batch, omitted, invalid, complaint = screened
     if invalid is not None:
         raise FitError(complaint)
@@ -61,12 +88,20 @@ def usable_rows(screened: Screened) -> Batch:
 
 
 def read_rows(
-    x: Any, y: Any, args: tuple[Any, ...], options: Mapping[str, Any], first_row: int | None = None
+    x: object,
+    y: object,
+    args: tuple[object, ...],
+    options: Mapping[str, object],
+    first_row: int | None = None,
 ) -> Screened:
-    """One table of rows. A chunk of a longer table gives its `first_row`, and may be empty."""
+    """Read and screen one table of rows, as a batch of one with every row still in place.
+
+    For a chunk of a longer table, give `first_row`: messages then count rows from there, and the
+    chunk may be empty.
+    """
     labels = None
     noise = given_noise(options) if options else {}
-    bare = all(type(own) is np.ndarray and own.ndim < 2 for own in (x, y, *noise.values()))
+    bare = all(type(given) is np.ndarray and given.ndim < 2 for given in (x, y, *noise.values()))
     if not bare or "ycov" in options:
         x, y, options = flattened(materialized(x, "x"), materialized(y, "y"), dict(options))
         x = along_y(x, y)
@@ -87,20 +122,24 @@ def read_rows(
             *with_outputs(rows, masks, ys, y_mask, outputs, noise), options, first_row or 0
         )
     masks = [mask[None] for mask in (x_mask, y_mask) if mask is not None]
-    weighting = {}
+    noise_arrays = {}
     for name, values in noise.items():
-        weighting[name], mask = read_weighting(values, name, len(ys))
+        noise_arrays[name], mask = _read_row_noise(values, name, len(ys))
         masks += [] if mask is None else [mask]
-    batch = Batch(xs[None], ys[None], noise_from(weighting), source, args)
+    batch = Batch(xs[None], ys[None], noise_from(noise_arrays), source, args)
     return screen(batch, masks, options, first_row or 0)
 
 
-def read_x(x: Any) -> tuple[Array, Array | None, Source]:
-    """x in shape (n,) or (n, columns), its masked rows, and the form that it came in."""
+def read_x(x: object) -> tuple[Array, Array | None, Source]:
+    """Return x in shape (n,) or (n, columns), a mask of its rows or None, and its `Source`.
+
+    If x is not numeric, zeros stand in for it. The source then holds x itself, for a user's own
+    function, and the message with which any other fitter is to refuse it.
+    """
     if isinstance(x, Packed):
         columns = x.columns[:, 0] if x.columns.shape[1] == 1 else x.columns
         return columns, x.mask, Source(packed=x.shape)
-    source = _PLAIN
+    source = _PLAIN_SOURCE
     if type(x) is not np.ndarray:
         x = computed(materialized(x, "x"))
         if is_frame(x):
@@ -122,6 +161,10 @@ def read_x(x: Any) -> tuple[Array, Array | None, Source]:
 
 
 def _read_y(y: object) -> tuple[Array, Array | None, Outputs | None]:
+    """Return y, its mask or None, and its `Outputs` if it is complex or has several columns.
+
+    A single real column has shape (n,). Every other y keeps the shape that `read_parts` gives it.
+    """
     array, mask, is_complex = read_parts(y, "y")
     shape = array.shape[: array.ndim - is_complex]
     if len(shape) not in (1, 2):
@@ -135,14 +178,17 @@ def _read_y(y: object) -> tuple[Array, Array | None, Outputs | None]:
 
 
 def _unequal_lengths(x: Array, y: Array) -> FitError:
-    sideways = x.ndim == 2 and x.shape[1] == len(y)
+    transposed = x.ndim == 2 and x.shape[1] == len(y)
     cure = "Give one x for each y." + " To fit many curves, use each(fitter)." * (y.ndim > 1)
-    cure = "Put predictors in columns: np.column_stack(x), or tuple(x)." if sideways else cure
+    cure = "Put predictors in columns: np.column_stack(x), or tuple(x)." if transposed else cure
     return FitError(f"x and y differ in length: their shapes are {x.shape} and {y.shape}. {cure}")
 
 
-def read_weighting(values: Any, name: str, n: int) -> tuple[Array, Array | None]:
-    """A number, or one for each row, in shape (1, n); and its mask."""
+def _read_row_noise(values: object, name: str, n: int) -> tuple[Array, Array | None]:
+    """Read weights or errors, given as one number or one for each row, in shape (1, n).
+
+    Also return their mask, or None.
+    """
     array, mask = as_floats(values, name)
     if array.shape not in ((), (n,), (n, 1)):
         raise NoiseOfOtherRows(
@@ -154,10 +200,14 @@ def read_weighting(values: Any, name: str, n: int) -> tuple[Array, Array | None]
 
 
 def screen(
-    batch: Batch, masks: list[Array], options: Mapping[str, Any], first_row: int = 0
+    batch: Batch, masks: list[Array], options: Mapping[str, object], first_row: int = 0
 ) -> Screened:
-    """Take the gate's own options out of the call, and judge each row."""
-    policy = "raise"
+    """Apply the gate's own options and remove them from the batch, then give each row its verdict.
+
+    `masks` are boolean arrays that broadcast to (members, n), and flag rows to omit. `first_row` is
+    added to the row number in a message.
+    """
+    policy: object = "raise"
     if options:
         policy = options.get("nan_policy", policy)
         require_choice("nan_policy", policy, ("raise", "omit"))
@@ -169,21 +219,29 @@ def screen(
             batch = batch._replace(
                 noise=Covariance.checked(as_floats(options["ycov"], "ycov")[0], batch.n)
             )
-    scales = batch.noise.arrays().values()
-    positive = all(is_finite(scale) and scale.min(initial=1) > 0 for scale in scales)
+    noise_arrays = batch.noise.arrays().values()
+    positive = all(is_finite(array) and array.min(initial=1) > 0 for array in noise_arrays)
     if not masks and positive and is_finite(batch.x) and is_finite(batch.y):
         return Screened(batch)
     return _judge_rows(batch, masks, policy == "omit", first_row)
 
 
 def is_finite(values: Array) -> bool:
-    """True proves it in one pass with no temporary; False may be a mere overflow."""
+    """Test that all values are finite, by summing them or their squares, with no temporary array.
+
+    True is a proof. False may only mean that the sum overflowed, so the caller must look closer.
+    """
     if values.size <= LONGEST_DOT:
         return math.isfinite(np.vdot(values, values))
     return math.isfinite(np.einsum(values, range(values.ndim), []))
 
 
 def _judge_rows(batch: Batch, masks: list[Array], omit: bool, first_row: int) -> Screened:
+    """Give each row its verdict. `omit` says whether rows with a NaN are to be omitted.
+
+    A masked or zero-weight row is omitted whatever it holds. A NaN excuses no other fault in its
+    row.
+    """
     omitted, invalid = np.zeros((2, *batch.y.shape), bool)
     for mask in [*masks, *batch.noise.deleted()]:
         omitted |= mask
@@ -209,6 +267,7 @@ _INFINITE = Fault("infinite", "Remove or mask the row; infinity is never omitted
 
 
 def _faults(batch: Batch) -> list[tuple[str, Fault, Array]]:
+    """Return (argument's name, fault, flags of shape (members or 1, n)) for each check of rows."""
     faults = []
     for name, values in (("x", batch.x), ("y", batch.y), *batch.noise.arrays().items()):
         if not is_finite(values):

@@ -1,6 +1,13 @@
-"""The one reader: whatever holds the numbers becomes float64, or is refused with the cure."""
+"""Convert whatever holds a user's numbers to a float64 array, or refuse it and say what to do.
+
+`as_floats` is the entry point. Missing values (None, pandas' NA and the like) become NaN, and
+masked ones become NaN with a mask beside them. Text, dates, complex numbers and quantities with
+units are refused, because converting them would mean guessing or losing something. Throughout,
+`name` is what an error calls the argument, such as "x" or "yerr".
+"""
 
 import datetime
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,22 +19,24 @@ from fitops.support.arrays import Array
 from fitops.support.errors import FitError
 
 FLOAT = np.dtype(float)
-_SPANS = (datetime.timedelta, np.timedelta64)
-_TIMES = (datetime.date, np.datetime64, *_SPANS)
+_DURATIONS = (datetime.timedelta, np.timedelta64)
+_TIMES = (datetime.date, np.datetime64, *_DURATIONS)
+# These are matched by name, so that pandas need not be imported.
 _MISSING_TYPES = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
-_BARE = {float, int, bool, np.float64, np.ndarray, type(None)}  # these hide no mask and no unit
+# A value of exactly one of these types has neither a mask nor a unit.
+_PLAIN_TYPES = {float, int, bool, np.float64, np.ndarray, type(None)}
 
 
 class IsComplex(FitError):
-    """Only y may be, and then with a model that is too."""
+    """The values are complex. Only y and its noise may be, and their reader catches this."""
 
 
 class NotNumbers(FitError):
-    """Text, dates or other objects: only a user's own function can make sense of them."""
+    """The values are text, dates or other objects, which only a user's own function can fit."""
 
 
 def bare_column(values: Any) -> Array | None:
-    """A 1-D array or a list of plain numbers, as float64; None for anything else."""
+    """Return a plain 1-D array or list of numbers as contiguous float64; None for anything else."""
     if type(values) is np.ndarray:
         if values.ndim == 1 and (values.dtype is FLOAT or values.dtype.kind in "iuf"):
             return np.ascontiguousarray(values, FLOAT)
@@ -37,25 +46,37 @@ def bare_column(values: Any) -> Array | None:
     return None
 
 
-def as_floats(values: Any, name: str) -> tuple[Array, Array | None]:
-    """The values as float64, without a copy where possible, and their mask if any is masked."""
+def as_floats(values: object, name: str) -> tuple[Array, Array | None]:
+    """Return `(floats, mask)`, both in the shape of the values.
+
+    The floats may be the user's own array and not a copy. The mask is None unless some value is
+    masked, and masked values are NaN. Values that are not real numbers raise a FitError.
+    """
     if type(values) is np.ndarray:
         return values if values.dtype is FLOAT else _converted(values, values, name), None
     if (column := bare_column(containers.series_values(values))) is not None:
         return column, None
     values = containers.computed(materialized(values, name))
     if containers.is_frame(values):
-        return _of_frame(values, name)
+        return _frame_as_floats(values, name)
     array, mask = unwrapped(values, name)
     if mask is None:
         return _converted(array, values, name), None
-    shown = array if array.dtype.kind in "biufc" else np.where(mask, np.nan, array.astype(object))
-    return np.where(mask, np.nan, _converted(shown, values, name)), mask if mask.any() else None
+    # What lies under the mask need not be a number, so it must not reach the conversion.
+    convertible = (
+        array if array.dtype.kind in "biufc" else np.where(mask, np.nan, array.astype(object))
+    )
+    return np.where(
+        mask, np.nan, _converted(convertible, values, name)
+    ), mask if mask.any() else None
 
 
-def unwrapped(values: Any, name: str) -> tuple[Array, Array | None]:
-    """As an array of any dtype, and its mask. Units are refused, at any depth of a list."""
-    if isinstance(values, list | tuple) and _may_hide_something(values):
+def unwrapped(values: object, name: str) -> tuple[Array, Array | None]:
+    """Return the values as a plain array of any dtype, and their mask or None.
+
+    Units raise HasUnits, however deep in a list they are.
+    """
+    if isinstance(values, list | tuple) and _may_have_masks_or_units(values):
         try:
             arrays, masks = zip(*(unwrapped(item, "v") for item in values))
         except HasUnits as error:
@@ -64,23 +85,27 @@ def unwrapped(values: Any, name: str) -> tuple[Array, Array | None]:
             return _as_array(arrays, name), None
         flags = [np.zeros(a.shape, bool) if m is None else m for a, m in zip(arrays, masks)]
         return _as_array(arrays, name), np.array(flags)
-    if cure := containers.conversion_of(values, name):
+    if cure := containers.unit_conversion_of(values, name):
         raise HasUnits(name, cure)
     values = containers.decoded(containers.computed(values))
     bare, mask = containers.mask_of(containers.magnitude_of(values))
     return _as_array(bare, name), mask
 
 
-def _may_hide_something(items: list[Any] | tuple[Any, ...]) -> bool:
-    kinds = set(map(type, items)) - _BARE
+def _may_have_masks_or_units(items: Sequence[Any]) -> bool:
+    """Return whether a nested list holds array-like objects that `np.asarray` might strip."""
+    kinds = set(map(type, items)) - _PLAIN_TYPES
     if kinds & {list, tuple}:
         return any(
-            _may_hide_something(item if type(item) in (list, tuple) else [item]) for item in items
+            _may_have_masks_or_units(item if type(item) in (list, tuple) else [item])
+            for item in items
         )
     return any(hasattr(kind, "ndim") and not issubclass(kind, np.generic) for kind in kinds)
 
 
 class HasUnits(FitError):
+    """The values have physical units. `cure` is code that would convert them to plain numbers."""
+
     def __init__(self, name: str, cure: str) -> None:
         super().__init__(
             f"{name} has units, which a fit would drop. Convert it to the unit of your choice, the "
@@ -92,20 +117,22 @@ class HasUnits(FitError):
         return HasUnits, (self.name, self.cure)
 
 
-def _of_frame(frame: object, name: str) -> tuple[Array, Array | None]:
+def _frame_as_floats(frame: object, name: str) -> tuple[Array, Array | None]:
+    """Do as `as_floats` for a frame, giving shape (rows, columns)."""
     if (table := containers.numeric_table(frame)) is not None:
         return table.astype(float, copy=False), None
     names, columns = containers.column_names(frame), containers.columns_of(frame)
     if not names:
         raise FitError(f"{name} has no columns.")
     floats, masks = zip(
-        *(as_floats(own, f"{name}[{label!r}]") for label, own in zip(names, columns))
+        *(as_floats(column, f"{name}[{label!r}]") for label, column in zip(names, columns))
     )
     flags = [np.zeros(len(floats[0]), bool) if mask is None else mask for mask in masks]
     return np.column_stack(floats), np.column_stack(flags) if np.any(flags) else None
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
+    """Return whether a single value is None, NaN, NaT, pandas' NA or NumPy's `masked`."""
     return type(value).__name__ in _MISSING_TYPES or bool(value != value)
 
 
@@ -119,6 +146,10 @@ def _as_array(values: object, name: str) -> Array:
 
 
 def _converted(array: Array, given: object, name: str) -> Array:
+    """Convert an array to float64, value by value unless its dtype is real.
+
+    `given` is the container that it came from, which decides the wording of an error.
+    """
     if array.dtype.kind in "biuf":
         return array.astype(float, copy=False)
     floats = np.empty(array.shape)
@@ -127,22 +158,24 @@ def _converted(array: Array, given: object, name: str) -> Array:
         try:
             flat[position] = _as_float(value)
         except (TypeError, ValueError, OverflowError):
-            raise _refusal(array, position, given, name) from None
+            raise _conversion_error(array, position, given, name) from None
     return floats
 
 
 def _as_float(value: Any) -> float:
+    """Do as `float`, but give NaN for a missing value, and refuse text, times and units."""
     if type(value).__name__ in _MISSING_TYPES:
         return np.nan
     refused = (str, bytes, complex, np.complexfloating, np.ndarray, np.void, *_TIMES)
-    if isinstance(value, refused) or containers.conversion_of(value, ""):
+    if isinstance(value, refused) or containers.unit_conversion_of(value, ""):
         raise TypeError
     return float(value)
 
 
-def _refusal(array: Array, position: int, given: object, name: str) -> FitError:
+def _conversion_error(array: Array, position: int, given: object, name: str) -> FitError:
+    """Return the error for the value at this flat `position`, which could not be converted."""
     value = array.flat[position]
-    if cure := containers.conversion_of(value, "v"):
+    if cure := containers.unit_conversion_of(value, "v"):
         return HasUnits(name, f"[{cure} for v in {name}]")
     if isinstance(value, complex | np.complexfloating):
         return IsComplex(
@@ -150,9 +183,9 @@ def _refusal(array: Array, position: int, given: object, name: str) -> FitError:
             f"or np.abs({name})."
         )
     if isinstance(value, _TIMES):
-        return _of_times(isinstance(value, _SPANS), given, name)
+        return _times_error(isinstance(value, _DURATIONS), given, name)
     if isinstance(value, str | bytes):
-        return _of_text(array, position, name)
+        return _text_error(array, position, name)
     return NotNumbers(
         f"{name} holds a value of type {type(value).__name__} in row {_row_of(array, position)} "
         "that is no float64. Pass real numbers, in a list or an array."
@@ -160,26 +193,34 @@ def _refusal(array: Array, position: int, given: object, name: str) -> FitError:
 
 
 def _row_of(array: Array, position: int) -> int:
+    """Return the row in which a flat position lies."""
     return position // (array.size // len(array)) if array.ndim else 0
 
 
-def _of_times(spans: bool, given: object, name: str) -> FitError:
-    own_arithmetic = getattr(getattr(given, "dtype", None), "kind", "") in ("M", "m")
-    times = name if own_arithmetic else f"np.asarray({name}, '{'m' if spans else 'M'}8[us]')"
-    if spans:
+def _times_error(are_durations: bool, given: object, name: str) -> FitError:
+    """Return the error for dates or durations, with code that would convert them to days."""
+    has_time_dtype = getattr(getattr(given, "dtype", None), "kind", "") in ("M", "m")
+    times = (
+        name if has_time_dtype else f"np.asarray({name}, '{'m' if are_durations else 'M'}8[us]')"
+    )
+    if are_durations:
         return NotNumbers(
             f"{name} holds timedeltas, whose unit is ambiguous. Convert to a unit of your "
             f"choice, such as days: {times} / np.timedelta64(1, 'D')."
         )
-    first = f"{name}.min()" if own_arithmetic else f"np.nanmin({times})"
+    first = f"{name}.min()" if has_time_dtype else f"np.nanmin({times})"
     return NotNumbers(
         f"{name} holds datetimes, whose unit and origin are ambiguous. Convert to a unit of "
         f"your choice, such as days: ({times} - {first}) / np.timedelta64(1, 'D')."
     )
 
 
-def _of_text(array: Array, first: int, name: str) -> FitError:
-    """One word in a column turns all its numbers into text; the word is what to blame."""
+def _text_error(array: Array, first: int, name: str) -> FitError:
+    """Return the error for text, of which the first is at the flat position `first`.
+
+    One word in a column of a file turns all its numbers into text. So the error names the first
+    value that does not parse as a number, if there is one.
+    """
     for position, value in enumerate(array.flat):
         try:
             float("nan" if is_missing(value) else value)

@@ -1,7 +1,12 @@
-"""The gate for a list of curves that cannot simply be stacked."""
+"""Read a list of curves that cannot be stacked into one array, for `each`.
 
-from collections.abc import Mapping
-from typing import Any
+Such curves differ in length, or have labels of their own. Each passes through the input gate
+(`gate.py`) by itself. They are then joined end to end into a *table*, a batch of one member that
+holds all the rows, which the caller cuts into segments by their lengths.
+"""
+
+from collections.abc import Collection, Mapping, Sequence, Sized
+from typing import Any, TypeGuard
 
 import numpy as np
 from toolz import merge_with
@@ -14,33 +19,46 @@ from fitops.support.arrays import Array
 from fitops.support.errors import FitError
 
 
-def is_ragged(x: Any, y: Any) -> bool:
-    """Whether the curves differ in length, or carry labels that stacking would lose."""
-    boxed = isinstance(y, np.ndarray) and y.dtype == object and y.ndim == 1
-    if not (boxed or isinstance(y, list | tuple)) or not len(y) or not all(map(_is_column, y)):
+def is_ragged(x: object, y: Any) -> bool:
+    """Return whether y is a sequence of curves that must be read one by one.
+
+    They must if they differ in length or have labels that stacking would lose, if y is an array of
+    objects, or if x is a list of frames.
+    """
+    object_array = isinstance(y, np.ndarray) and y.dtype == object and y.ndim == 1
+    if (
+        not (object_array or isinstance(y, list | tuple))
+        or not len(y)
+        or not all(map(_is_column, y))
+    ):
         return False
-    tables = isinstance(x, list | tuple) and len(x) > 0 and is_frame(x[0])
-    flat = getattr(y[0], "ndim", 1) == 1
-    labelled = flat and any(axes_of(curve) for curve in y if type(curve) is not np.ndarray)
-    return boxed or tables or labelled or len(set(map(len, y))) > 1
+    x_is_frames = isinstance(x, list | tuple) and len(x) > 0 and is_frame(x[0])
+    one_dimensional = getattr(y[0], "ndim", 1) == 1
+    labelled = one_dimensional and any(
+        axes_of(curve) for curve in y if type(curve) is not np.ndarray
+    )
+    return object_array or x_is_frames or labelled or len(set(map(len, y))) > 1
 
 
-def _is_column(value: Any) -> bool:
+def _is_column(value: object) -> TypeGuard[Collection[object]]:
+    """Return whether the value has rows, unlike a number or a string."""
     sized = hasattr(value, "__len__") and not isinstance(value, str)
     return sized and getattr(value, "ndim", 1) > 0
 
 
 def read_ragged(
-    x: Any, y: Any, args: tuple[Any, ...], options: Mapping[str, Any]
+    x: object, y: Any, args: tuple[object, ...], options: Mapping[str, object]
 ) -> tuple[Screened, Array]:
-    """All the curves end to end in one table, and their lengths."""
+    """Return all the curves end to end in one screened table, and each one's number of rows."""
     given = {"x": x, **given_noise(options)}
-    by_curve = {name: _for_each(values, name, y) for name, values in given.items()}
+    by_curve = {name: _split_by_curve(values, name, y) for name, values in given.items()}
     curves = []
-    for i, own_y in enumerate(y):
-        own = {name: values[i] for name, values in by_curve.items()}
+    for i, curve_y in enumerate(y):
+        arguments = {name: values[i] for name, values in by_curve.items()}
         try:
-            curves.append(read_rows(own.pop("x"), own_y, args, {**options, **own}, first_row=0))
+            curves.append(
+                read_rows(arguments.pop("x"), curve_y, args, {**options, **arguments}, first_row=0)
+            )
         except FitError as error:
             raise FitError(f"In curve {i}: {error}", error.status) from None
         curves[-1].batch.require_numbers()
@@ -50,18 +68,25 @@ def read_ragged(
 
 
 def as_tables(y: object, noise: Mapping[str, object]) -> tuple[list[Array], dict[str, list[Array]]]:
-    """An array of (curves, rows, outputs) and its noise, as lists with a table for each curve."""
+    """Split y of shape (curves, rows, outputs), and its noise, into a 2-D array for each curve.
+
+    The noise is first broadcast to the shape of y. The lists are for `read_ragged`.
+    """
     whole = as_masked(y, "y")
 
     def tables(values: Array) -> list[Array]:
         by_row = values.shape == whole.shape[1:2]
         return list((values[:, None] if by_row else values) * np.ones(whole.shape))
 
-    return list(whole), {name: tables(as_masked(own, name)) for name, own in noise.items()}
+    return list(whole), {name: tables(as_masked(given, name)) for name, given in noise.items()}
 
 
-def _for_each(values: Any, name: str, y: Any) -> list[Any]:
-    """One for each curve, from that or from what all curves share: a number, or a column."""
+def _split_by_curve(values: object, name: str, y: Collection[Sized]) -> list[object]:
+    """Return an argument as a list with an item for each curve of y.
+
+    A number is shared by all curves. So is a column as long as every curve, unless it is a list
+    with a column for each curve. Anything else must have an item for each curve already.
+    """
     if not _is_column(values):
         return [values] * len(y)
     nested = isinstance(values, list | tuple) and all(map(_is_column, values))
@@ -75,27 +100,31 @@ def _for_each(values: Any, name: str, y: Any) -> list[Any]:
 
 
 def _end_to_end(curves: list[Screened]) -> Screened:
-    present = [curve for curve in curves if curve.batch.n] or curves[:1]
-    batches = [curve.batch for curve in present]
+    """Join screened batches of one into a table, whose rows keep their numbers in their curves."""
+    nonempty = [curve for curve in curves if curve.batch.n] or curves[:1]
+    batches = [curve.batch for curve in nonempty]
 
-    def joined(arrays: Any) -> Any:
+    def joined(arrays: Sequence[Array]) -> Array:
         return np.concatenate(arrays, axis=1)
 
     def flags(field: str) -> Array | None:
-        own = [getattr(curve, field) for curve in present]
-        if all(rows is None for rows in own):
+        by_curve = [getattr(curve, field) for curve in nonempty]
+        if all(rows is None for rows in by_curve):
             return None
         return np.hstack(
-            [np.zeros(b.y.shape, bool) if rows is None else rows for b, rows in zip(batches, own)]
+            [
+                np.zeros(b.y.shape, bool) if rows is None else rows
+                for b, rows in zip(batches, by_curve)
+            ]
         )
 
     x, y = map(joined, zip(*(batch[:2] for batch in batches)))
-    scales = merge_with(joined, *(batch.noise.arrays() for batch in batches))
+    noise_arrays = merge_with(joined, *(batch.noise.arrays() for batch in batches))
     first = batches[0]
     table = first._replace(
         x=x,
         y=y,
-        noise=first.noise.with_arrays(scales),
+        noise=first.noise.with_arrays(noise_arrays),
         source=first.source._replace(original=None, row_labels=None),
     ).with_origin(
         rows=np.hstack(
@@ -103,5 +132,5 @@ def _end_to_end(curves: list[Screened]) -> Screened:
         ),
         shape=(len(curves),),
     )
-    complaint = next(filter(None, (curve.complaint for curve in present)), "")
+    complaint = next(filter(None, (curve.complaint for curve in nonempty)), "")
     return Screened(table, flags("omitted"), flags("invalid"), complaint)
