@@ -1,4 +1,11 @@
-"""Fit members in batches of equal length, so that none can fail another, and join the results."""
+"""Fit many members so that none can make another fail, and join their results.
+
+The members of a batch must all have the same number of rows, and omitting rows breaks that. So
+members are regrouped by their number of usable rows, each group is fitted as one batch, and the
+solutions are assembled in the original order. A `FitError` from one batch becomes a status for its
+members, and the other batches go on. A `FitAll` says how the batches are fitted: each on its own
+(`one_by_one`), or as one global fit under `shared=` (`together`).
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -15,39 +22,44 @@ from fitops.support.arrays import Array, Index, any_along, blocks
 from fitops.support.errors import INVALID_DATA, STATUSES, FitError, NoCurve
 from fitops.support.extras import tracked
 
+# Each batch comes with the positions of its members in the whole result.
 Batches = Iterable[tuple[Index, Batch]]
 FitAll = Callable[[Batches], Iterable[tuple[Index, Solution]]]
-MAX_REFITS = 50_000_000  # a bootstrap's result keeps every refit's parameters
+
+# The most bootstrap draws in one result, over all its members. The result keeps every draw's
+# parameters, so a higher limit risks running out of memory, and a lower one refuses feasible work.
+MAX_KEPT_DRAWS = 50_000_000
 
 
 def attempt(fit: Callable[[Batch], Solution], batch: Batch) -> Solution:
-    """An error that fails the whole batch becomes a solution without parameters."""
+    """Fit the batch. If that raises `FitError`, return a solution in which every member failed."""
     try:
         return fit(batch)
-    except NoCurve:  # a mistake in the composition, not in the data
+    except NoCurve:  # This is a mistake in the composition, not in the data.
         raise
     except FitError as error:
         return failure(batch, error)
 
 
 def failure(batch: Batch, error: FitError) -> Solution:
-    nothing = Solution(batch.size, {}, NoCurves(), Sums(batch.n, 0, batch.weighting)).with_error(
-        error
-    )
-    return nothing.marked(np.True_, STATUSES.index(error.status), lambda _: str(error))
+    """A solution with no parameters, in which every member has the error's status and message."""
+    sums = Sums(batch.n, 0, batch.weighting)
+    empty = Solution(batch.size, {}, NoCurves(), sums).with_error(error)
+    return empty.marked(np.True_, STATUSES.index(error.status), lambda _: str(error))
 
 
 def require_some(solution: Solution) -> Solution:
-    """If every attempt that went into it raised, one of their errors goes on."""
+    """Raise the solution's error if every attempt in it raised. Otherwise drop that error."""
     if solution.causes.error and not solution.params:
         raise solution.causes.error
     return solution.with_error(None) if solution.causes.error else solution
 
 
 def member_by_member(inner: Fitter, fit: Callable[[Batch], Solution], batch: Batch) -> Solution:
-    """Run an operator as a loop by hand would, if the fitter inside it `may_share_state`.
+    """Call `fit` on the batch, or on one member at a time if `inner` `may_share_state`.
 
-    Each member is then finished and scored before the next one is fitted.
+    Such a fitter's next fit may overwrite what the last one predicts with. So each member is
+    finished and scored before the next is fitted, as it would be in a loop written by hand.
     """
     if len(batch.y) == 1 or not inner.traits.may_share_state:
         return fit(batch)
@@ -61,14 +73,16 @@ def member_by_member(inner: Fitter, fit: Callable[[Batch], Solution], batch: Bat
 
 def require_room(fitter: Fitter, members: int) -> None:
     """Refuse, before any work, a call whose result would hold too many bootstrap draws."""
-    if members > 1 and members * (draws := fitter.traits.draws) > MAX_REFITS:
+    if members > 1 and members * (draws := fitter.traits.draws) > MAX_KEPT_DRAWS:
         raise ValueError(
             f"{draws:,} draws for each of {members:,} fits is over the limit of "
-            f"{MAX_REFITS:,} refits. Use fewer draws, or fewer curves in one call."
+            f"{MAX_KEPT_DRAWS:,} refits. Use fewer draws, or fewer curves in one call."
         )
 
 
 def one_by_one(fit: Callable[[Batch], Solution], measure: bool = True) -> FitAll:
+    """Fit each batch on its own. With `measure`, fill in any sums of squares that a fit lacks."""
+
     def solve(batch: Batch) -> Solution:
         return fit(batch).measured(batch) if measure else fit(batch)
 
@@ -76,6 +90,8 @@ def one_by_one(fit: Callable[[Batch], Solution], measure: bool = True) -> FitAll
 
 
 def together(fit_shared: Callable[[list[Batch]], list[Solution]]) -> FitAll:
+    """Fit all the batches in one call of `fit_shared`, as one global fit."""
+
     def fit_all(batches: Batches) -> Iterator[tuple[Index, Solution]]:
         pairs = list(batches)
         solutions = fit_shared([batch for _, batch in pairs]) if pairs else []
@@ -85,31 +101,41 @@ def together(fit_shared: Callable[[list[Batch]], list[Solution]]) -> FitAll:
 
 
 def way_to_fit(fitter: Fitter, shared: tuple[str, ...] = ()) -> FitAll:
+    """Fit batches together if any parameters are `shared`, and otherwise one by one."""
     if shared:
         return together(lambda batches: fitter.fit_shared(batches, shared))
     return one_by_one(fitter.fit)
 
 
 def fit_batches(fit_all: FitAll, batches: Batches, template: Batch, size: int) -> Solution:
-    """Members in no batch have too few points. The `template` lends its options and form of x."""
+    """Fit the batches, and join their solutions into one of `size` members.
+
+    A member that is in no batch gets the status `too_few_points`. If there are no batches at all,
+    a copy of `template` without rows is fitted, since the result still needs its parameters' names.
+    """
     steps = tracked(batches, template.hints.progress, size, lambda step: step[1].size)
     parts = list(fit_all(steps))
-    if not parts:  # the result needs its names all the same
+    if not parts:
         rowless = template.take(slice(1)).take_rows(np.zeros((1, 0), int))
         parts = list(fit_all([(slice(1), rowless.with_origin(members=np.zeros(1, int)))]))
     return assemble(parts, size)
 
 
 def fit_screened(fit_all: FitAll, screened: Screened) -> Solution:
-    """Each member on its usable rows. One that has an invalid row fails."""
+    """Fit each member on the rows that are not omitted. A member with an invalid row fails."""
     batch, omitted, invalid, complaint = screened
     counts = usable_counts(batch, omitted)
-    spoiled = None if invalid is None else any_along(invalid, 1)
-    batches = usable_batches(batch, omitted, counts if spoiled is None else counts * ~spoiled)
-    return labelled(fit_batches(fit_all, batches, batch, batch.size), counts, spoiled, complaint)
+    has_invalid = None if invalid is None else any_along(invalid, 1)
+    batches = usable_batches(
+        batch, omitted, counts if has_invalid is None else counts * ~has_invalid
+    )
+    return labelled(
+        fit_batches(fit_all, batches, batch, batch.size), counts, has_invalid, complaint
+    )
 
 
 def usable_counts(batch: Batch, omitted: Array | None) -> Array:
+    """The number of rows that are not omitted, for each member."""
     if omitted is None:
         return np.full(batch.size, batch.n)
     return np.asarray(batch.n - np.count_nonzero(omitted, axis=1))
@@ -118,13 +144,16 @@ def usable_counts(batch: Batch, omitted: Array | None) -> Array:
 def usable_batches(
     batch: Batch, omitted: Array | None, counts: Array
 ) -> Iterator[tuple[Index, Batch]]:
-    """Members with the same number of usable rows go together; those with none, nowhere."""
+    """Group the members by their `counts` of usable rows, and yield (positions, batch) for each.
+
+    The batches lack the omitted rows, and a large group is split into several. Members whose count
+    is zero are in none.
+    """
     columns = batch.x[0, :1].size
     for count in (np.flatnonzero(np.bincount(counts)[1:]) + 1).tolist():
         alike, width = np.flatnonzero(counts == count), count * columns
-        for block in blocks(
-            len(alike), width, batch_budget(batch.size, width, batch.hints.progress)
-        ):
+        budget = batch_budget(batch.size, width, batch.hints.progress)
+        for block in blocks(len(alike), width, budget):
             members = block if len(alike) == batch.size else alike[block]
             part = batch.take(members).with_hints(progress=False)
             if omitted is not None and count < batch.n:
@@ -133,7 +162,11 @@ def usable_batches(
 
 
 def labelled(solution: Solution, counts: Array, invalid: Array | None, complaint: str) -> Solution:
-    """With the number of rows of members that had no fit, and the status of `invalid` ones."""
+    """Fill in each member's number of rows, and give the `invalid` members their status.
+
+    `counts` has the usable rows of each member. If an operator fitted other rows than it was given,
+    members that have a fit keep the count that it reported. `complaint` describes an invalid row.
+    """
     n = np.where(solution.usable, solution.sums.n, counts) if solution.rows.altered else counts
     solution = solution._replace(sums=solution.sums._replace(n=n))
     if invalid is None or not invalid.any():

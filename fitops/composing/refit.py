@@ -1,4 +1,10 @@
-"""The `fit` that an operator is given."""
+"""`Refit`: the `fit` argument that an operator's definition is given.
+
+A user's operator only calls it, as `fit(batch, omit=..., **options)`. That checks any data that the
+operator replaced, leaves rows out, and runs the inner fitter so that no member can fail another.
+Our own operators also use its other methods, to refit quickly and to learn what a user's code
+inside them did with the data.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,20 +20,23 @@ from fitops.composing.protocol import Fitter, Traits
 from fitops.data.batch import Batch, ByMember
 from fitops.data.inputs.gate import Screened, screen
 from fitops.results.solutions.solution import Solution
-from fitops.support.arrays import Array, filled
+from fitops.support.arrays import Array, Entry, filled
 
 
 @dataclass(frozen=True)
 class Refit:
-    """Fits any batch with the operator's inner fitter. It never raises for bad data: a member
-    that fails has a status, and NaN predictions."""
+    """Fits any batch with the fitter inside an operator.
+
+    Bad data never makes it raise. A member that fails gets a status, and its predictions are NaN.
+    """
 
     fitter: Fitter
-    bare: Fitter  # the same, less the scores and resampling around it
-    given: Batch  # to the operator
-    refusal: Callable[[str], TypeError]  # from what the fitter does that the operator cannot bear
-    jointly: FitAll | None = None  # under shared=
-    pool: Callable[[Array], Array] | None = None
+    bare: Fitter  # the same fitter without the scores and resampling around it
+    given: Batch  # the batch that the operator was given
+    # Makes the error that refuses this nesting, from a phrase for what the inner fitter does.
+    refusal: Callable[[str], TypeError]
+    jointly: FitAll | None = None  # under shared=, makes a fit part of the one global fit
+    pool: Callable[[Array], Array] | None = None  # under shared=, gathers all members' values
 
     @property
     def traits(self) -> Traits:
@@ -35,7 +44,7 @@ class Refit:
 
     @cached_property
     def _beneath_operators(self) -> Fitter:
-        """The fitter inside the user's operators that are outermost, if there are any."""
+        """The fitter inside the outermost run of users' operators; the whole if there are none."""
         beneath = fitter = self.fitter
         while isinstance(fitter, Composite) and fitter.rung <= Rung.USERS:
             is_users, (fitter,) = fitter.rung is Rung.USERS, fitter.parts
@@ -44,11 +53,19 @@ class Refit:
 
     @property
     def is_least_squares(self) -> bool:
-        """Then rows with the same pull give the same fit. A user's function may read y itself."""
+        """Whether the fitter, beneath any user's operators, is one of ours that takes weights.
+
+        Such a fit depends on a row only through its weight times its residual, so an operator may
+        trade one for the other. A user's function may use y in any way.
+        """
         return self.traits.takes_weights and not self._beneath_operators.traits.black_box
 
     def as_measured(self, adjusted: Batch, y: Array) -> Batch:
-        """So that a user's operator sees `y`, and only the fitter inside it the adjusted values."""
+        """The `adjusted` batch, arranged so that a user's operator sees the measured `y`.
+
+        The adjusted y waits in the batch's guard, and `__call__` puts it back for the fitter inside
+        that operator. The operator thus chooses its rows by the real data.
+        """
         if self._beneath_operators is self.fitter:
             return adjusted
         return adjusted._replace(y=y).with_guard(working_y=adjusted.y)
@@ -56,15 +73,31 @@ class Refit:
     def __call__(
         self, batch: Batch, /, omit: ArrayLike | None = None, **options: object
     ) -> Solution:
-        """`omit` flags rows to leave out. An option may have a value for each member."""
+        """Fit every member of the batch.
+
+        Parameters
+        ----------
+        batch : Batch
+            The operator's batch, or one made from it by `batch.replace`.
+        omit : array_like of bool, optional
+            True for each row to leave out, in a shape that broadcasts to (members, rows).
+        **options
+            Further options for the fitter, such as pins. A numeric array of shape (members,)
+            gives each member its own value.
+
+        Returns
+        -------
+        Solution
+            Each of its `params`, and its `status`, is an array of shape (members,).
+        """
         if not isinstance(batch, Batch):
             raise TypeError(
                 f"fit takes a batch, such as batch.replace(y=...), not {type(batch).__name__}."
             )
         batch = batch.with_outputs_in_x()
         if options:
-            own = {name: _by_member(value, batch.size) for name, value in options.items()}
-            batch = batch._replace(options={**batch.options, **own})
+            added = {name: _by_member(value, batch.size) for name, value in options.items()}
+            batch = batch._replace(options={**batch.options, **added})
         masks = [] if omit is None else [_read_omit(omit, batch)]
         if batch.guard.screened:
             screened = Screened(batch, masks[0] if masks else None)
@@ -74,20 +107,26 @@ class Refit:
             screened = screened._replace(
                 complaint=f"After batch.replace, {problem}. Flag such rows in fit(..., omit=)."
             )
+        # The innermost user's operator has now seen the measured y; see `as_measured`.
         if batch.guard.working_y is not None and self._beneath_operators is self.fitter:
             working = screened.batch._replace(y=batch.guard.working_y).with_guard(working_y=None)
             screened = screened._replace(batch=working)
         solution = self.screened(screened)
         if batch.guard.refusal:
             solution = with_left_out(solution, self.given, batch, screened.omitted)
-        return _widened(solution)
+        return _with_arrays(solution)
 
     def screened(self, screened: Screened) -> Solution:
-        """For rows that have been judged already."""
+        """Fit a batch whose omitted and invalid rows have been flagged already.
+
+        Unless the data is just what the operator was given, the solution is marked as `altered`,
+        so that scores will not trust its sums of squares.
+        """
         batch, fit_all = screened.batch, self.jointly or one_by_one(self.fitter.fit)
         if screened.omitted is None and screened.invalid is None:
             ((_, solution),) = fit_all([(slice(None), batch)])
-            if all(mine is given for mine, given in zip(batch[:3], self.given[:3])):
+            # The first three fields of a batch are x, y and the noise.
+            if all(used is given for used, given in zip(batch[:3], self.given[:3])):
                 return solution
         else:
             solution = fit_screened(
@@ -96,19 +135,26 @@ class Refit:
         return solution.with_rows(altered=True)
 
     def quickly(self, batch: Batch) -> Solution:
-        """Only the parameters and curves, for the many refits that no one will look at."""
+        """Fit for the parameters and curves only, as an operator's intermediate refits do.
+
+        The data is not checked, and scores, resampling and missing sums are not worked out.
+        """
         fit_all = self.jointly or one_by_one(self.bare.fit, measure=False)
         ((_, solution),) = fit_all([(slice(None), batch)])
         return solution
 
     def judging(self, batch: Batch) -> Batch:
-        """For an operator that adjusts the data, and so must know what a user's code made of it."""
+        """The batch, marked so that a user's code inside is checked for what it does to the data.
+
+        An operator that adjusts the data calls this before it fits. See `lifting/rows_fitted.py`.
+        """
         return batch.with_guard(refusal=self.refusal) if self.traits.black_box else batch
 
     def ignored_rows(self, solution: Solution, batch: Batch) -> Array | None:
-        """For an operator that judges residuals: flags for the rows that `omit=` left out.
+        """Flags (members, n) for the rows that a user's operator omitted; None if there are none.
 
-        None if there are none. The fit must have been to a batch from `judging`.
+        The solution must be of a batch from `judging`. If it was fitted to other data than that
+        batch, its residuals there mean nothing, and the nesting is refused.
         """
         if solution.rows.left_out is None:
             return None
@@ -121,16 +167,23 @@ class Refit:
         return flags if flags.any() else None
 
     def pooled(self, values: Array) -> Array:
-        """A (members, k) array as it is; under shared=, all members' values in one line."""
+        """The (members, k) values as they are; under `shared=`, all members' as (1, total).
+
+        A statistic along the last axis is thus of one member, or of the whole global fit.
+        """
         return values if self.pool is None else self.pool(values)
 
 
 def _by_member(value: object, size: int) -> object:
-    own = isinstance(value, np.ndarray) and value.shape == (size,) and value.dtype.kind in "iuf"
-    return np.asarray(value, float).view(ByMember) if own else value
+    """Mark an option that has a number for each member, so that it is sliced with the members."""
+    is_per_member = (
+        isinstance(value, np.ndarray) and value.shape == (size,) and value.dtype.kind in "iuf"
+    )
+    return np.asarray(value, float).view(ByMember) if is_per_member else value
 
 
 def _read_omit(omit: ArrayLike, batch: Batch) -> Array:
+    """A user's `omit=` as flags in shape (members, n)."""
     flags = np.asarray(omit)
     if flags.dtype != bool:
         raise TypeError(f"omit must be True for each row to leave out, but it holds {flags.dtype}.")
@@ -142,7 +195,7 @@ def _read_omit(omit: ArrayLike, batch: Batch) -> Array:
         ) from None
 
 
-class _Unknown(dict[str, Array]):
+class _UnknownParams(dict[str, Entry]):
     """The parameters of members that all failed before they had any: NaN under every name."""
 
     def __init__(self, size: int) -> None:
@@ -152,8 +205,12 @@ class _Unknown(dict[str, Array]):
         return np.full(self.size, np.nan)
 
 
-def _widened(solution: Solution) -> Solution:
-    """Operators see an array for each parameter, also in a batch of one."""
+def _with_arrays(solution: Solution) -> Solution:
+    """The solution with arrays for its parameters and status, even in a batch of one."""
     size = solution.size
-    params = {name: filled(entry, size) for name, entry in solution.params.items()}
-    return solution._replace(params=params or _Unknown(size), status=filled(solution.status, size))
+    params: dict[str, Entry] = {
+        name: filled(entry, size) for name, entry in solution.params.items()
+    }
+    return solution._replace(
+        params=params or _UnknownParams(size), status=filled(solution.status, size)
+    )

@@ -1,4 +1,9 @@
-"""`with_scores`: report scores after the parameters."""
+"""`with_scores`: report scores, such as R², after the parameters of a fit.
+
+Scores are always of the batch that this operator is given, whatever rows or adjusted values the
+fitter inside it used. Our own scores are formulas over sums (`results/scores.py`), and are worked
+out for all the batch's members at once. A user's score is called for one member at a time.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -27,6 +32,7 @@ from fitops.support.expression import show, show_call, signature_of
 def _prepare(
     inner: Fitter, /, fitted_fn: FittedFunction | None = None, **scores: AnyScore
 ) -> tuple[Fitter, Settings]:
+    """Check the scores, and fold any `fitted_fn` into the inner fitter."""
     for name, score in scores.items():
         require_callable(f"The score {name}", score)
         if hasattr(Fit, name):
@@ -37,6 +43,7 @@ def _prepare(
 
 
 def _spelled(inner: Fitter, /, fitted_fn: FittedFunction | None = None, **scores: AnyScore) -> str:
+    """The call as text. With our R² as its only score, it prints as `with_r2`."""
     given = [inner] if fitted_fn is None else [inner, fitted_fn]
     if show_call("", **scores) == "(r2=r2)" and isinstance(scores["r2"], Score):
         return show_call("with_r2", *given)
@@ -44,6 +51,7 @@ def _spelled(inner: Fitter, /, fitted_fn: FittedFunction | None = None, **scores
 
 
 def _unstreamable(**scores: AnyScore) -> str | None:
+    """Why these scores cannot be worked out from sums of squares; None if they can."""
     for name, score in scores.items():
         if not isinstance(score, Score) or score.of_residuals:
             return f"the score {name} needs every residual, and one pass keeps only sums of squares"
@@ -66,34 +74,82 @@ def with_scores(
     fitted_fn: FittedFunction | None = None,
     **scores: AnyScore,
 ) -> Solution:
-    """A fitting function that returns the parameters, then these scores.
+    """Make a fitting function that returns its parameters and then the scores that you name.
 
-    A score has the shape `score(curve)(x, y, weights=None)`. `fitted_fn` may be left out when the
-    fitting function carries its own.
+    Call it as `with_scores(fitting_fn, fitted_fn=None, **scores)`. For R² alone, `with_r2` is
+    shorter. Given only keywords, it waits for the fitting function.
 
+    Parameters
+    ----------
+    fitting_fn : callable
+        A fitter, or any function `(x, y, *args, **options) -> params`.
+    fitted_fn : callable, optional
+        `(params, x) -> predictions`; see `fitter`. Leave it out if the fitting function carries its
+        own, as `least_squares(model)` does.
+    **scores : callable
+        Each keyword is the name of a score in the result. Its value is one of `r2`, `adjusted_r2`,
+        `rmse`, `mae`, `deviance`, `aic`, `aicc` and `bic`, or your own function of the shape
+        `score(curve)(x, y, weights=None) -> float`.
+
+    Returns
+    -------
+    Fitter
+        Call it as `(x, y, *args, **options)` to get a `Fit`, which has each score as an attribute
+        and in `fit.scores`. Arguments such as pins, `weights`, `yerr` and `nan_policy` work as they
+        do for `fitting_fn`, and the weights or errors reach the scores too.
+
+    Raises
+    ------
+    ValueError
+        If a score has the name of an attribute of `Fit`, such as `rss`.
+
+    Notes
+    -----
+    Scores are of your own data and weights. Our operators that adjust the data, such as `robust`
+    and `transformed`, move inside this one in whatever order you write them. Around an operator of
+    yours that leaves rows out, the scores are of all the rows; inside it, of those that it kept.
+
+    Under `yerr`, your score gets `weights = 1 / yerr**2`, unless it takes `yerr` itself. One that
+    takes neither is refused on a weighted fit.
+
+    `streamed` and Dask arrays keep only sums of squares, so they refuse `mae` and scores of your
+    own. Under `shared=`, `aic`, `aicc` and `bic` are those of the one global fit.
+
+    Examples
+    --------
     >>> from fitops import linear_fit, mae, r2
-    >>> with_scores(linear_fit, r2=r2, mae=mae)([0, 1, 2, 3], [1, 2, 4, 5])
+    >>> x, y = [0, 1, 2, 3], [1, 2, 4, 5]
+    >>> with_scores(linear_fit, r2=r2, mae=mae)(x, y)
     Fit(intercept=0.9, slope=1.4, r2=0.98, mae=0.2)
+    >>> def worst(curve):
+    ...     return lambda x, y: abs(y - curve(x)).max()
+    >>> round(with_scores(linear_fit, worst=worst)(x, y).worst, 6)
+    0.3
     """
     solution = fit(batch).measured(batch)
-    judged = on_given_data(solution, batch)
-    if judged is not solution:
-        solution = solution._replace(status=judged.status, causes=judged.causes)
+    remeasured = on_given_data(solution, batch)
+    if remeasured is not solution:
+        solution = solution._replace(status=remeasured.status, causes=remeasured.causes)
     values = {**solution.scores}
-    joined = partial(_as_one_fit, fit, judged) if type(fit) is Refit else None
+    # This operator fits only once, so it is given a Refit only under shared=.
+    joined = partial(_as_one_fit, fit, remeasured) if type(fit) is Refit else None
     for name, score in scores.items():
-        values[name] = score_of(score, batch, judged, joined)
+        values[name] = score_of(score, batch, remeasured, joined)
     return solution.scored(values)
 
 
 def _as_one_fit(
     fit: Refit, solution: Solution, sums: Sums, likelihood: Likelihood
 ) -> tuple[Sums, Likelihood]:
-    """Under shared=, the totals over all the curves that have a fit."""
+    """Under `shared=`, the sums and likelihood of the global fit, for an information criterion.
+
+    They are totals over all the usable members, in every batch. Each member's `dof` is already the
+    global fit's, so the number of parameters is the total of rows less that.
+    """
     deviance, constant, scatter = likelihood
-    own = [sums.n, solution.dof, deviance, constant, np.nan if scatter is None else scatter]
-    table = np.where(across(solution.usable), side_by_side(own, solution.size), 0)
-    n, dof, deviances, constants, scatters = fit.pooled(table).reshape(-1, len(own)).T
+    columns = [sums.n, solution.dof, deviance, constant, np.nan if scatter is None else scatter]
+    table = np.where(across(solution.usable), side_by_side(columns, solution.size), 0)
+    n, dof, deviances, constants, scatters = fit.pooled(table).reshape(-1, len(columns)).T
     total = Likelihood(
         deviances.sum(), constants.sum(), None if scatter is None else norm(scatters)
     )
@@ -101,7 +157,7 @@ def _as_one_fit(
 
 
 def on_given_data(solution: Solution, batch: Batch) -> Solution:
-    """With sums that are of this batch, whatever data it was fitted to."""
+    """The solution with its sums taken on this batch, whatever data it was fitted to."""
     stale = solution.rows.altered or solution.sums.residual_norm is None
     return solution.remeasured(batch) if stale else solution
 
@@ -109,18 +165,26 @@ def on_given_data(solution: Solution, batch: Batch) -> Solution:
 def score_of(
     score: AnyScore, batch: Batch, solution: Solution, joined: Join | None = None
 ) -> Entry:
-    """Any score of a measured solution: ours for all members at once, a user's one by one."""
+    """A score for each member of a solution whose sums are of this batch.
+
+    Ours are worked out for all members at once. A user's is called for each usable member, and is
+    NaN for the others. `joined` totals the sums of members that are one global fit.
+    """
     if type(score) is Score:
         return score.of(solution.sums, batch, solution.predict, solution, joined)
     values = np.full(batch.size, np.nan)
     for member in np.flatnonzero(filled(solution.usable, batch.size)).tolist():
         scorer = score(Fit(solution.take(slice(member, member + 1))))
-        x, y, table = as_given(one := batch.take(slice(member, member + 1)))
-        values[member] = scorer(x, y, **valmap(table, _weighting_for(scorer, score, one)))
+        x, y, as_table = as_given(one := batch.take(slice(member, member + 1)))
+        values[member] = scorer(x, y, **valmap(as_table, _weighting_for(scorer, score, one)))
     return values
 
 
 def _weighting_for(scorer: Callable[..., object], score: AnyScore, one: Batch) -> dict[str, Array]:
+    """The keywords that give a user's scorer the noise of `one`, a batch of one member.
+
+    It gets the noise as the caller gave it if it names that keyword, and otherwise as `weights`.
+    """
     weights = one.noise.weights()
     if weights is None:
         return {}

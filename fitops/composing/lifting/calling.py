@@ -1,4 +1,10 @@
-"""Call a plain fitting function on one member of a batch, with the data as its user would."""
+"""Call a plain fitting function on one member of a batch, as its user would have called it.
+
+The function gets copies of x and y, with x in the form that the user gave, and that member's noise
+and options. Being a black box, it could silently ignore some of them, or pair them with the wrong
+rows. `Caller` checks for that before and after each call, and raises an error that says what to
+write instead.
+"""
 
 import inspect
 from collections.abc import Mapping
@@ -25,11 +31,21 @@ from fitops.support.errors import (
 )
 from fitops.support.expression import show, signature_of
 
-_FEW_ROWS = 8  # up to here, an option as long as the data may well be something else
+# With more rows than this, an option as long as the data is taken to have a value for each row. A
+# lower limit would refuse options, such as starting values, that have that length by chance. A
+# higher one would let more options be paired with the wrong rows.
+_FEW_ROWS = 8
+# How to get a `w` that means 1/σ, as np.polyfit's does, from each keyword. It is for messages.
 _ROOTS_OF_WEIGHTS = {"weights": "np.sqrt(weights)", "yerr": "1 / yerr", "sigma": "1 / yerr"}
 
 
 class Caller:
+    """A plain fitting function, with what its signature says about the keywords that it takes.
+
+    `named` lists the arguments that can be given by keyword, and `open_ended` says whether it takes
+    `**options`. A function whose signature cannot be read is assumed to take any keyword.
+    """
+
     def __init__(self, function: FittingFunction) -> None:
         self.function, self.name = function, show(function)
         try:
@@ -42,6 +58,7 @@ class Caller:
         self.open_ended = any(a.kind is a.VAR_KEYWORD for a in arguments)
 
     def require_callable_on(self, batch: Batch) -> None:
+        """Refuse a batch without rows, or with noise or options that the function cannot take."""
         if batch.source.outputs and not batch.noise.independent:
             raise batch.source.outputs.refusal(", called directly")
         if not self.open_ended:
@@ -49,16 +66,18 @@ class Caller:
                 if keyword not in self.named:
                     raise self._refusal(keyword)
         if batch.origin.table_length > _FEW_ROWS:
-            self._require_no_rows(batch)
+            self._require_no_option_by_row(batch)
         if not batch.n:
             raise FitError("There are no rows to fit.", Status.TOO_FEW_POINTS)
 
     def on(self, batch: Batch, member: int) -> object:
+        """Call the function on one member of the batch, and return its result."""
         if (
             batch.origin.rows is not None
             and (np.diff(rows := of_member(batch.origin.rows, member)) < 0).any()
         ):
-            # Resampled rows go back in order, which a spline insists on.
+            # Resampled rows are put back in their original order, since some functions, such as
+            # splines, need x to be sorted.
             one = batch.take(slice(member, member + 1))
             batch, member = one.take_rows(np.argsort(rows, kind="stable")[None]), 0
         if batch.source.outputs:
@@ -72,7 +91,11 @@ class Caller:
         return result
 
     def _require_no_omitted_x(self, fit: Fit, one: Batch) -> None:
-        """Without the closure, a model that reads all of x would have had the omitted rows too."""
+        """Refuse a fit whose model reads all of x, as a convolution does, when rows were omitted.
+
+        Such a model needs the x of the omitted rows too. Our fitters supply it, but a closure gets
+        only the rows that count, so wrapping a fitter in one would change the result.
+        """
         curves, one = fit._solution.curves, fit._solution.arranged(one)
         with suppress(NoCurve):
             if not treats_rows_alone(curves, one.with_origin(full_x=None), reverse=False):
@@ -83,7 +106,7 @@ class Caller:
                 )
 
     def _require_xerr_used(self, result: object) -> None:
-        """`**options` takes any keyword, so only the result can show that xerr was not dropped."""
+        """Refuse a result that shows no use of `xerr`, which `**options` may have swallowed."""
         if not (isinstance(result, Fit) and result._solution.minimized.xerr_norm is not None):
             raise TypeError(
                 f"{self.name} got xerr among its keywords, but returned no Fit that was made with "
@@ -92,10 +115,13 @@ class Caller:
             )
 
     def _on_outputs(self, one: Batch, outputs: Outputs) -> Fit:
-        """Only a `Fit` can say that the columns of y were read as the outputs of one model."""
-        x, y, table = as_given(one)
+        """Call the function on a member whose y has several columns, or is complex.
+
+        It must return a `Fit`, since nothing else can show that y was read as one model's outputs.
+        """
+        x, y, as_table = as_given(one)
         try:
-            result = self._call(one, 0, (x, y), valmap(table, one.noise.as_options(0)))
+            result = self._call(one, 0, (x, y), valmap(as_table, one.noise.as_options(0)))
         except (TypeError, ValueError, IndexError) as error:
             if isinstance(error, FitError):
                 raise
@@ -107,6 +133,7 @@ class Caller:
     def _call(
         self, batch: Batch, member: int, data: tuple[object, object], noise: Mapping[str, object]
     ) -> object:
+        """Make the call, with `data` as x and y, and explain the errors that we recognise."""
         options = {
             k: v.item(member) if isinstance(v, ByMember) else v for k, v in batch.options.items()
         }
@@ -114,14 +141,16 @@ class Caller:
         place = (not batch.origin.shape and CURVE_IN_HAND.get()) or (batch.origin.shape, position)
         form = valmap(lambda entry: filled(entry, batch.size)[member], batch.hints.form or {})
         try:
-            # A status is kept, and reported by the outermost call.
+            # A fitter of ours that the function calls learns here which curve it has, so that it
+            # can pick its value from an option that has one for each curve. It must not warn,
+            # since its status is kept, and the outermost call reports it.
             with curve_in_hand(*place, form), without_fit_warnings():
                 result = self.function(*data, *batch.args, **options, **noise)
         except (TypeError, ValueError) as error:
             if isinstance(error, NoiseOfOtherRows) and batch.guard.refusal:
                 raise batch.guard.refusal("drops rows without omit=") from error
-            batch.require_numbers()  # if x is text or dates, that is the likely cause
-            if "must not exceed" in str(error):  # curve_fit's TypeError for too few points
+            batch.require_numbers()  # If x is text or dates, that is the likely cause.
+            if "must not exceed" in str(error):  # This is how curve_fit reports too few points.
                 raise FitError(str(error), Status.TOO_FEW_POINTS) from error
             raise
         if result is None or isinstance(result, BatchFit):
@@ -129,8 +158,8 @@ class Caller:
             raise TypeError(f"{self.name} returned {what} instead of parameters, or one Fit.")
         return result
 
-    def _require_no_rows(self, batch: Batch) -> None:
-        """An option with a value for each row would no longer line up with the rows."""
+    def _require_no_option_by_row(self, batch: Batch) -> None:
+        """Refuse an argument with a value for each original row, as this batch has other rows."""
         bound = getattr(self.function, "keywords", {})
         for name, value in {**dict(enumerate(batch.args)), **bound, **batch.options}.items():
             shape = () if isinstance(value, tuple) else shape_of(value)
@@ -144,6 +173,7 @@ class Caller:
                 )
 
     def _refusal(self, keyword: str) -> TypeError:
+        """The error for a keyword that the function does not take."""
         if not (keyword in _ROOTS_OF_WEIGHTS and "w" in self.named):
             error = unknown_keyword(keyword, self.named[2:], self.name)
             return TypeError(f"{error} If an operator added it, take **options and pass them on.")

@@ -1,7 +1,12 @@
-"""A user's transforms and variances as a finished fit keeps them: unchanged, or refusing."""
+"""Keep a user's transform or variance function in a fit, so that it cannot change silently.
+
+A fit goes on calling these functions after it is finished, and by then a variable that they read
+may have changed. So a function is replaced by its trace, a record of its arithmetic that includes
+its constants. If it cannot be traced, it is kept with its outer variables bound as they were (a
+snapshot) and with a few of its values (a fingerprint), and raises once it no longer gives them.
+"""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from fitops.data.batch import Batch
 from fitops.results.solutions.units import Units, elementwise
@@ -16,27 +21,32 @@ from fitops.support.snapshot import snapshot
 
 @dataclass(frozen=True)
 class Elementwise:
-    """A function of one value at a time: its trace, or else itself with a fingerprint."""
+    """A user's elementwise function: its trace, or else a snapshot that is checked at each call."""
 
     function: Function
     __name__: str
     fingerprint: Fingerprint | None = field(default=None, compare=False)
 
-    def __call__(self, values: Array) -> Any:
+    def __call__(self, values: Array) -> object:
         if self.fingerprint:
             self.fingerprint.verify(self.function, self.__name__)
         return self.function(values)
 
 
 def finished_function(function: Function, values: Array) -> Function:
-    """`values` are some that the function has been given, in shape (members, n, ...)."""
+    """A stand-in that always gives the function's present values, or raises `CurveChanged`.
+
+    `values` are arguments that it has been given, in shape (members, n, ...), from which the
+    fingerprint is taken. NumPy's own functions cannot change, and are returned as they are.
+    """
     if is_compiled(function):
         return function
     rows, kept = values.reshape(-1, *values.shape[2:]), snapshot(function)
     fingerprint = Fingerprint.of(kept, (rows[chosen] for chosen in sample_rows(len(rows))))
     if recording := Recording.of(function, 0, None):
         try:
-            if fingerprint:  # symbols cannot notice everything, such as a constant's mask
+            # A trace can miss something, such as a constant's mask, so it must pass the check too.
+            if fingerprint:
                 fingerprint.verify(recording, "")
         except CurveChanged:
             recording = None
@@ -46,10 +56,14 @@ def finished_function(function: Function, values: Array) -> Function:
 
 
 def finished_units(units: Units, batch: Batch) -> Units:
-    """For a fit to this batch, which is in the caller's units."""
+    """The transforms of x and y, and y's inverse, each through `finished_function`.
+
+    The batch is the data that was fitted, in the caller's units.
+    """
     x = units.x and finished_function(units.x, batch.x)
     if units.y is None:
         return Units(x, None)
     forth, back = units.y
-    moved = batch.y if is_compiled(back) else elementwise(forth, batch.y)
-    return Units(x, (finished_function(forth, batch.y), finished_function(back, moved)))
+    # The inverse is fingerprinted at the transformed y. A compiled one needs no values.
+    transformed_y = batch.y if is_compiled(back) else elementwise(forth, batch.y)
+    return Units(x, (finished_function(forth, batch.y), finished_function(back, transformed_y)))

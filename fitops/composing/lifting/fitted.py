@@ -1,6 +1,12 @@
-"""Predict with a user's fitted function, or with the object that a fitting function returned."""
+"""Predict with a user's fitted function, or with the object that a fitting function returned.
 
-from collections.abc import Callable, Mapping
+A fitted function is `(params, x) -> predictions`, and gets just what the fitting function returned.
+`PlainCurves` holds the two, and calls the function for one member at a time. A finished fit must
+never change silently. So unless the function provably cannot change, each member keeps a few of
+its curve's values (a fingerprint), which are checked before every prediction.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, TypeAlias
@@ -26,24 +32,29 @@ from fitops.support.fingerprint import Fingerprint, sample_rows
 from fitops.support.purity import never_changes
 from fitops.support.snapshot import snapshot
 
-_SAME_CURVE = 1e-6  # of its greatest value: two ways to write one curve differ in their rounding
+# Two curves are the same if they differ by no more than this fraction of the greatest value. Less
+# would refuse two ways of writing one curve for their rounding. More would accept a wrong curve.
+_SAME_CURVE = 1e-6
+
 FittedFunction: TypeAlias = Callable[..., object]  # (params, x) -> predictions, or f(x, a, b)
 
 
 def as_fitted(fitted_fn: FittedFunction) -> FittedFunction:
-    """In the form `(params, x)`."""
+    """The function in the form `(params, x)`, adapted if it has SciPy's form `f(x, a, b)`."""
     if isinstance(fitted_fn, Model) or not is_scipy_form(fitted_fn):
         return fitted_fn
     formula = Formula(fitted_fn)
     return partial(_spread_out, fitted_fn) if formula.is_variadic else formula
 
 
-def _spread_out(function: FittedFunction, params: Any, x: object) -> object:
+def _spread_out(function: FittedFunction, params: Iterable[object], x: object) -> object:
+    """Call a function of the form `f(x, *params)`."""
     _refuse_curve_fits_pair(params)
     return function(x, *params)
 
 
 def _refuse_curve_fits_pair(result: object) -> None:
+    """Explain the mistake, if the result looks like the `(popt, pcov)` that `curve_fit` returns."""
     match result:
         case (np.ndarray(ndim=1) as values, np.ndarray() as covariance) if (
             covariance.shape == values.shape * 2
@@ -56,7 +67,7 @@ def _refuse_curve_fits_pair(result: object) -> None:
 
 
 def finished_fitted(fitted_fn: FittedFunction) -> FittedFunction:
-    """With its outer variables bound as they now are."""
+    """The function as a fit keeps it: with its outer variables bound to their present objects."""
     if isinstance(fitted_fn, Model):
         return finished_model(fitted_fn, None, pointwise=False)
     kept: FittedFunction = snapshot(fitted_fn)
@@ -64,13 +75,14 @@ def finished_fitted(fitted_fn: FittedFunction) -> FittedFunction:
 
 
 def is_fixed(fitted_fn: FittedFunction | None) -> bool:
-    """Whether it is sure to give the same predictions from the same numbers, always."""
+    """Whether the function is sure always to give the same predictions from the same numbers."""
     if isinstance(fitted_fn, Model) and fitted_fn.state() is not None:
         return all(map(never_changes, fitted_fn.users_functions))
     return never_changes(fitted_fn)
 
 
 def is_curve(result: object) -> bool:
+    """Whether a fitting function's result can predict by itself."""
     return callable(result) or hasattr(result, "predict")
 
 
@@ -80,7 +92,7 @@ def predict_itself(result: Any, x: object) -> object:
 
 
 def predict_one(fitted_fn: FittedFunction, result: object, n: int, x: object) -> Array:
-    """From what a fitting function returned, at n rows of x in the form that the user has it."""
+    """One member's n predictions, from its fitting function's result and x in the user's form."""
     if type(fitted_fn) is Formula:
         _require_matching(fitted_fn, result)
     return as_predictions(fitted_fn(result, x), n)
@@ -89,7 +101,7 @@ def predict_one(fitted_fn: FittedFunction, result: object, n: int, x: object) ->
 def fingerprint_of(
     fitted_fn: FittedFunction, result: object, batch: Batch, member: int
 ) -> Fingerprint | None:
-    """A member's curve at a few of its own rows."""
+    """A member's curve at a few of its rows, or at all if it needs all; None if neither works."""
     one = batch.take(slice(member, member + 1))
     for rows in sample_rows(one.n):
         curve = partial(predict_one, fitted_fn, result, len(rows))
@@ -100,11 +112,11 @@ def fingerprint_of(
 
 @dataclass(eq=False, repr=False)
 class PlainCurves(FinishedCurves):
-    """Predicts by calling a fitted function with just what its fitting function returned."""
+    """Curves that predict by calling a fitted function on what a fitting function returned."""
 
     per_member = ("results", "fingerprints")
     fitted_fn: FittedFunction | None
-    results: Array
+    results: Array  # of objects: what was returned for each member, or None if it failed
     fingerprints: Array | None = None  # for each member whose curve might change
     predicts: bool = True
 
@@ -124,16 +136,22 @@ class PlainCurves(FinishedCurves):
         return table
 
     def require_unchanged(self, member: int) -> None:
-        known = None if self.fingerprints is None else of_member(self.fingerprints, member)
-        if known and self.fitted_fn:
-            curve = partial(predict_one, self.fitted_fn, self.returned(member), len(known.values))
-            is_own = self.fitted_fn is predict_itself
-            known.verify(curve, "The curve that was returned" if is_own else show(self.fitted_fn))
+        """Raise `CurveChanged` if the member's curve no longer matches its fingerprint."""
+        fingerprint = None if self.fingerprints is None else of_member(self.fingerprints, member)
+        if fingerprint and self.fitted_fn:
+            curve = partial(
+                predict_one, self.fitted_fn, self.returned(member), len(fingerprint.values)
+            )
+            is_returned = self.fitted_fn is predict_itself
+            fingerprint.verify(
+                curve, "The curve that was returned" if is_returned else show(self.fitted_fn)
+            )
 
     def is_given_by(self, fitted_fn: Function, points: Batch) -> bool:
         return finished_fitted(fitted_fn) == self.fitted_fn
 
     def equation(self, params: Mapping[str, float], x: Array | None) -> str | None:
+        """The first member's formula, which is known only for `np.polyval` and for a model."""
         if x is None or not all(isinstance(value, float) for value in params.values()):
             return None
         if self.fitted_fn is np.polyval:
@@ -150,6 +168,7 @@ class PlainCurves(FinishedCurves):
 
 
 def _require_matching(formula: Formula, result: object) -> None:
+    """Refuse a result whose parameters do not match the arguments of `f(x, a, b, ...)`."""
     _refuse_curve_fits_pair(result)
     names, parts = formula.names(None), unpack(result)
     if parts is None or not (len(parts[1]) == len(names) or set(names) <= set(parts[0] or ())):
@@ -162,7 +181,10 @@ def _require_matching(formula: Formula, result: object) -> None:
 
 
 def with_fitted(solution: Solution, batch: Batch, fitted_fn: FittedFunction) -> Solution:
-    """The same parameters and errors, predicting with this function."""
+    """The solution with the same parameters and errors, but predicting with this function.
+
+    Its sums of squares are dropped, since they were those of the old curves.
+    """
     fitted_fn = as_fitted(fitted_fn)
     if not solution.params or solution.curves.is_given_by(fitted_fn, batch):
         return solution
@@ -170,11 +192,11 @@ def with_fitted(solution: Solution, batch: Batch, fitted_fn: FittedFunction) -> 
     columns = {name: filled(entry, batch.size) for name, entry in solution.params.items()}
     for member in np.flatnonzero(filled(solution.usable, batch.size)).tolist():
         returned = solution.curves.returned(member)
-        own = Record({name: column[member] for name, column in columns.items()})
-        results[member] = own if returned is None else returned
+        record = Record({name: column[member] for name, column in columns.items()})
+        results[member] = record if returned is None else returned
     curves_at = partial(plain_curves, fitted_fn, results)
     if solution.curves.transformed and np.any(solution.usable):
-        curves = _in_its_units(curves_at, solution, batch, show(fitted_fn))
+        curves = _curves_around_transform(curves_at, solution, batch, show(fitted_fn))
     else:
         curves = curves_at(batch)
     errors = DelegatedUncertainty(solution.uncertainty, solution.curves)
@@ -192,22 +214,26 @@ def plain_curves(fitted_fn: FittedFunction, results: Array, batch: Batch) -> Pla
     return PlainCurves(finished_fitted(fitted_fn), results, np.fromiter(fingerprints, object))
 
 
-def _in_its_units(
+def _curves_around_transform(
     curves_at: Callable[[Batch], Curves], solution: Solution, batch: Batch, name: str
 ) -> Curves:
-    """Around a transform, a fitted function may be in the caller's units or in the fit's.
+    """The curves of a fitted function that is paired outside a transform.
 
-    The fit's own curve settles which, since the function must give the same values. The data has
-    no say.
+    The function may be written in the caller's units or in the transformed ones. Each reading is
+    tried in turn, and the first that reproduces the fit's existing curve is taken. How well either
+    fits y plays no part. `curves_at` makes the curves for a batch in the function's units.
     """
     chain = max((chain for _, chain in chains_of(solution.curves, batch.size)), key=len)
     for reading in ((), chain) if solution.curves.predicts else ():
         curves = curves_at(reduce(lambda moved, units: units.with_x(moved), reading, batch))
         for units in reversed(reading):
             curves = TransformedCurves(curves, units)
-        own, given = solution.predict(batch), solution._replace(curves=curves).predict(batch)
-        slack = _SAME_CURVE * np.abs(own).max(axis=1, keepdims=True)
-        if not (np.abs(given - own) > slack).any() and (np.isnan(given) == np.isnan(own)).all():
+        expected, found = solution.predict(batch), solution._replace(curves=curves).predict(batch)
+        tolerance = _SAME_CURVE * np.abs(expected).max(axis=1, keepdims=True)
+        if (
+            not (np.abs(found - expected) > tolerance).any()
+            and (np.isnan(found) == np.isnan(expected)).all()
+        ):
             return curves
     raise NoCurve(
         f"Around transformed, {name} could be in the fit's units or in yours. For the fit's, pair "

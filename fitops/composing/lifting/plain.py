@@ -1,4 +1,10 @@
-"""A plain fitting function as a fitter: the one loop over members."""
+"""A plain fitting function, `(x, y, **options) -> params`, as a fitter of batches.
+
+The function is a black box: `Plain` calls it once for each member, and looks only at what it
+returns. If that is a `Fit`, all of it is kept, including its errors and scores. Anything else is
+read as parameters, and predicts through the fitted function, if there is one. A numerical error in
+one call fails only that member.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -46,7 +52,7 @@ from fitops.support.snapshot import snapshot
 
 
 class PlainFailure(FitError):
-    """A plain function failed on every member of a batch. Its own error is the cause."""
+    """A plain function failed on every member of a batch. Its first error is the `__cause__`."""
 
 
 class _Results:
@@ -56,14 +62,14 @@ class _Results:
         self.returned = np.empty(batch.size, object)  # copies; None for a member that raised
         self.solutions: dict[int, Solution] = {}  # of the members for which it returned a Fit
         self.errors: dict[int, Exception] = {}
-        # Of curves that might change: their values before the next member was fitted.
+        # For curves that might change, these hold their values from before the next member's fit.
         self.fingerprints = np.empty(batch.size, object)
         self.predicted: dict[int, Array] = {}
 
 
 @dataclass(frozen=True, repr=False)
 class Plain(Native):
-    """A black box: it is called once for each member, and only its result is looked at."""
+    """A plain fitting function as a fitter, with any fitted function that predicts for it."""
 
     fitting_fn: FittingFunction
     fitted_fn: FittedFunction | None = None
@@ -85,7 +91,10 @@ class Plain(Native):
 
     @property
     def passes_xerr(self) -> bool:
-        """One that names no noise, and takes `**options`, gets xerr as it gets any option."""
+        """Whether the function is given `xerr` itself, instead of being refitted to allow for it.
+
+        It is if it names `xerr`, or if it takes `**options` and names neither `yerr` nor `weights`.
+        """
         named = self._caller.named
         return "xerr" in named or (self._caller.open_ended and not {"yerr", "weights"} & {*named})
 
@@ -95,6 +104,7 @@ class Plain(Native):
 
     @cached_property
     def _fitted(self) -> FittedFunction | None:
+        """The fitted function in the form `(params, x)`."""
         return self.fitted_fn and as_fitted(self.fitted_fn)
 
     def _fit(self, batch: Batch) -> Solution:
@@ -118,7 +128,10 @@ class Plain(Native):
         return self._of_parameters(results, batch)
 
     def _keep(self, result: object, results: _Results, batch: Batch, member: int) -> None:
-        """Take all that is needed of a member's result now, since the next fit may overwrite it."""
+        """Record all that is needed of a member's result, before the next fit can overwrite it.
+
+        That is a copy of it and, if its curve might change, its predictions and fingerprint.
+        """
         if isinstance(result, Fit):
             one = batch.take(slice(member, member + 1))
             results.returned[member] = result
@@ -128,11 +141,11 @@ class Plain(Native):
         fitted = self._fitted or (predict_itself if is_curve(result) else None)
         if not fitted or (not self.traits.may_share_state and is_numbers(result)):
             return
-        # A curve that cannot predict here raises again for whoever asks it to.
+        # An error can be ignored here, since it is raised again if predictions are ever needed.
         with suppress(Exception):
-            if (
-                not batch.hints.warm or batch.n <= MOST_ROWS
-            ):  # a refit is never scored on its own rows
+            # A refit, which has a warm start, is never scored on its own rows. It needs these
+            # predictions only if they are few enough to serve as its fingerprint.
+            if not batch.hints.warm or batch.n <= MOST_ROWS:
                 results.predicted[member] = predict_one(
                     fitted, result, batch.n, batch.given_x(member)
                 )
@@ -143,13 +156,17 @@ class Plain(Native):
             results.fingerprints[member] = fingerprint_of(fitted, result, batch, member)
 
     def _solution_of(self, fit: Fit, one: Batch) -> Solution:
+        """The solution inside a returned `Fit`, ready to be joined to the other members'."""
         solution = with_rows_checked(fit._solution, one)
         if self.fitted_fn:
             solution = with_fitted(solution, one, self.fitted_fn).measured(one)
         return solution.self_contained()
 
     def _of_fits(self, results: _Results, batch: Batch) -> Solution:
-        """Nothing of a returned `Fit` is lost; nor of one that failed, which its error holds."""
+        """Join the members' solutions, when each call returned a `Fit` or raised.
+
+        If the error came from one of our fitters, it holds the failed fit, and that is kept too.
+        """
 
         def part(member: int) -> Part:
             place = slice(member, member + 1)
@@ -164,14 +181,17 @@ class Plain(Native):
         return whole.with_rows(altered=True).with_error(None)
 
     def _of_parameters(self, results: _Results, batch: Batch) -> Solution:
+        """The batch's solution, when the function returned parameters or some other object."""
         names = self._fitted.names(batch.columns) if isinstance(self._fitted, Model) else ()
         params, free = parameters_of(results.returned, names)
         curves = self._curves(results)
         solution = Solution(batch.size, params, curves, Sums(batch.n, free, batch.weighting))
         solution = _with_failures(solution, results.errors) if results.errors else solution
-        # One NaN among several numbers may be meant, as a correlation is for constant y.
+        # A member fails only if none of its parameters is finite. One NaN among several may be
+        # meant, as a correlation is NaN for constant y.
         if free > 0:
-            finite = reduce(or_, [abs(value) < np.inf for value in params.values()])
+            flags = [abs(value) < np.inf for value in params.values()]  # type: ignore[operator]
+            finite = reduce(or_, flags)
             if not every(finite):
                 reason = f"{self} returned no finite parameter."
                 solution = solution.marked(np.logical_not(finite), NOT_CONVERGED, lambda _: reason)
@@ -183,21 +203,26 @@ class Plain(Native):
         return solution.remeasured(batch, predicted)
 
     def _curves(self, results: _Results) -> PlainCurves:
+        """Curves that predict with the fitted function, or else with the results themselves."""
         returned, fingerprints = results.returned, results.fingerprints
         if self._fitted:
             return PlainCurves(finished_fitted(self._fitted), returned, fingerprints)
         if not is_curve(next(result for result in returned if result is not None)):
             return PlainCurves(None, returned, predicts=False)
-        # It may want x in another form, which matters only to those who predict.
+        # A result with no fingerprint could not predict at this x, perhaps because it wants x in
+        # another form. The fit is still good, and only a request for predictions will raise.
         predicts = any(fingerprints) or any(isinstance(result, Fit) for result in returned)
         return PlainCurves(predict_itself, returned, fingerprints, predicts)
 
 
 def _copy_of(result: object) -> object:
-    """An estimator's `fit` returns the estimator, which its next fit would overwrite."""
+    """A copy of the result, as deep as it allows, or the result itself if it allows none.
+
+    An estimator's `fit` returns the estimator, which its next fit would overwrite.
+    """
     if type(result) is np.ndarray:
         return result.copy()
-    for make_copy in (deepcopy, copy):  # one that holds a lock or a handle has no deep copy
+    for make_copy in (deepcopy, copy):  # An object that holds a lock or a handle has no deep copy.
         with suppress(Exception):
             return snapshot(make_copy(result))
     return result
@@ -213,12 +238,14 @@ def _reason(function: FittingFunction, error: Exception) -> str:
 
 
 def _status_of(error: Exception) -> Status:
+    """The status of a member whose call raised this error."""
     if isinstance(error, FitError):
         return error.status
     return Status.UNDETERMINED if isinstance(error, np.linalg.LinAlgError) else Status.NOT_CONVERGED
 
 
 def _with_failures(solution: Solution, errors: Mapping[int, Exception]) -> Solution:
+    """Give each member whose call raised a status, with its error as the reason."""
     statuses = np.zeros(solution.size, int)
     for member, error in errors.items():
         statuses[member] = STATUSES.index(_status_of(error))

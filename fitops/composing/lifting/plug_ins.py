@@ -1,10 +1,15 @@
-"""A user's subclass of `Fitter`, held to what it declares."""
+"""Run a plug-in, which is a user's subclass of `Fitter`, as one of our own fitters.
+
+`PlugIn` wraps it, and does two things. Before a fit, it refuses any noise or option that the
+plug-in does not declare in `takes`, which might otherwise be ignored silently. After a fit, it
+*finishes* the solution: it copies the arrays, and keeps a few values of one curve (a fingerprint),
+so that the fit either predicts as it first did or raises.
+"""
 
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -16,12 +21,15 @@ from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array, Entry, filled
 from fitops.support.fingerprint import MOST_ROWS, Fingerprint, sample_rows
 
-_SMALL = 4096  # values: an array of a plug-in's curves is copied, unless it is a larger table
+# An array in a plug-in's curves is copied if it is per member, or has at most this many values. A
+# higher limit would copy large shared tables for every fit. A lower one would leave more arrays
+# with only the fingerprint to guard them.
+_MOST_VALUES_COPIED = 4096
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class PlugIn(Native):
-    """Refuses what the plug-in does not declare in `takes`, and finishes the curves it returns."""
+    """A plug-in, with its calls checked against `takes` and its solutions finished."""
 
     plug_in: Fitter
 
@@ -40,6 +48,7 @@ class PlugIn(Native):
         return Traits(black_box=True, keywords=(takes,) if isinstance(takes, str) else tuple(takes))
 
     def _declared(self, batch: Batch) -> Batch:
+        """Return the batch, after refusing anything in it that the plug-in does not declare."""
         if batch.source.outputs:
             raise batch.source.outputs.refusal()
         takes = self.traits.keywords
@@ -66,7 +75,7 @@ class PlugIn(Native):
     def summarize(self, batch: Batch) -> Summary:
         return self.plug_in.summarize(self._declared(batch))
 
-    def finish(self, summary: Any, batch: Batch) -> Solution:
+    def finish(self, summary: object, batch: Batch) -> Solution:
         return _finished(self.plug_in.finish(summary, batch), batch)
 
     def fit_windows(self, table: Batch, starts: Array, stops: Array) -> Solution | None:
@@ -76,6 +85,10 @@ class PlugIn(Native):
         return self._quickly(lambda: self.plug_in.fit_groups(table, codes, count), table)
 
     def _quickly(self, fit: Callable[[], Solution | None], table: Batch) -> Solution | None:
+        """Try the plug-in's quick way for windows or groups; None if it has none that serves.
+
+        Errors in x that it does not take need refits, which only the ordinary way can make.
+        """
         if table.noise.xerr is not None and not self.passes_xerr:
             return None
         self._declared(table)
@@ -84,20 +97,22 @@ class PlugIn(Native):
 
 
 def _finished(solution: Solution, batch: Batch) -> Solution:
-    """With parameters and curves that neither the plug-in nor the caller can change silently."""
+    """The solution, with parameters and curves that no one can change silently afterwards."""
     params = {name: copy(entry) for name, entry in solution.params.items()}
-    if isinstance(solution.curves, FinishedCurves):  # it handed its batch on to one of ours
+    if isinstance(solution.curves, FinishedCurves):  # The plug-in used one of our fitters.
         return solution._replace(params=params)
     curves = copy(solution.curves)
     for name, held in vars(curves).items():
-        if isinstance(held, np.ndarray) and (name in curves.per_member or held.size <= _SMALL):
+        if isinstance(held, np.ndarray) and (
+            name in curves.per_member or held.size <= _MOST_VALUES_COPIED
+        ):
             vars(curves)[name] = held.copy()
     if not curves.per_member:
         curves = _Unsliced(curves, solution.size, np.arange(solution.size))
     first = int(np.argmax(solution.usable))
     witness = curves.take(slice(first, first + 1))
     x = batch.x[first if len(batch.x) > 1 else 0]
-    if not len(x):  # a stream keeps no rows, so any x must do
+    if not len(x):  # A streamed fit keeps no rows, so the fingerprint is taken at arbitrary x.
         x = np.multiply.outer(np.linspace(1, 2, MOST_ROWS), np.ones(x.shape[1:]))
     samples = (x[rows] for rows in sample_rows(len(x)))
     fingerprint = Fingerprint.of(partial(_values, witness), samples)
@@ -105,12 +120,17 @@ def _finished(solution: Solution, batch: Batch) -> Solution:
 
 
 def _values(curves: Curves, x: Array) -> Array:
+    """One member's predictions at x, in shape (1, n)."""
     return predictions(curves, Batch(x[None], np.zeros((1, len(x)))))
 
 
 @dataclass(eq=False, repr=False)
 class _Checked(FinishedCurves):
-    """A plug-in's curves, which refuse once one member, the `witness`, gives other values."""
+    """A plug-in's curves, which raise `CurveChanged` once they differ from their fingerprint.
+
+    Only one member is checked: the `witness`, which is the first that had a usable fit. It is kept
+    whichever members are taken later.
+    """
 
     per_member = ("curves",)
     curves: Curves
@@ -121,6 +141,7 @@ class _Checked(FinishedCurves):
         self.pointwise, self.predicts = self.curves.pointwise, self.curves.predicts
 
     def _unchanged(self) -> Curves:
+        """The plug-in's curves, after checking the witness against the fingerprint."""
         if self.fingerprint:
             self.fingerprint.verify(partial(_values, self.witness), "The plug-in's curve")
         return self.curves
@@ -143,7 +164,11 @@ class _Checked(FinishedCurves):
 
 @dataclass(eq=False, repr=False)
 class _Unsliced(Curves):
-    """Curves that do not say which arrays are per member: all are asked, and some answers kept."""
+    """Some members of curves that have no `per_member`, and so cannot be sliced.
+
+    The curves stay whole, with all their `size` members, and `chosen` has the positions of those
+    that are wanted. Each prediction is made for all the members, and the others' are discarded.
+    """
 
     per_member = ("chosen",)
     curves: Curves
@@ -151,11 +176,17 @@ class _Unsliced(Curves):
     chosen: Array
 
     def _each(self, points: Batch, ask: Callable[[Batch, Array], Array]) -> Array:
-        """`ask` with each member's points in its old place; once more for each repeat of it."""
+        """Evaluate `ask` for the chosen members, each at its own points, in shape (members, n).
+
+        `ask(placed, sources)` gets points for all the original members, and for each the position
+        in `points` that they came from. One call can give a member only one set of points, so a
+        member that was chosen several times takes as many calls.
+        """
         chosen, table = filled(self.chosen, points.size), np.empty(points.y.shape)
         waiting = np.arange(points.size)
         while len(waiting):
             now = waiting[np.unique(chosen[waiting], return_index=True)[1]]
+            # Members that are not wanted in this call get any valid points.
             sources = np.full(self.size, now[0])
             sources[chosen[now]] = now
             answers = ask(points.take(sources), sources)
