@@ -183,7 +183,7 @@ def unthreaded_dot(left: Array, right: Array) -> Array:
 def lesser(one: Entry, other: Entry) -> Entry:
     """The smaller of two entries, or `other` where `one` is NaN. `other` must not be NaN."""
     if type(one) is StandIn:  # type: ignore[comparison-overlap]
-        return one.given_to(lesser, one, other)
+        return one.record_call(lesser, one, other)
     return (one if one < other else other) if isinstance(one, float) else np.fmin(one, other)
 
 
@@ -200,7 +200,7 @@ def hypot(*entries: Entry) -> Entry:
     if StandIn in kinds:  # Unrolled code keeps the call, without the terms that are known to be 0.
         operands: Sequence[object] = entries
         terms: list[Any] = [entry for entry in operands if type(entry) is StandIn or entry]
-        call: Entry = terms[0].given_to(hypot, *terms) if len(terms) > 1 else abs(terms[0])
+        call: Entry = terms[0].record_call(hypot, *terms) if len(terms) > 1 else abs(terms[0])
         return call
     if np.ndarray not in kinds:
         return np.float64(math.hypot(*entries))
