@@ -1,4 +1,8 @@
-"""A sequence whose items also go by name."""
+"""`Record`: the type of `fit.params`, `fit.stderr`, `fit.scores` and `fit.interval()`.
+
+It unpacks and converts to an array as a tuple of its values does. It also has `keys`, so
+`dict(record)` and `**record` work.
+"""
 
 from collections.abc import Iterator, KeysView, Mapping, Sequence
 from typing import Any, NoReturn
@@ -11,7 +15,10 @@ from fitops.support.errors import suggestion
 
 
 class Record:
-    """An immutable sequence whose items also go by name.
+    """An immutable sequence whose items can also be read by name, as keys or as attributes.
+
+    Iteration gives the values, and equality compares only the values. `aliases` maps further names
+    to those of the items.
 
     >>> params = Record({"intercept": 1.0, "slope": 2.0})
     >>> params[1], params["slope"], params.slope
@@ -20,17 +27,19 @@ class Record:
     {'intercept': 1.0, 'slope': 2.0}
     """
 
-    # Not a tuple: its `count` and `index` would hide parameters of those names.
+    # This is not a tuple, whose methods `count` and `index` would hide parameters of those names.
     __slots__ = ("_aliases", "_items")
-    _items: dict[str, Any]
+    _items: dict[str, object]
     _aliases: Mapping[str, str]
 
-    def __init__(self, items: Mapping[str, Any], aliases: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, items: Mapping[str, object], aliases: Mapping[str, str] | None = None
+    ) -> None:
         object.__setattr__(self, "_items", dict(items))
         object.__setattr__(self, "_aliases", aliases or {})
 
     def keys(self) -> KeysView[str]:
-        """The names, in order."""
+        """Return the names, in order."""
         return self._items.keys()
 
     def __len__(self) -> int:
@@ -58,10 +67,10 @@ class Record:
         except KeyError as error:
             raise AttributeError(*error.args) from None
 
-    def __setattr__(self, name: str, value: Any) -> NoReturn:
+    def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("Results cannot be changed.")
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: object) -> bool:
         if not isinstance(other, Record | tuple | list):
             return NotImplemented
         return len(self) == len(other) and all(map(np.array_equal, self, other))
@@ -69,7 +78,7 @@ class Record:
     def __hash__(self) -> int:
         return hash(tuple(self))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Record, (self._items, self._aliases)
 
     def __dir__(self) -> list[str]:

@@ -1,10 +1,15 @@
-"""A result as text and as HTML."""
+"""Format a result as text and as HTML.
+
+`single_table` and `batch_table` lay a result out as a `Table` of strings, which `as_text` renders
+for `print` and `as_html` for a notebook. The sentences about statuses are made here too, so that
+`Fit.message`, errors and warnings all word them alike.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +18,14 @@ from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array, filled
 from fitops.support.errors import OK, STATUSES, Status, counted
 
-_MOST_DIGITS = 14  # past these, an exact fit would show its rounding
+# The most significant digits in a cell. With more, an exact fit would show its rounding error, and
+# with fewer, a precise value could be cut off before the digits that its error affects.
+_MOST_DIGITS = 14
 
 
 class Table(NamedTuple):
+    """A result laid out as strings, with an optional title above and lines of notes below."""
+
     title: str | None
     header: list[str]
     rows: list[list[str]]
@@ -24,7 +33,7 @@ class Table(NamedTuple):
 
 
 def cell(value: object, error: float = math.nan) -> str:
-    """Six digits, or as many more as reach the second digit of the error."""
+    """Format a value on one line: a float to six digits, or to the second digit of its error."""
     if isinstance(value, float | np.floating):
         ratio = abs(float(value)) / error if error > 0 else math.inf if error == 0 else 1.0
         wanted = math.ceil(math.log10(min(max(ratio, 1.0), 1e20))) + 2 if value == value else 0
@@ -33,17 +42,20 @@ def cell(value: object, error: float = math.nan) -> str:
     return " ".join(str(value).split())
 
 
-def one_line(named: list[tuple[str, Any]], status: Status) -> str:
+def one_line(named: Sequence[tuple[str, object]], status: object) -> str:
+    """Return the `repr` of a single fit, which shows its status unless that is `ok`."""
     parts = [f"{cell(name)}={cell(value)}" for name, value in named]
     return f"Fit({', '.join(parts + [f'status={status}'] * (status != Status.OK))})"
 
 
 def tally(statuses: Array) -> str:
+    """Count the status codes in words, such as "8 ok, 2 undetermined"."""
     counts = np.bincount(statuses)
     return ", ".join(f"{count} {status}" for status, count in zip(STATUSES, counts) if count)
 
 
 def message(solution: Solution) -> str:
+    """Return `Fit.message`: why a fit is not `ok` or has no R², or a tally for a batch."""
     statuses = filled(solution.status, solution.size)
     if solution.size > 1:
         return tally(statuses) if statuses.any() else ""
@@ -53,6 +65,7 @@ def message(solution: Solution) -> str:
 
 
 def remarks(solution: Solution) -> list[str]:
+    """Return the warnings that the solution's extras call for, such as of failed draws."""
     noted = [
         (extra.remark, extra.values.sum()) for extra in solution.extras.values() if extra.remark
     ]
@@ -62,10 +75,11 @@ def remarks(solution: Solution) -> list[str]:
 def single_table(
     solution: Solution,
     equation: str | None,
-    params: Mapping[str, Any],
+    params: Mapping[str, object],
     errors: Mapping[str, float],
-    scores: Mapping[str, Any],
+    scores: Mapping[str, object],
 ) -> Table:
+    """Lay out one fit, with a row for each parameter and score. `errors` may be empty."""
     rows = [
         [name, cell(value, errors[name]), cell(errors[name])] if errors else [name, cell(value), ""]
         for name, value in params.items()
@@ -73,19 +87,24 @@ def single_table(
     rows += [[name, cell(value), ""] for name, value in scores.items()]
     status = STATUSES[np.asarray(solution.status).item()]
     facts = [counted(np.asarray(solution.sums.n).item(), "point"), f"status {status}"]
-    remarked = _goodness(solution), message(solution), *remarks(solution)
+    remarked = _goodness_of_fit(solution), message(solution), *remarks(solution)
     notes = [", ".join(facts), *filter(None, remarked)]
     return Table(equation, ["", "value", "stderr" if errors else ""], rows, notes)
 
 
-def _goodness(solution: Solution) -> str:
-    """With absolute errors, χ² near its degrees of freedom says that the model fits."""
-    counts = solution.minimized.family and solution.minimized.family.absolute
-    length = solution.minimized.norm if counts else solution.sums.residual_norm
-    if not (counts or is_absolute(solution.sums.weighting)) or length is None:
+def _goodness_of_fit(solution: Solution) -> str:
+    """Return a line that sets χ² or the Poisson deviance beside its degrees of freedom.
+
+    A ratio near 1 says that the model fits. That needs noise of a known size, so the line is empty
+    for other fits. Under `shared=` the ratio is left out, since χ² is one member's and the degrees
+    of freedom are the global fit's.
+    """
+    is_poisson = solution.minimized.family and solution.minimized.family.absolute
+    root = solution.minimized.norm if is_poisson else solution.sums.residual_norm
+    if not (is_poisson or is_absolute(solution.sums.weighting)) or root is None:
         return ""
-    name = "deviance" if counts else "χ²"
-    total, dof = np.square(length).item(), np.asarray(solution.dof).item()
+    name = "deviance" if is_poisson else "χ²"
+    total, dof = np.square(root).item(), np.asarray(solution.dof).item()
     ratio = (
         f", {name}/dof = {total / dof:.4g}"
         if dof > 0 and solution.minimized.joint_dof is None
@@ -94,12 +113,18 @@ def _goodness(solution: Solution) -> str:
     return f"{name} = {total:.6g}, dof = {dof:g}{ratio}"
 
 
-def batch_table(solution: Solution, heads: list[Any], columns: Mapping[str, list[Any]]) -> Table:
+def batch_table(
+    solution: Solution, row_labels: Sequence[object], columns: Mapping[str, Array]
+) -> Table:
+    """Lay out a batch, with a row for each member in `columns`.
+
+    If those are fewer than all the members, a row of ellipses goes in the middle.
+    """
     cells = [
-        list(map(cell, own, columns.get(f"{name}_stderr", repeat(math.nan))))
-        for name, own in columns.items()
+        list(map(cell, values, columns.get(f"{name}_stderr", repeat(math.nan))))
+        for name, values in columns.items()
     ]
-    rows = [list(row) for row in zip(map(cell, heads), *cells)]
+    rows = [list(row) for row in zip(map(cell, row_labels), *cells)]
     if len(rows) < solution.size:
         rows.insert(len(rows) // 2, ["…"] * len(rows[0]))
     note = f"{counted(solution.size, 'fit')}: {tally(filled(solution.status, solution.size))}"

@@ -1,4 +1,13 @@
-"""Scores. Each is written once, over sums that either predictions or a summary can supply."""
+"""The scores other than R², and the class that all our scores share.
+
+A user calls a score as `score(curve)(x, y, weights=None)`: the `Score` takes the curve and returns
+a `Scorer`, which takes the data. Operators call `Score.of` instead, to score a whole batch at once.
+Each score but `mae` is a formula over a fit's `Sums` (its counts and sums of squares), so one
+definition also serves streams and windows, which keep no residuals.
+
+The decorators turn each formula into a `Score`. So a formula's docstring describes the public call,
+and not the arguments of the formula itself.
+"""
 
 import inspect
 import math
@@ -6,9 +15,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import update_wrapper
-from typing import Any, TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fitops.data.batch import Batch
 from fitops.data.families import Likelihood, Predict, likelihood_of
@@ -18,28 +28,35 @@ from fitops.data.noise import NOISE_OPTIONS, is_absolute
 from fitops.models import Model
 from fitops.results.fit import Fit
 from fitops.results.solutions.fit_units import FitUnits
-from fitops.results.solutions.solution import Solution, Sums, not_finite, sums_of
+from fitops.results.solutions.solution import MeasuredSums, Solution, Sums, not_finite, sums_of
 from fitops.solvers.calculus.calling import as_predictions
 from fitops.support.arrays import Array, Entry
 from fitops.support.errors import NUMERICAL_FAILURES, FitError, require_callable, unknown_keyword
 from fitops.support.expression import show_call
 
 Curve: TypeAlias = Callable[..., object]
-AnyScore: TypeAlias = Callable[[Any], Callable[..., Any]]  # score(curve)(x, y, weights=None)
-Penalty: TypeAlias = Callable[[Entry, Entry], Entry]  # of k parameters and n points
+# A score of ours or of a user's, with the shape `score(curve)(x, y, weights=None)`.
+AnyScore: TypeAlias = Callable[[Fit], Callable[..., ArrayLike]]
+# What an information criterion adds to -2 log L, for k parameters and n points.
+Penalty: TypeAlias = Callable[[Entry, Entry], Entry]
+# Totals the members' sums and likelihoods, if `shared=` has made them one global fit.
 Join: TypeAlias = Callable[[Sums, Likelihood], tuple[Sums, Likelihood]]
+
+# In a likelihood, √RSS counts as at least this share of √TSS. Below rounding, a smaller RSS is
+# luck: it must not decide between two exact fits. A larger floor would hide real differences.
+_ROUNDING_FLOOR = 1e-14
 
 
 @dataclass(eq=False, repr=False)
 class Score:
-    """Call it with a curve. Operators use its formula instead, for a whole batch at once."""
+    """A score's formula, with what operators need to know of it. Call it with a curve."""
 
-    formula: Callable[..., Entry]  # of `Sums`; or of the residuals and their batch
-    of_residuals: bool = False
-    counts_parameters: bool = False
-    rewards_complexity: bool = False
-    of_likelihood: bool = False  # its formula takes a `Likelihood` after the sums
-    penalty: Penalty | None = None  # an information criterion's
+    formula: Callable[..., Entry]  # takes `Sums`, unless one of the flags below says otherwise
+    of_residuals: bool = False  # the formula takes the residuals and their batch, so cannot stream
+    counts_parameters: bool = False  # it needs the number of free parameters, and so a `Fit`
+    rewards_complexity: bool = False  # it favours larger models, so `best_of` refuses it
+    of_likelihood: bool = False  # the formula takes a `Likelihood` after the sums
+    penalty: Penalty | None = None  # set if it is an information criterion
 
     def __call__(self, fitted_fn: Curve) -> "Scorer":
         return Scorer(self, fitted_fn)
@@ -52,7 +69,11 @@ class Score:
         solution: Solution | None = None,
         joined: Join | None = None,
     ) -> Entry:
-        """An information criterion is that of all members' sums `joined`, if they are one fit."""
+        """Return the score of each member of a batch, whose `sums` are those of `predict`.
+
+        `solution`, if there is one, supplies the kind of noise and the units of the fit. If
+        `joined` is given, an information criterion is computed from the totals that it returns.
+        """
         if self.of_residuals:
             return self.formula(batch.y - predict(batch), batch)
         if self.counts_parameters and np.isnan(sums.free).all():
@@ -62,15 +83,16 @@ class Score:
         if not self.of_likelihood:
             return self.formula(sums)
         family = solution.minimized.family if solution else None
-        # An ordinary deviance is the RSS, which stays in the caller's units as R² does.
+        # After a transform of y, a likelihood is taken in the fit's units. The exception is an
+        # ordinary deviance, which is the RSS and stays in the caller's units as R² does.
         if (
             solution
             and "y" in solution.curves.transformed
             and (self.penalty or family or batch.xerr is not None)
         ):
-            likelihood = _in_fit_units(solution, batch, predict)
+            likelihood = _likelihood_in_fit_units(solution, batch, predict)
         else:
-            likelihood = likelihood_of(batch, predict, family) or _gaussian(sums, batch)
+            likelihood = likelihood_of(batch, predict, family) or _gaussian_likelihood(sums, batch)
         return self.formula(
             *(joined(sums, likelihood) if joined and self.penalty else (sums, likelihood))
         )
@@ -79,43 +101,48 @@ class Score:
         return str(vars(self)["__name__"])
 
     def __reduce__(self) -> str:
-        return repr(self)  # by name, as functions are
+        return repr(self)  # pickled by name, as a function is
 
 
 def score(**kind: bool) -> Callable[[Callable[..., Entry]], Score]:
-    """Decorate a formula, to make it a score."""
+    """Return a decorator that makes a formula a `Score`, with these of its flags set."""
     return lambda formula: _named(Score(formula, **kind, penalty=None), formula)
 
 
-def _gaussian(sums: Sums, batch: Batch) -> Likelihood:
+def _gaussian_likelihood(sums: Sums, batch: Batch) -> Likelihood:
+    """Return the likelihood under normal noise, whose size is estimated unless it is absolute."""
+    measured = cast(MeasuredSums, sums)
+    rss = cast(Array, measured.residual_norm**2)
     if is_absolute(sums.weighting):
-        return Likelihood(sums.residual_norm**2)
+        return Likelihood(rss)
     log_weight = batch.noise.log_weight() if sums.log_weight is None else sums.log_weight
-    # Below rounding, a smaller RSS is luck: it must not decide between two exact fits.
-    scatter = np.maximum(sums.residual_norm, 1e-14 * sums.total_norm)
-    return Likelihood(sums.residual_norm**2, -log_weight, scatter)
+    scatter = np.maximum(measured.residual_norm, _ROUNDING_FLOOR * measured.total_norm)
+    return Likelihood(rss, -log_weight, scatter)
 
 
-def _in_fit_units(solution: Solution, batch: Batch, predict: Predict) -> Likelihood:
-    """The likelihood of y, under noise that is even in the units of the fit.
+def _likelihood_in_fit_units(solution: Solution, batch: Batch, predict: Predict) -> Likelihood:
+    """Return the likelihood of y, where the noise model holds for the transformed y.
 
-    It is that of the transformed y, times the Jacobian of the transform, so it can be compared
-    with the likelihood of a fit in any other units.
+    It is the likelihood of the transformed y times the Jacobian of the transform, so it can be
+    compared with that of a fit in any other units.
     """
     units, family = FitUnits(solution.curves, batch.size), solution.minimized.family
-    moved, predicted = units.entered(batch), units.forth(predict(batch))
-    if orthogonal := likelihood_of(moved, lambda points: units.forth(predict(points)), None):
+    fit_batch, predicted = units.entered(batch), units.forth(predict(batch))
+    if orthogonal := likelihood_of(fit_batch, lambda points: units.forth(predict(points)), None):
         return orthogonal
     if family is None:
-        likelihood = _gaussian(sums_of(moved, predicted, solution.sums.free), moved)
+        likelihood = _gaussian_likelihood(
+            sums_of(fit_batch, predicted, solution.sums.free), fit_batch
+        )
     else:
-        likelihood = family.likelihood(moved, predicted)
-    if family and family.absolute:  # counts have probabilities, not densities
+        likelihood = family.likelihood(fit_batch, predicted)
+    if family and family.absolute:  # counts have probabilities, which need no Jacobian
         return likelihood
     return likelihood._replace(constant=likelihood.constant - 2 * units.log_jacobian(batch))
 
 
 def _named(made: Score, definition: Callable[..., Entry]) -> Score:
+    """Give a score the name and docstring of its definition, and the signature of its call."""
     update_wrapper(made, definition)
     vars(made)["__signature__"] = inspect.signature(made.__call__)
     return made
@@ -123,7 +150,7 @@ def _named(made: Score, definition: Callable[..., Entry]) -> Score:
 
 @dataclass(frozen=True, repr=False)
 class Scorer:
-    """A score bound to a curve."""
+    """A score bound to a curve: what `score(curve)` returns. Call it with the data."""
 
     score: Score
     curve: Curve
@@ -143,13 +170,14 @@ class Scorer:
 
     @np.errstate(all="ignore")
     def __call__(self, x: object, y: object, weights: object = None, **options: object) -> float:
-        """Score the curve on this data. The noise and `nan_policy` are as in a fit."""
+        """Score the curve on these data. `weights` and the other options are as in a fit."""
         batch = read(x, y, (), options if weights is None else {"weights": weights, **options})
         for name in batch.options:
             raise unknown_keyword(name, NOISE_OPTIONS, self)
         predicted = predictions_of(self.curve, batch)[None]
         fitted = self.curve._solution if isinstance(self.curve, Fit) else None
         sums = sums_of(batch, predicted, fitted.sums.free if fitted else np.nan)
+        assert sums.residual_norm is not None
         if not sums.residual_norm < np.inf:
             raise FitError(not_finite(batch, predicted, 0))
 
@@ -160,14 +188,18 @@ class Scorer:
 
 
 def predictions_of(curve: Curve, batch: Batch) -> Array:
-    """For a batch of one. A model that reads all of x gets the omitted rows too, if it can."""
-    whole, source = batch.origin.full_x, batch.source
+    """Return a user's curve at the rows of a batch of one, in shape (n,).
+
+    A `Fit` is first tried on all of x, omitted rows included, because its model may read other
+    rows. If that fails or is not finite, it gets only the rows that were kept.
+    """
+    full_x, source = batch.origin.full_x, batch.source
     if source.outputs:
         rows, places = as_rows(batch, source.outputs)
         return source.outputs.cells_of(curve(rows.given_x(0)), rows.n).take(places)
-    if whole and source.original is None and isinstance(curve, Fit):
+    if full_x and source.original is None and isinstance(curve, Fit):
         with suppress(*NUMERICAL_FAILURES):
-            values = as_predictions(curve(whole.x[0]), whole.x.shape[1])[whole.kept[0]]
+            values = as_predictions(curve(full_x.x[0]), full_x.x.shape[1])[full_x.kept[0]]
             if np.isfinite(values).all():
                 return np.asarray(values)
     untouched = source.original is not None and batch.origin.rows is None
@@ -176,19 +208,69 @@ def predictions_of(curve: Curve, batch: Batch) -> Array:
 
 @score(of_likelihood=True)
 def deviance(sums: Sums, likelihood: Likelihood) -> Entry:
-    """Score a curve by its RSS: χ² with absolute errors, and the deviance of a `poisson` fit.
+    """Score a curve by its deviance: `deviance(curve)(x, y, weights=None)`. Lower is better.
 
-    >>> round(deviance(lambda x: 2 * x)([1, 2], [3, 1], yerr=0.5), 9)
+    This is the weighted residual sum of squares (RSS). With absolute errors it is χ², and for a
+    `poisson` fit it is the Poisson deviance. In those two cases, a value near the degrees of
+    freedom says that the model fits.
+
+    Parameters
+    ----------
+    fitted_fn : callable
+        The curve to score: a `Fit`, or any function `x -> predictions`.
+
+    Returns
+    -------
+    callable
+        A function `(x, y, weights=None, **options) -> float` that scores the curve on those data.
+        `weights` are relative, and multiply squared residuals. The options are `yerr`, `xerr`,
+        `ycov` and `nan_policy`, as in a fit. It raises `FitError` if the curve is not finite at
+        some x.
+
+    Notes
+    -----
+    After a transform of y, an ordinary deviance is still the RSS in the original units, as R² is.
+
+    Examples
+    --------
+    >>> import fitops as fo
+    >>> round(fo.deviance(lambda x: 2 * x)([1, 2], [3, 1]), 9)
+    10.0
+    >>> round(fo.deviance(lambda x: 2 * x)([1, 2], [3, 1], yerr=0.5), 9)
     40.0
     """
     return likelihood.deviance
 
 
 @score()
-def rmse(sums: Sums) -> Entry:
-    """Score a curve by its root mean square error, a weighted mean if there are weights.
+def rmse(sums: MeasuredSums) -> Entry:
+    """Score a curve by its root mean square error: `rmse(curve)(x, y, weights=None)`.
 
-    >>> rmse(lambda x: 2 * x)([1, 2, 3, 4], [5, 1, 9, 5])
+    This is √(Σwr²/Σw) for residuals r and weights w: the size of a typical residual, in the units
+    of y. To report it with a fit, use `with_scores(f, rmse=rmse)`.
+
+    Parameters
+    ----------
+    fitted_fn : callable
+        The curve to score: a `Fit`, or any function `x -> predictions`.
+
+    Returns
+    -------
+    callable
+        A function `(x, y, weights=None, **options) -> float` that scores the curve on those data.
+        `weights` are relative, and multiply squared residuals. The options are `yerr`, `xerr`,
+        `ycov` and `nan_policy`, as in a fit. It raises `FitError` if the curve is not finite at
+        some x.
+
+    Notes
+    -----
+    It is a weighted mean, and is not divided by the degrees of freedom. Under `yerr` the weights
+    are 1/yerr².
+
+    Examples
+    --------
+    >>> import fitops as fo
+    >>> fo.rmse(lambda x: 2 * x)([1, 2, 3, 4], [5, 1, 9, 5])
     3.0
     """
     return sums.residual_norm / sums.weight_norm
@@ -196,33 +278,95 @@ def rmse(sums: Sums) -> Entry:
 
 @score(of_residuals=True)
 def mae(residuals: Array, batch: Batch) -> Entry:
-    """Score a curve by its mean absolute error, a weighted mean if there are weights.
+    """Score a curve by its mean absolute error: `mae(curve)(x, y, weights=None)`.
 
-    >>> mae(lambda x: 2 * x)([1, 2], [3, 1])
+    This is Σw|r|/Σw for residuals r and weights w. It is in the units of y, and outliers move it
+    less than they move `rmse`. To report it with a fit, use `with_scores(f, mae=mae)`.
+
+    Parameters
+    ----------
+    fitted_fn : callable
+        The curve to score: a `Fit`, or any function `x -> predictions`.
+
+    Returns
+    -------
+    callable
+        A function `(x, y, weights=None, **options) -> float` that scores the curve on those data.
+        `weights` are relative, and multiply squared residuals. The options are `yerr`, `xerr`,
+        `ycov` and `nan_policy`, as in a fit. It raises `FitError` if the curve is not finite at
+        some x.
+
+    Notes
+    -----
+    It is a weighted mean, and is not divided by the degrees of freedom. Under `yerr` the weights
+    are 1/yerr². It needs every residual, so `streamed` refuses it. It weighs each row by itself,
+    so it refuses `ycov`.
+
+    Examples
+    --------
+    >>> import fitops as fo
+    >>> fo.mae(lambda x: 2 * x)([1, 2], [3, 1])
     2.0
+    >>> round(fo.mae(lambda x: 2 * x)([1, 2], [3, 1], weights=[3, 1]), 9)
+    1.5
     """
     roots = batch.noise.roots()
     roots = np.ones((1, batch.n)) if roots is None else roots
-    shares = (roots / roots.max(axis=1, keepdims=True, initial=0)) ** 2
-    return (np.abs(residuals) * shares).sum(axis=1) / shares.sum(axis=1)
+    # Scaling by the greatest first keeps the squares from overflowing.
+    weights = (roots / roots.max(axis=1, keepdims=True, initial=0)) ** 2
+    mean: Array = (np.abs(residuals) * weights).sum(axis=1) / weights.sum(axis=1)
+    return mean
 
 
 @score(counts_parameters=True, rewards_complexity=True)
-def adjusted_r2(sums: Sums) -> Entry:
-    """Score a `Fit` by 1 - (1 - R²)(n - 1)/(n - p), p being its free parameters."""
+def adjusted_r2(sums: MeasuredSums) -> Entry:
+    """Score a fit by its adjusted R²: `adjusted_r2(fit)(x, y, weights=None)`.
+
+    This is 1 - (1 - R²)(n - 1)/(n - p), for n rows and p free parameters. It discounts the rise in
+    R² that any added parameter brings.
+
+    Parameters
+    ----------
+    fitted_fn : Fit
+        The fit to score. A plain curve is refused, since it cannot say how many parameters were
+        free.
+
+    Returns
+    -------
+    callable
+        A function `(x, y, weights=None, **options) -> float` that scores the curve on those data.
+        `weights` are relative, and multiply squared residuals. The options are `yerr`, `xerr`,
+        `ycov` and `nan_policy`, as in a fit. It raises `FitError` if the curve is not finite at
+        some x.
+
+    Notes
+    -----
+    It is NaN if y is constant, or if n ≤ p. `best_of` refuses it as a criterion; use `aicc` there.
+
+    Examples
+    --------
+    >>> import fitops as fo
+    >>> x, y = [1, 2, 3, 4, 5, 6, 7], [0.5, 2.5, 2, 4, 3.5, 6, 5.5]
+    >>> round(fo.adjusted_r2(fo.linear_fit(x, y))(x, y), 3)
+    0.842
+    """
     dof = np.where(sums.n > sums.free, sums.n - sums.free, np.nan)
-    shares = sums.residual_norm / np.where(sums.total_norm > 0, sums.total_norm, np.nan)
-    return 1 - shares**2 * (sums.n - 1) / dof
+    unexplained = sums.residual_norm / np.where(sums.total_norm > 0, sums.total_norm, np.nan)
+    return 1 - unexplained**2 * (sums.n - 1) / dof
 
 
 def _criterion(penalty: Penalty) -> Score:
-    """Decorate a penalty, to make it an information criterion."""
+    """Turn a penalty into the information criterion -2 log L + penalty(k, n)."""
 
     def formula(sums: Sums, likelihood: Likelihood) -> Entry:
         deviance, constant, scatter = likelihood
         if scatter is None:
             return deviance + constant + penalty(sums.free, sums.n)
-        misfit = sums.n * (np.log(2 * math.pi * math.e / np.float64(sums.n)) + 2 * np.log(scatter))
+        # The variance is estimated as RSS/n, so -2 log L has the term n log(2πe·RSS/n), and the
+        # variance counts as one more parameter.
+        misfit: Entry = sums.n * (
+            np.log(2 * math.pi * math.e / np.float64(sums.n)) + 2 * np.log(scatter)
+        )
         return misfit + constant + penalty(sums.free + 1, sums.n)
 
     return _named(
@@ -232,22 +376,119 @@ def _criterion(penalty: Penalty) -> Score:
 
 @_criterion
 def aic(k: Entry, n: Entry) -> Entry:
-    """Score a `Fit` by Akaike's criterion, -2 log L + 2k. Lower is better.
+    """Score a fit by Akaike's information criterion: `aic(fit)(x, y, weights=None)`.
 
-    L is the full Gaussian likelihood and k counts the variance, as in R. With absolute errors the
-    variance is known, and the criterion is χ² + 2p. After `poisson`, L is Poisson's. After
-    a transform of y, L is still the likelihood of y itself, so fits in any units can be compared.
+    This is -2 log L + 2k, for likelihood L and k parameters. Use it to compare models of the same
+    data, nested or not. Lower is better, and only differences mean anything.
+
+    Parameters
+    ----------
+    fitted_fn : Fit
+        The fit to score. A plain curve is refused, since it cannot say how many parameters were
+        free.
+
+    Returns
+    -------
+    callable
+        A function `(x, y, weights=None, **options) -> float` that scores the curve on those data.
+        `weights` are relative, and multiply squared residuals. The options are `yerr`, `xerr`,
+        `ycov` and `nan_policy`, as in a fit. It raises `FitError` if the curve is not finite at
+        some x.
+
+    Notes
+    -----
+    L is the full Gaussian likelihood, and k counts the variance as well as the p free parameters,
+    as R does. With absolute errors the variance is known, and the criterion is χ² + 2p. After
+    `poisson`, L is the Poisson likelihood. Under `shared=`, the score that `with_scores` reports is
+    the global fit's.
+
+    After a transform of y, L is still the likelihood of y itself: the transformed fit's, times the
+    Jacobian. So fits in different units can be compared. The score is NaN if the transform has no
+    derivative at some y, as `np.sqrt` has none at 0.
+
+    A plain function's p is the count of the numbers that it returns, so it should return no
+    diagnostics. The RSS counts as at least 10⁻²⁸ of the total sum of squares, so that rounding
+    cannot choose between exact fits.
+
+    Examples
+    --------
+    >>> import fitops as fo
+    >>> x, y = [1, 2, 3, 4, 5, 6, 7], [0.5, 2.5, 2, 4, 3.5, 6, 5.5]
+    >>> line, parabola = fo.linear_fit(x, y), fo.least_squares(fo.polynomial(2))(x, y)
+    >>> round(fo.aic(line)(x, y), 1), round(fo.aic(parabola)(x, y), 1)
+    (19.9, 21.7)
     """
     return 2 * k
 
 
 @_criterion
 def aicc(k: Entry, n: Entry) -> Entry:
-    """Score a `Fit` by `aic` plus 2k(k + 1)/(n - k - 1), for small samples; +∞ if n ≤ k + 1."""
+    """Score a fit by AIC corrected for small samples: `aicc(fit)(x, y, weights=None)`.
+
+    This is `aic` plus 2k(k + 1)/(n - k - 1), for k parameters and n rows. It guards against the
+    overfitting that `aic` allows when n is not much more than k, and is the default criterion of
+    `best_of`. Lower is better.
+
+    Parameters
+    ----------
+    fitted_fn : Fit
+        The fit to score. A plain curve is refused, since it cannot say how many parameters were
+        free.
+
+    Returns
+    -------
+    callable
+        A function `(x, y, weights=None, **options) -> float` that scores the curve on those data.
+        `weights` are relative, and multiply squared residuals. The options are `yerr`, `xerr`,
+        `ycov` and `nan_policy`, as in a fit. It raises `FitError` if the curve is not finite at
+        some x.
+
+    Notes
+    -----
+    It is +∞ if n ≤ k + 1. k counts the variance too, unless the size of the noise is known. The
+    likelihood is that of `aic`, whose notes apply.
+
+    Examples
+    --------
+    >>> import fitops as fo
+    >>> x, y = [1, 2, 3, 4, 5, 6, 7], [0.5, 2.5, 2, 4, 3.5, 6, 5.5]
+    >>> round(fo.aicc(fo.linear_fit(x, y))(x, y), 1)
+    27.9
+    """
     return np.where(n - k > 1, 2 * k * n / np.maximum(n - k - 1, 1), np.inf)
 
 
 @_criterion
 def bic(k: Entry, n: Entry) -> Entry:
-    """Score a `Fit` by the Bayesian criterion: as `aic`, with k log n in place of 2k."""
+    """Score a fit by the Bayesian information criterion: `bic(fit)(x, y, weights=None)`.
+
+    This is -2 log L + k log n, for likelihood L, k parameters and n rows. From eight rows on it
+    charges more for a parameter than `aic` does, and so favours simpler models. Lower is better.
+
+    Parameters
+    ----------
+    fitted_fn : Fit
+        The fit to score. A plain curve is refused, since it cannot say how many parameters were
+        free.
+
+    Returns
+    -------
+    callable
+        A function `(x, y, weights=None, **options) -> float` that scores the curve on those data.
+        `weights` are relative, and multiply squared residuals. The options are `yerr`, `xerr`,
+        `ycov` and `nan_policy`, as in a fit. It raises `FitError` if the curve is not finite at
+        some x.
+
+    Notes
+    -----
+    k counts the variance too, unless the size of the noise is known. The likelihood is that of
+    `aic`, whose notes apply.
+
+    Examples
+    --------
+    >>> import fitops as fo
+    >>> x, y = [1, 2, 3, 4, 5, 6, 7], [0.5, 2.5, 2, 4, 3.5, 6, 5.5]
+    >>> round(fo.bic(fo.linear_fit(x, y))(x, y), 1)
+    19.8
+    """
     return k * np.log(n)

@@ -1,6 +1,8 @@
-"""The units that each member was fitted in, as read from its curves.
+"""Move values of y to and from the units in which each member was fitted.
 
-Noise is even in those units, so likelihoods, residuals and percentiles are taken there. Members
+After `transformed(f, y=...)` the noise is taken to have one distribution in the transformed units,
+so likelihoods, resampled residuals and percentiles must be computed there. The transforms are read
+from the solution's curves, which also finds those that were applied inside a user's code. Members
 may differ in them, as after `best_of(f, transformed(f, y=...))`.
 """
 
@@ -21,16 +23,22 @@ from fitops.results.solutions.units import (
 )
 from fitops.support.arrays import Array
 
-# Steps run from a thousandth of the greatest y, down through 60 decades. Two estimates that agree
-# to `_SETTLED` end the search; if none agree to `_UNSETTLED`, there is no derivative.
+# Difference steps run from a thousandth of the greatest |y| down through 60 decades. Shrinking
+# faster takes fewer evaluations, but may skip the steps between truncation and rounding error.
 _FIRST_STEP, _SHRINK, _MOST_STEPS = 1e-3, 16, 50
+# Two successive estimates that agree to `_SETTLED` end the search, and a tighter value would run
+# on into rounding error. If none agree to `_UNSETTLED`, there is taken to be no derivative; a
+# looser value would accept one at a singularity.
 _SETTLED, _UNSETTLED = 1e-6, 1e-2
 
 Chain: TypeAlias = tuple[Units, ...]  # the transforms around a fit, the outermost first
 
 
 def chains_of(curves: Curves, size: int) -> Iterator[tuple[Array, Chain]]:
-    """Groups of members, each with its transforms. A member that has no curve may be in none."""
+    """Yield groups of members, each with the transforms that surround its fit.
+
+    A member that has no curve may be in no group.
+    """
     if isinstance(curves, TransformedCurves):
         for members, chain in chains_of(curves.inner, size):
             yield members, (curves.units, *chain)
@@ -43,7 +51,7 @@ def chains_of(curves: Curves, size: int) -> Iterator[tuple[Array, Chain]]:
 
 
 def untransformed(curves: Curves) -> Curves:
-    """The curves in the units of x and y that they were fitted in."""
+    """Return the curves without their transforms, so that they work in the fit's units."""
     if isinstance(curves, TransformedCurves):
         return untransformed(curves.inner)
     if not (isinstance(curves, Parts) and curves.transformed):
@@ -53,60 +61,66 @@ def untransformed(curves: Curves) -> Curves:
 
 
 class FitUnits:
-    """Takes (members, n) values of y to the units that each member was fitted in, and back."""
+    """Converts (members, n) values of y to the units that each member was fitted in, and back."""
 
     def __init__(self, curves: Curves, size: int) -> None:
         groups = chains_of(curves, size) if "y" in curves.transformed else ()
-        self._steps = [
+        self._transforms = [
             (members, units.y) for members, chain in groups for units in chain if units.y
         ]
 
     def forth(self, values: Array) -> Array:
-        values = values.copy() if self._steps else values
-        for members, (forth, _) in self._steps:
+        """Return the values in the fit's units."""
+        values = values.copy() if self._transforms else values
+        for members, (forth, _) in self._transforms:
             values[members] = elementwise(forth, values[members])
         return values
 
     def back(self, values: Array) -> Array:
-        values = values.copy() if self._steps else values
-        for members, (_, back) in reversed(self._steps):
+        """Return the values in the user's units."""
+        values = values.copy() if self._transforms else values
+        for members, (_, back) in reversed(self._transforms):
             values[members] = elementwise(back, values[members])
         return values
 
     def entered(self, batch: Batch) -> Batch:
-        """The batch with y and its errors in the fit's units."""
-        return with_y_through(self.forth, batch) if self._steps else batch
+        """Return the batch with y and its errors in the fit's units."""
+        return with_y_through(self.forth, batch) if self._transforms else batch
 
     def left(self, batch: Batch) -> Batch:
-        """Undo `entered`."""
-        return with_y_through(self.back, batch) if self._steps else batch
+        """Return the batch with y and its errors in the user's units, which undoes `entered`."""
+        return with_y_through(self.back, batch) if self._transforms else batch
 
     def log_jacobian(self, batch: Batch) -> Array:
-        """Σ log|d forth / dy| for each member: what the change of variables adds to log L.
+        """Return Σ log|d forth/dy| for each member, which a change of variables adds to log L.
 
         It is zero under absolute errors, which are stretched by the same factor as y is. It is NaN
-        if the transform has no slope at some y, as the square root has none at 0.
+        if the transform has no derivative at some y, as the square root has none at 0.
         """
-        if not self._steps or batch.noise.absolute:
+        if not self._transforms or batch.noise.absolute:
             return np.zeros(batch.size)
-        return np.asarray(np.log(_settled_slopes(self.forth, batch.y)).sum(axis=1))
+        return np.asarray(np.log(_converged_derivatives(self.forth, batch.y)).sum(axis=1))
 
 
-def _settled_slopes(function: Callable[[Array], Array], y: Array) -> Array:
-    """|derivative| by central differences, with ever smaller steps until two in a row agree.
+def _converged_derivatives(function: Callable[[Array], Array], y: Array) -> Array:
+    """Return |function′| at y by central differences, shrinking the step until two agree.
 
-    No one step will do: log(y - 1e6) bends on a scale far below y, and log(1 + y) far above it.
+    No single step will do: log(y - 1e6) bends on a scale far below y, and log(1 + y) on one far
+    above a small y. The result is NaN where the estimates never agree.
     """
     step = _FIRST_STEP * np.abs(y).max(axis=1, keepdims=True)
     previous, best = np.full((2, *y.shape), np.nan)
     least_change = np.full(y.shape, _UNSETTLED)
     for _ in range(_MOST_STEPS):
         above, below = y + step, y - step
-        slopes = np.abs(function(above) - function(below)) / (above - below)
-        change = np.abs(slopes / previous - 1)
+        estimate = np.abs(function(above) - function(below)) / (above - below)
+        change = np.abs(estimate / previous - 1)
         better = (change < least_change) & (least_change > _SETTLED)
-        best, least_change = np.where(better, slopes, best), np.where(better, change, least_change)
+        best, least_change = (
+            np.where(better, estimate, best),
+            np.where(better, change, least_change),
+        )
         if (least_change <= _SETTLED).all():
             break
-        previous, step = slopes, step / _SHRINK
+        previous, step = estimate, step / _SHRINK
     return np.asarray(best)

@@ -1,4 +1,11 @@
-"""The curves and uncertainty of an assembled solution stay in the parts that fitted them."""
+"""The curves and uncertainty of a solution that was joined from several others.
+
+The members of one result may be fitted in separate batches, such as groups of different lengths, or
+even by different models, as under `best_of`. `assembly.py` copies their numbers into common arrays,
+but curves of different kinds cannot be merged. So each batch's curves stay as they are, in a
+`Piece`. `Parts` and `PartsUncertainty` pass each request to the pieces, and scatter the answers
+back into the order of the members. A member that no piece covers gets NaN.
+"""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping
@@ -17,9 +24,11 @@ from fitops.support.expression import Function
 
 
 class Piece(NamedTuple):
+    """The curves and uncertainty of one of the solutions that were joined."""
+
     curves: Curves
     uncertainty: Uncertainty
-    names: tuple[str, ...]  # of its parameters
+    names: tuple[str, ...]  # the names of its parameters
 
     def take(self, members: Index) -> "Piece":
         return Piece(self.curves.take(members), self.uncertainty.take(members), self.names)
@@ -27,11 +36,13 @@ class Piece(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Parts(FinishedCurves):
+    """Curves that find each member's curve in one of several pieces."""
+
     per_member = ("position",)
     pieces: tuple[Piece, ...]
-    ends: tuple[int, ...]
-    position: Array  # of each member among all the pieces' members; -1 if it has no curve
-    names: tuple[str, ...]
+    ends: tuple[int, ...]  # the cumulative sizes of the pieces
+    position: Array  # each member's place when the pieces are laid end to end; -1 if it has none
+    names: tuple[str, ...]  # the parameters of the whole, of which a piece may have only some
     same_columns: bool = True  # False if a closure chose other columns of x for some members
 
     def __post_init__(self) -> None:
@@ -41,17 +52,17 @@ class Parts(FinishedCurves):
 
     def take(self, members: Index) -> Self:
         taken = super().take(members)
-        if len(taken.position) == 1:  # one member need not keep all the others alive
+        if len(taken.position) == 1:  # drop the other pieces, so that their memory can be freed
             for _, piece in taken.groups(1):
                 return type(self)((piece,), (1,), np.zeros(1, int), self.names, self.same_columns)
         return taken
 
     def groups(self, size: int) -> Iterator[tuple[Array, Piece]]:
-        """The members that each piece has, and that piece cut down to them."""
+        """Yield the members that each piece covers, and that piece cut down to them, in order."""
         position = filled(self.position, size)
         order = np.argsort(position, kind="stable")
         ordered = position[order]
-        first = int(ordered.searchsorted(0))
+        first = int(ordered.searchsorted(0))  # skip the members that have no piece
         while first < size:
             i = bisect_right(self.ends, ordered[first])
             last, start = int(ordered.searchsorted(self.ends[i])), self.ends[i - 1] if i else 0
@@ -66,23 +77,35 @@ class Parts(FinishedCurves):
             )
 
     def at_points(
-        self, points: Batch, each: Callable[[Array, Piece, Batch], Entry], count: int = 0
+        self,
+        points: Batch,
+        of_piece: Callable[[Array, Piece, Batch], Array | Limits],
+        count: int = 0,
     ) -> Array:
-        """`each` piece's values at its members' points; `count` planes of them, if that is set."""
+        """Gather `of_piece(members, piece, their points)` into an array of shape (members, n).
+
+        If `count` is given, each call returns that many arrays, and the shape is (count, members,
+        n).
+        """
         self.require_same_columns()
         table = np.full((count or 1, *points.y.shape), np.nan)
         for members, piece in self.groups(points.size):
-            result = each(members, piece, points.take(members))
+            result = of_piece(members, piece, points.take(members))
             for plane, values in zip(table, result if count else [result]):
                 plane[members] = values
         return table if count else table[0]
 
-    def joined_factor(self, each: Callable[[Array, Piece], Array | None]) -> Array | None:
+    def joined_factor(self, of_piece: Callable[[Array, Piece], Array | None]) -> Array | None:
+        """Gather the covariance factors `of_piece(members, piece)`; None if no piece has one.
+
+        A narrower factor is padded with columns of zeros, which leave its covariance unchanged. The
+        row of a parameter that a member lacks is NaN.
+        """
         size = len(self.position)
         factors = [
             (members, self.columns_of(piece), factor)
             for members, piece in self.groups(size)
-            if (factor := each(members, piece)) is not None
+            if (factor := of_piece(members, piece)) is not None
         ]
         if not factors and all(piece.curves.root(1.0) is None for piece in self.pieces):
             return None
@@ -94,17 +117,19 @@ class Parts(FinishedCurves):
         return whole
 
     def columns_of(self, piece: Piece) -> list[int]:
+        """Return the positions of a piece's parameters among those of the whole."""
         return [self.names.index(name) for name in piece.names]
 
     def predict(self, points: Batch) -> Array:
-        return self.at_points(points, lambda _, piece, own: piece.curves.predict(own))
+        return self.at_points(points, lambda _, piece, subset: piece.curves.predict(subset))
 
     def root(self, sigma: Entry) -> Array | None:
         return self.joined_factor(lambda members, piece: piece.curves.root(take(sigma, members)))
 
     def deviation(self, points: Batch, sigma: Entry) -> Array:
         return self.at_points(
-            points, lambda members, piece, own: piece.curves.deviation(own, take(sigma, members))
+            points,
+            lambda members, piece, subset: piece.curves.deviation(subset, take(sigma, members)),
         )
 
     def components(self, points: Batch) -> dict[str, Array]:
@@ -133,6 +158,8 @@ class Parts(FinishedCurves):
 
 @dataclass(eq=False, repr=False)
 class PartsUncertainty(Uncertainty):
+    """Uncertainty that each piece computes by its own method, such as by resampling."""
+
     per_member = ("parts",)
     parts: Parts
 
@@ -141,14 +168,17 @@ class PartsUncertainty(Uncertainty):
         return any(piece.uncertainty.from_refits for piece in self.parts.pieces)
 
     @staticmethod
-    def _own(solution: Solution, members: Array, piece: Piece) -> Solution:
+    def _solution_of(solution: Solution, members: Array, piece: Piece) -> Solution:
+        """Return the solution of a piece's members, with the piece's parameters and curves."""
         params = {name: solution.params[name] for name in piece.names}
         bare = solution._replace(params=params, curves=Curves(), uncertainty=Uncertainty())
         return bare.take(members)._replace(curves=piece.curves, uncertainty=piece.uncertainty)
 
     def cov_factor(self, solution: Solution) -> Array | None:
         return self.parts.joined_factor(
-            lambda members, piece: piece.uncertainty.cov_factor(self._own(solution, members, piece))
+            lambda members, piece: piece.uncertainty.cov_factor(
+                self._solution_of(solution, members, piece)
+            )
         )
 
     def interval(self, solution: Solution, level: float | None) -> Limits:
@@ -156,19 +186,21 @@ class PartsUncertainty(Uncertainty):
         for members, piece in self.parts.groups(solution.size):
             if piece.names:
                 cells = members[:, None], self.parts.columns_of(piece)
-                own = self._own(solution, members, piece)
-                low[cells], high[cells] = piece.uncertainty.interval(own, level)
+                part = self._solution_of(solution, members, piece)
+                low[cells], high[cells] = piece.uncertainty.interval(part, level)
         return low, high
 
     def deviation(self, solution: Solution, points: Batch) -> Array:
-        def each(members: Array, piece: Piece, own: Batch) -> Array:
-            return piece.uncertainty.deviation(self._own(solution, members, piece), own)
+        def of_piece(members: Array, piece: Piece, subset: Batch) -> Array:
+            return piece.uncertainty.deviation(self._solution_of(solution, members, piece), subset)
 
-        return self.parts.at_points(points, each)
+        return self.parts.at_points(points, of_piece)
 
     def band(self, solution: Solution, points: Batch, level: float) -> Limits:
-        def each(members: Array, piece: Piece, own: Batch) -> Limits:
-            return piece.uncertainty.band(self._own(solution, members, piece), own, level)
+        def of_piece(members: Array, piece: Piece, subset: Batch) -> Limits:
+            return piece.uncertainty.band(
+                self._solution_of(solution, members, piece), subset, level
+            )
 
-        low, high = self.parts.at_points(points, each, count=2)
+        low, high = self.parts.at_points(points, of_piece, count=2)
         return low, high

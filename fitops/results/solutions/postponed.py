@@ -1,4 +1,10 @@
-"""Curves and ranges of x that are worked out only if they are read. Those of windows seldom are."""
+"""Lazy curves, which are computed only when something reads them.
+
+A linear fit of rolling windows finds its parameters and sums quickly, but writing out a curve and a
+covariance for each window costs more than the fit, and they are seldom read. So it returns
+`Postponed` curves, whose `Work` repeats the fit in full on first use. `Solution.completed` swaps in
+the real curves and the range of x.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +23,10 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False, repr=False)
 class Work:
-    """Done at most once. It must hold its own copy of all that it reads."""
+    """A deferred fit of `size` members, which runs at most once.
+
+    `solve` must hold a copy of all that it reads, since the user may change their data first.
+    """
 
     solve: Callable[[], "Solution"]
     size: int
@@ -28,16 +37,18 @@ class Work:
         return self.solve()
 
     def __getstate__(self) -> dict[str, object]:
-        """The rows stay behind."""
+        """Pickle the finished solution in place of `solve`, which holds all the rows."""
         return {"solution": self.solution, "size": self.size}
 
 
 @dataclass(eq=False, repr=False)
 class Postponed(FinishedCurves):
+    """Curves that run their `work` on first use. Selecting members does not run it."""
+
     pointwise = True
 
     work: Work
-    chosen: Array | None = None  # of its members; None: all
+    chosen: Array | None = None  # the members of `work` that these curves stand for; None for all
 
     def take(self, members: Index) -> "Postponed":
         chosen = np.arange(self.work.size) if self.chosen is None else self.chosen
@@ -45,6 +56,7 @@ class Postponed(FinishedCurves):
 
     @cached_property
     def solution(self) -> "Solution":
+        """The full solution of the chosen members."""
         whole = self.work.solution
         return whole if self.chosen is None else whole.take(self.chosen)
 
