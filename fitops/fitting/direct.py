@@ -1,4 +1,9 @@
-"""Fit a model that is linear in its parameters, from rows or from their summary."""
+"""Fit a model that is linear in its parameters, directly and without a start.
+
+`LinearFit` hands the model's `Design` to the solvers in `solvers/linear`, and turns their `Answer`
+into a `Solution`. It can fit a batch, the windows or groups of one table, or a `Summary`: the
+triangular factor to which rows have been reduced, as when they are streamed.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -23,29 +28,40 @@ from fitops.support.errors import OK
 
 
 class LinearFit(NamedTuple):
-    """A model, set up for one call."""
+    """A linear model with the pins of one call, ready to be solved."""
 
     model: Model
     parameters: ParameterMap
     design: Design
-    pins: Mapping[int, Entry]  # of the design's coefficients
+    pins: Mapping[int, Entry]  # by position among the design's coefficients, not the parameters
 
     def fit(self, batch: Batch) -> Solution:
+        """Fit every member of a batch from its rows."""
         summary, answer = solved(self.design.basis, batch, self.pins)
         return self._solution(answer, batch, len(batch.y), summary.n, summary)
 
     def finish(self, summary: Summary, batch: Batch) -> Solution:
+        """Make one fit from a summary. The batch describes x and the noise, and needs no rows."""
         return self._solution(solve(summary, self.pins), batch, 1, summary.n, summary)
 
     def fit_windows(self, table: Batch, starts: Array, stops: Array) -> Solution:
-        brief = self._of_windows(table, starts, stops, brief=True)
+        """Fit the rows `starts[i]:stops[i]` of a table, which is a batch of one, for each i.
+
+        The windows' curves and errors cost more than their parameters, and are seldom read. So
+        they are postponed, and all the windows are solved again in full if they ever are.
+        """
+        brief = self._solve_windows(table, starts, stops, brief=True)
         source = table.source._replace(original=None, row_labels=None)
-        own = Batch(table.x, table.y, table.noise, source, options={}).with_arrays(np.copy)
-        later = self._replace(model=finished_model(self.model, table.columns, True))._of_windows
-        work = Work(partial(later, own, starts, stops, brief=False), len(starts))
+        # The user may change the arrays or the model before the curves are read, so both are kept.
+        copied = Batch(table.x, table.y, table.noise, source, options={}).with_arrays(np.copy)
+        solve_later = self._replace(
+            model=finished_model(self.model, table.columns, True)
+        )._solve_windows
+        work = Work(partial(solve_later, copied, starts, stops, brief=False), len(starts))
         return brief._replace(curves=Postponed(work))
 
-    def _of_windows(self, table: Batch, starts: Array, stops: Array, brief: bool) -> Solution:
+    def _solve_windows(self, table: Batch, starts: Array, stops: Array, brief: bool) -> Solution:
+        """Solve all the windows. A `brief` solution has no usable curves, and no range of x."""
         answer = solved_windows(self.design.basis, table, starts, stops, self.pins, brief)
 
         def rows_of(member: int) -> Batch:
@@ -54,6 +70,7 @@ class LinearFit(NamedTuple):
         return self._solution(answer, table, len(starts), stops - starts, rows_of)
 
     def fit_groups(self, table: Batch, codes: Array, count: int) -> Solution:
+        """Fit the rows of a table that have each code, from 0 up to `count`."""
         n = np.bincount(codes, minlength=count)
         answer = solved_groups(self.design.basis, table, codes, n, self.pins)
 
@@ -70,7 +87,11 @@ class LinearFit(NamedTuple):
         n: Entry,
         source: Summary | Callable[[int], Batch],
     ) -> Solution:
-        """To explain a failure it needs the summary, or else a way to get a member's rows."""
+        """Turn the solver's answer, for `size` members of n rows, into a solution with statuses.
+
+        `source` is needed only to explain a failure. It is the summary, or else a function that
+        returns one member's rows.
+        """
         model, (names, pins, _, _), design, _ = self
         determined = every(answer.determined)
         if size == 1 and not determined and isinstance(source, Summary):
@@ -80,8 +101,9 @@ class LinearFit(NamedTuple):
         finished = finished_model(model, batch.columns, design.basis.pointwise)
         curves = LinearCurves(finished, batch.columns, frame, design.places)
         if not finished.is_fixed and finished.state() is None:
+            # The model runs a user's code that might change, so record what it gives at present.
             curves.take_fingerprint(batch.x[0], np.ones(len(names)))
-        # Unlike Python's, NumPy's 0 can be divided by.
+        # Scores divide by √TSS, which is 0 for constant y. A Python float would raise there.
         sums = Sums(n, free, batch.weighting, residual_norm, np.float64(total_norm), weight_norm)
         solution = Solution(
             size, dict(zip(names, params)), curves, sums, OK, Domain.of(batch, span)
@@ -92,11 +114,15 @@ class LinearFit(NamedTuple):
         return diagnosis.marked(solution, answer.determined, finite)
 
     def _with_fewer_columns(self, summary: Summary, answer: Answer) -> Answer:
-        """One of the equally good curves of an undetermined fit, for its error to show."""
-        pins, one = dict(self.pins), map_arrays(lambda entry: entry[0], summary)
+        """Return one of the equally good answers to a single undetermined fit, for `FitError.fit`.
+
+        It pins dependent coefficients at zero, the last first, until the rest are determined. The
+        answer stays flagged as undetermined.
+        """
+        pins, only_member = dict(self.pins), map_arrays(lambda entry: entry[0], summary)
         for j in reversed(range(len(answer.params))):
             free = [k for k in range(len(answer.params)) if k not in pins]
-            if j in free and len(free) > 1 and j in entangled(one, free):
+            if j in free and len(free) > 1 and j in entangled(only_member, free):
                 pins[j] = 0.0
                 if every((fewer := solve(summary, pins)).determined):
                     return fewer._replace(determined=answer.determined)

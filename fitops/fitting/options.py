@@ -1,4 +1,9 @@
-"""Pins, starting values and bounds: from what users type to numbers by position."""
+"""Read pins, ties, starts and bounds as users give them, check them, and index them by position.
+
+A call's keywords are in `batch.options`. One that names a parameter is a *pin* if it is a number,
+and a *tie* if it is a function of the other parameters. `least_squares.py` gathers what is read
+here into a `ParameterMap`.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -18,21 +23,29 @@ from fitops.support.errors import FitError, counted, listed, suggestion, unknown
 
 
 def read_ties(batch: Batch, names: tuple[str, ...], bounds: Iterable[str]) -> Ties:
+    """Return the call's ties, by position. `bounds` has the names that the user bounded."""
     ties = {names.index(k): v for k, v in batch.options.items() if k in names and callable(v)}
     for name in {names[j] for j in ties} & set(bounds):
         raise ValueError(f"{name} has both a tie and bounds. Bound what it is tied to instead.")
-    try:  # a circle shows on any numbers
-        values = with_ties(names, ties, list(np.linspace(0.6, 0.4, len(names)))) if ties else []
+    # Try the ties on arbitrary numbers, so that a circle or a wrong name raises before the fit.
+    try:
+        values: list[Any] = (
+            with_ties(names, ties, list(np.linspace(0.6, 0.4, len(names)))) if ties else []
+        )
     except ValueError as error:
         if isinstance(error, FitError):
             raise
-        return ties  # these numbers were outside its domain
+        return ties  # the arbitrary numbers were outside a tie's domain
     if any(np.ndim(values[j]) or values[j] is None for j in ties):
         raise FitError("A tie must return one number, as lambda p: 2 * p.height does.")
     return ties
 
 
 def read_pins(batch: Batch, names: tuple[str, ...], owner: object) -> dict[int, Entry]:
+    """Return the call's pins, by position, and refuse any option that is not understood.
+
+    `owner` is the fitter, which messages name.
+    """
     if batch.args:
         raise TypeError(f"{owner} takes its options by keyword, such as {names[0]}=0 or weights=w.")
     pins = {}
@@ -48,8 +61,8 @@ def read_pins(batch: Batch, names: tuple[str, ...], owner: object) -> dict[int, 
     return pins
 
 
-def sized_by(model: Model, start: Any) -> Model:
-    """`f(x, *p)` and `f(x, p)` have as many parameters as the start has values."""
+def sized_by(model: Model, start: object) -> Model:
+    """Return the model; if it is `f(x, *p)` or `f(x, p)`, with a parameter for each start."""
     if start is None or not (isinstance(model, Formula) and is_open_ended(model)):
         return model
     start = getattr(start, "params", start)
@@ -59,17 +72,22 @@ def sized_by(model: Model, start: Any) -> Model:
 
 
 def _wants_a_vector(model: Formula) -> bool:
+    """Return whether `f(x, p)` treats p as a sequence, which a start of one value cannot show."""
     try:
         model.formula(None)(np.ones(3), np.float64(1))
-    except Exception as error:  # any other will show again on the real data
+    except Exception as error:  # any other error will be raised again on the real data
         return isinstance(error, NeedsStart)
     return False
 
 
 def by_name(
     given: Any, names: tuple[str, ...], what: str, free: tuple[str, ...] = ()
-) -> dict[str, Any]:
-    """Values given by name, or in the order of the parameters (or of the `free` ones)."""
+) -> dict[str, object]:
+    """Return a dict by parameter name, from a mapping, a named tuple, a `Fit` or a sequence.
+
+    A sequence has a value for each of the `names`, or for each of the `free` ones. `what` is the
+    name of the option, for messages.
+    """
     if given is None:
         return {}
     given = given._asdict() if hasattr(given, "_asdict") else getattr(given, "params", given)
@@ -90,28 +108,35 @@ def by_name(
 
 
 def read_limits(
-    bounds: Mapping[str, Any] | None,
+    bounds: Mapping[str, object] | None,
     names: tuple[str, ...],
-    natural: Mapping[str, tuple[float, float]] = NOTHING,
+    model_bounds: Mapping[str, tuple[float, float]] = NOTHING,
 ) -> Bounds:
-    """Within the model's `natural` ones. A name without its number bounds every repeat."""
-    if bounds is None and not natural:
+    """Return every parameter's limits: the user's `bounds`, narrowed to the model's own.
+
+    A name without its number, such as `sd`, bounds each of `sd_1`, `sd_2`, … that has no bounds
+    under its full name.
+    """
+    if bounds is None and not model_bounds:
         return (-np.inf,) * len(names), (np.inf,) * len(names)
     if bounds is not None and not hasattr(bounds, "keys"):
         raise TypeError(f"Give bounds by name, such as bounds={{{names[-1]!r}: (0, np.inf)}}.")
-    stems = {name: stem for name in names if (stem := re.sub(r"_\d+$", "", name)) not in names}
-    given = by_name(bounds, (*names, *set(stems.values())), "bounds")
+    base_names = {name: base for name in names if (base := re.sub(r"_\d+$", "", name)) not in names}
+    given = by_name(bounds, (*names, *set(base_names.values())), "bounds")
 
     def limits(name: str) -> tuple[float, float]:
-        low, high = _pair(name, given.get(name, given.get(stems.get(name, name), (None, None))))
-        least, most = natural.get(name, (low, high))
-        return _pair(name, (max(low, least), min(high, most)))
+        low, high = _read_bound(
+            name, given.get(name, given.get(base_names.get(name, name), (None, None)))
+        )
+        least, most = model_bounds.get(name, (low, high))
+        return _read_bound(name, (max(low, least), min(high, most)))
 
     lower, upper = zip(*map(limits, names))
     return lower, upper
 
 
-def _pair(name: str, bound: Any) -> tuple[float, float]:
+def _read_bound(name: str, bound: Any) -> tuple[float, float]:
+    """Check one `(low, high)`, and return it as floats, with None as an infinity."""
     try:
         low, high = bound
         low, high = -np.inf if low is None else float(low), np.inf if high is None else float(high)
@@ -130,6 +155,7 @@ def _pair(name: str, bound: Any) -> tuple[float, float]:
 def require_within(
     values: Mapping[int, Entry], names: tuple[str, ...], limits: Bounds, what: str
 ) -> None:
+    """Raise if a value lies outside its parameter's limits. `what` is "pin" or "start"."""
     for j, value in values.items():
         low, high = limits[0][j], limits[1][j]
         if (low, high) != (-np.inf, np.inf) and np.any((value < low) | (value > high)):
@@ -139,12 +165,17 @@ def require_within(
 
 
 def read_starts(
-    batch: Batch, parameters: ParameterMap, built: Any, defaults: Mapping[str, float]
+    batch: Batch, parameters: ParameterMap, fitter_start: object, defaults: Mapping[str, float]
 ) -> tuple[Array, bool]:
-    """(members, free parameters) with NaN where none is given; and whether they are warm."""
-    names, free, own = parameters.names, parameters.free, parameters.free_names
-    given = by_name(built, names, "start", own) | by_name(
-        batch.options.get("start"), names, "start", own
+    """Return the starts, in shape (members, free parameters), and whether they are warm.
+
+    A *warm* start is one that an operator passes on from a fit to nearly the same data. It comes
+    first, then the call's start, the fitter's, and the model's `defaults`. A value that none of
+    them gives, or that is infinite, is NaN. The rest are clipped to the bounds.
+    """
+    names, free, free_names = parameters.names, parameters.free, parameters.free_names
+    given = by_name(fitter_start, names, "start", free_names) | by_name(
+        batch.options.get("start"), names, "start", free_names
     )
     explicit = {
         j: batch.per_member(given[names[j]], f"The start of {names[j]}")

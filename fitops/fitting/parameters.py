@@ -1,4 +1,10 @@
-"""One map from the parameters that a solver moves to all of the model's: pins, ties and bounds."""
+"""The map between a model's parameters and the *free* ones, which are those that a solver moves.
+
+A parameter is not free if it is *pinned* at a value, or *tied* to a function of the others. A
+`ParameterMap` hides these from the solver by binding them into the model. Afterwards it expands the
+free values and their covariance to all the parameters again. It also carries the bounds, which the
+solver enforces itself: no parameter is transformed.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -12,21 +18,27 @@ from fitops.solvers.calculus.binding import bind
 from fitops.solvers.calculus.evaluators import Evaluator, Signature
 from fitops.support.arrays import Array, Entry, entries_of, side_by_side
 
-Bounds = tuple[tuple[float, ...], tuple[float, ...]]  # the lower ones, and the upper
+Bounds = tuple[tuple[float, ...], tuple[float, ...]]  # all the lower bounds, then all the upper
 T = TypeVar("T")
 
 
 def bind_rows(signature: Signature, batch: Batch, pins: Mapping[int, Entry] = NOTHING) -> Evaluator:
-    """A model at the batch's rows. It is worked out on any omitted ones too."""
+    """Bind a model to the batch's x, as a function of the parameters that are not in `pins`.
+
+    If the batch keeps the x of omitted rows, the model is evaluated on those too, and only the
+    kept rows are returned.
+    """
     if batch.origin.full_x is None:
         return bind(signature, batch.x, pins)
     return bind(signature, batch.origin.full_x.x, pins).take_rows(batch.origin.full_x.kept)
 
 
 class ParameterMap(NamedTuple):
+    """A model's parameters, with the pins, bounds and ties of one call."""
+
     names: tuple[str, ...]
     pins: Mapping[int, Entry]  # by position among the names
-    limits: Bounds
+    limits: Bounds  # of all the parameters, whether free or not
     ties: Ties
 
     @property
@@ -35,6 +47,7 @@ class ParameterMap(NamedTuple):
 
     @property
     def free(self) -> list[int]:
+        """The positions of the free parameters among the names."""
         return [j for j in range(len(self.names)) if j not in self.pins and j not in self.ties]
 
     @property
@@ -49,14 +62,15 @@ class ParameterMap(NamedTuple):
         return tuple(values[j] for j in self.free) if self.pins or self.ties else values
 
     def pinned(self, more: Mapping[int, Entry]) -> "ParameterMap":
-        """With more pins, by position among the free parameters."""
+        """Return the map with more pins, which are given by position among the free parameters."""
         return self._replace(pins={**self.pins, **{self.free[j]: pin for j, pin in more.items()}})
 
     def bind(self, model: Model, batch: Batch) -> Evaluator:
-        """The model at the batch's x, as a function of the free parameters."""
-        return self._bound(model.signature(batch.columns), batch)
+        """Bind the model to the batch's x, as a function of the free parameters."""
+        return self._bind_signature(model.signature(batch.columns), batch)
 
-    def _bound(self, signature: Signature, batch: Batch) -> Evaluator:
+    def _bind_signature(self, signature: Signature, batch: Batch) -> Evaluator:
+        """Bind a function of all the parameters, working out the ties inside each call."""
         if not self.ties:
             return bind_rows(signature, batch, self.pins)
         untied = [j for j in range(len(self.names)) if j not in self.ties]
@@ -67,39 +81,50 @@ class ParameterMap(NamedTuple):
         pins = {untied.index(j): pin for j, pin in self.pins.items()}
         return bind_rows(Signature(tied, len(untied), signature.columns), batch, pins)
 
-    def _tied(self, j: int, free_values: Array, by: Sequence[int] = ()) -> list[Array]:
-        """A tied parameter for each member, then its derivatives `by` these free ones."""
+    def _evaluate_tie(self, j: int, free_values: Array, by: Sequence[int] = ()) -> list[Array]:
+        """Return tied parameter j for each member, then its derivatives `by` these free ones."""
+        # Treating the parameter as a model that ignores x gives its derivatives in the usual way.
         one_row = Batch(np.zeros((1, 1)), np.zeros((1, 1)))
-        evaluator = self._bound(Signature(lambda _, *params: params[j], len(self.names)), one_row)
+        evaluator = self._bind_signature(
+            Signature(lambda _, *params: params[j], len(self.names)), one_row
+        )
         shape = len(free_values), 1
-        return [np.broadcast_to(own, shape)[:, 0] for own in evaluator.evaluate(free_values, by)]
+        return [np.broadcast_to(part, shape)[:, 0] for part in evaluator.evaluate(free_values, by)]
 
     def expanded(self, free_values: Array) -> list[Entry]:
-        """All the parameters, from a (members, free) table."""
+        """Return an entry for each parameter, from a (members, free) table."""
         if not (self.pins or self.ties):
             return entries_of(free_values)
         values = dict(zip(self.free, entries_of(free_values))) | dict(self.pins)
-        values |= {j: self._tied(j, free_values)[0] for j in self.ties}
+        values |= {j: self._evaluate_tie(j, free_values)[0] for j in self.ties}
         return [values[j] for j in range(len(self.names))]
 
     def expanded_factor(self, free_values: Array, cov_factor: Array) -> Array:
-        """The factor of all the parameters' covariance, from that of the free ones."""
+        """Expand the free parameters' covariance factor K to shape (members, parameters, free).
+
+        A pin's row is zero. A tie's row is its gradient times K, which is the delta method.
+        """
         if not (self.pins or self.ties):
             return cov_factor
         free = self.free
         whole = np.zeros((len(free_values), len(self.names), max(1, len(free))))
         whole[:, free, : len(free)] = cov_factor
         for j in self.ties if free else ():
-            slopes = np.stack(self._tied(j, free_values, range(len(free)))[1:], axis=1)
-            whole[:, j] = (slopes[:, None] @ cov_factor)[:, 0]
+            gradient = np.stack(self._evaluate_tie(j, free_values, range(len(free)))[1:], axis=1)
+            whole[:, j] = (gradient[:, None] @ cov_factor)[:, 0]
         return whole
 
     def canonical(self, model: Model, batch: Batch, free_values: Array) -> Array:
-        """The free values in the form that the model reports, as far as the constraints allow."""
+        """Return free values for the same curves, in the form that the model prefers to report.
+
+        That may mean positive widths, or peaks in order of centre. A change is made only where it
+        keeps the bounds, pins and ties.
+        """
         params = side_by_side(self.expanded(free_values), batch.size)
         held = [*self.pins, *self.ties]
 
         def allowed(other: Array) -> Array:
+            """Flag the members whose `other` parameters satisfy every constraint."""
             wanted = params
             if self.ties:
                 wanted = side_by_side(self.expanded(other[:, self.free]), batch.size)

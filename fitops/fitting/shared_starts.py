@@ -1,4 +1,10 @@
-"""Starting values for the parameters that curves share, from some of them fitted alone."""
+"""Starting values for the parameters that curves share, from *pilots*: some curves fitted alone.
+
+The median of the pilots' values is the first choice, and the only one if they agree. They may
+disagree only because they put like terms, such as two peaks, in different orders, so their values
+are also tried with such terms swapped. If they still disagree, rival starts are offered too: the
+geometric mean, and then the values that most pilots lie near. `shared.py` chooses among them.
+"""
 
 from collections.abc import Callable
 
@@ -12,26 +18,33 @@ from fitops.solvers.search.terms import terms_of
 from fitops.support.arrays import Array, filled, side_by_side
 from fitops.support.errors import AT_BOUND, NO_SIGNAL, FitError, Status, listed
 
+# About how many curves are fitted alone. More give a steadier median, at a full search for each.
 _PILOTS = 16
-_AGREEMENT = 0.25  # of a value's size, or of x's range if less: closer values are one start
-_CHOICES = 6
+# Values count as the same start if they differ by at most this fraction of their size, or of x's
+# range if that is less. A larger fraction merges distinct optima; a smaller makes rivals of noise.
+_AGREEMENT = 0.25
+# The most starts to offer. More are likelier to include the best, but each must be tried.
+_MAX_CHOICES = 6
 
 
 def pilots_of(batches: list[Batch], count: int) -> list[tuple[int, slice]]:
-    """About so many of the longest curves: each batch's position, and its members."""
+    """Pick about `count` curves from the longest batches, as (batch's position, its members)."""
     chosen = sorted(range(len(batches)), key=lambda i: -batches[i].n)[:count]
     step = max(1, sum(batches[i].size for i in chosen) // count)
     return [(i, slice(None, None, step)) for i in chosen]
 
 
-def first_values(
+def shared_start_choices(
     setups: list[NonlinearFit],
     batches: list[Batch],
     starts: list[Array],
     shared: list[int],
     fit_alone: Callable[[Batch], Solution],
 ) -> Array:
-    """(choices, shared): those given; else the pilots' medians, and rivals if they disagree."""
+    """Return one or more starts for the shared parameters, in shape (choices, shared).
+
+    A value that the user gave is used in every choice. The arguments are as for `fit_together`.
+    """
     given, names = starts[0][0, shared], setups[0].parameters.free_names
     if not np.isnan(given).any():
         return given[None]
@@ -44,45 +57,63 @@ def first_values(
         )
     values, span = table[:, shared], np.ptp(batches[0].x) or np.inf
     choices = [np.quantile(values, 0.5, axis=0, method="lower")]
-    near = _AGREEMENT * np.minimum(np.abs(choices[0]), span)
-    if (np.abs(values - choices[0]) > near).any():
-        traded = [table[:, places] for places in _twins(setups[0], batches[0], table[0], shared)]
-        pool = np.concatenate([values, *traded])
-        company = (np.abs(pool[:, None] - pool) <= near / 2).all(axis=2).sum(axis=1)
-        if company.max() >= len(table):  # they do agree, once their terms are put in one order
-            return np.where(np.isnan(given), pool[company.argmax()], given)[None]
-        middle = np.sign(choices[0]) * np.exp(np.log(np.abs(values)).mean(axis=0))
-        for rival in (middle, *pool[np.argsort(-company, kind="stable")]):
-            if len(choices) < _CHOICES and (np.abs(choices - rival) > near).any(axis=1).all():
+    tolerance = _AGREEMENT * np.minimum(np.abs(choices[0]), span)
+    if (np.abs(values - choices[0]) > tolerance).any():
+        swapped = [
+            table[:, places]
+            for places in _swapped_positions(setups[0], batches[0], table[0], shared)
+        ]
+        pool = np.concatenate([values, *swapped])
+        neighbours = (np.abs(pool[:, None] - pool) <= tolerance / 2).all(axis=2).sum(axis=1)
+        if neighbours.max() >= len(table):  # the pilots agree, once their terms are in one order
+            return np.where(np.isnan(given), pool[neighbours.argmax()], given)[None]
+        geometric_mean = np.sign(choices[0]) * np.exp(np.log(np.abs(values)).mean(axis=0))
+        for rival in (geometric_mean, *pool[np.argsort(-neighbours, kind="stable")]):
+            if (
+                len(choices) < _MAX_CHOICES
+                and (np.abs(choices - rival) > tolerance).any(axis=1).all()
+            ):
                 choices.append(rival)
     lower, upper = (np.array(side)[shared] for side in setups[0].parameters.free_limits)
     return np.where(np.isnan(given), np.clip(choices, lower, upper), given)
 
 
-def _twins(setup: NonlinearFit, batch: Batch, params: Array, shared: list[int]) -> list[list[int]]:
-    """Where the shared values would be, had a pilot put two like terms the other way round."""
+def _swapped_positions(
+    setup: NonlinearFit, batch: Batch, params: Array, shared: list[int]
+) -> list[list[int]]:
+    """List where the shared values would lie if a pilot had two like terms the other way round.
+
+    There is one list of positions for each swap that moves a shared parameter. Terms count as
+    alike if they have equally many parameters.
+    """
     terms = [(*t.linear, *t.own) for t in terms_of(setup.problem(batch, params[None]))]
-    trades = (dict(zip(a + b, b + a)) for a in terms for b in terms if a < b and len(a) == len(b))
-    return [[trade.get(j, j) for j in shared] for trade in trades if trade.keys() & shared]
+    swaps = (dict(zip(a + b, b + a)) for a in terms for b in terms if a < b and len(a) == len(b))
+    return [[swap.get(j, j) for j in shared] for swap in swaps if swap.keys() & shared]
 
 
 def _pilot_values(
     batches: list[Batch], names: tuple[str, ...], fit_alone: Callable[[Batch], Solution]
 ) -> Array:
-    """(pilots, free parameters), from those that could be fitted; else from all their rows."""
+    """Return the parameters of the pilots that could be fitted, in shape (pilots, free).
+
+    If none could, as when each is too short or too faint, their rows are pooled and fitted as one
+    curve, and even a fit with no signal is accepted. The result may have no rows.
+    """
     some_curves = [batches[i].take(members) for i, members in pilots_of(batches, _PILOTS)]
-    for pilots, worst in ((some_curves, AT_BOUND), ([_pooled(some_curves)], NO_SIGNAL)):
+    for pilots, worst_status in ((some_curves, AT_BOUND), ([_pooled(some_curves)], NO_SIGNAL)):
         solutions = [fit_alone(batch) for batch in pilots]
         values = np.vstack(
             [side_by_side([s.params[name] for name in names], s.size) for s in solutions]
         )
-        good = np.concatenate([filled(s.status, s.size) for s in solutions]) <= worst
+        good = np.concatenate([filled(s.status, s.size) for s in solutions]) <= worst_status
         if good.any():
             break
     return values[good]
 
 
 def _pooled(batches: list[Batch]) -> Batch:
+    """Join the rows of all the curves into one unweighted curve."""
+
     def joined(arrays: list[Array]) -> Array:
         full = (np.broadcast_to(a, (b.size, *a.shape[1:])) for a, b in zip(arrays, batches))
         return np.concatenate([a.reshape(-1, *a.shape[2:]) for a in full])[None]
