@@ -1,7 +1,8 @@
-"""Measure the work of a call, and give up one that takes too much.
+"""Measure the work of a call, and abandon one that takes too much.
 
-At wild parameters an ODE solver may take millions of steps. Work is counted in function calls and
-returns rather than in seconds, so that a fit comes out the same on any machine.
+At extreme parameters, such as the search may try, an ODE solver can take millions of steps. *Work*
+is the number of function calls and returns that Python's profiling hook sees. It is counted rather
+than timed so that a fit comes out the same on any machine. A loop inside compiled code is not seen.
 """
 
 import sys
@@ -12,12 +13,15 @@ _Result = TypeVar("_Result")
 
 
 class _OverBudget(BaseException):
-    """Not an Exception, so that a model's own try/except cannot hide it."""
+    """Stops the call. It is not an `Exception`, so a model's `except Exception` cannot hide it."""
 
 
 def metered(call: Callable[[], _Result], budget: float) -> tuple[_Result, int]:
-    """The call's result and its work; TimeoutError once that passes the budget."""
-    if sys.getprofile() is not None:  # a profiler has the hook, and keeps it
+    """Return the call's result and its work, or raise `TimeoutError` once that passes the budget.
+
+    Under a profiler the call runs without a limit, and its work is reported as 0.
+    """
+    if sys.getprofile() is not None:  # taking the hook would break the profiler
         return call(), 0
     work = 0
 

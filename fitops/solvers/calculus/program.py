@@ -1,9 +1,19 @@
-"""A traced formula, with its derivatives and what its structure shows."""
+"""A traced formula, ready to run: its graph, its Jacobian, and what its structure shows.
+
+A `Program` adds the derivative by each parameter to a graph from `tracing`. `run` is a small
+interpreter that evaluates only the nodes that the wanted ones need, and frees each array after its
+last use.
+
+The rest is static analysis for the solvers: which parameters are linear (for variable projection),
+which are phases, centres or rates (for the search), and which move a corner or a jump. It reads
+the formula as written and does no algebra, so it may miss a property that holds only after
+simplifying. Parameters are known by their positions, and nodes by their positions in `nodes`.
+"""
 
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,7 +21,7 @@ import numpy as np
 
 from fitops.solvers.calculus.derivatives import JUMPS, KINKS, PARTS, add_finite, differentiate
 from fitops.solvers.calculus.tracing import Graph, Node
-from fitops.support.arrays import Array
+from fitops.support.arrays import Array, Entry
 
 # On scalars, Python's operators are far quicker than the ufuncs that they stand for.
 _OPERATORS: dict[object, Callable[..., object]] = {
@@ -22,21 +32,46 @@ _OPERATORS: dict[object, Callable[..., object]] = {
     np.negative: operator.neg,
     np.square: lambda value: value * value,
 }
-_HASTY_OPERATORS = _OPERATORS | {add_finite: operator.add}
-_NONLINEAR = 2
+# The same, but adding the terms of a derivative without a check that they are finite.
+_FAST_OPERATORS = _OPERATORS | {add_finite: operator.add}
+_NONLINEAR = 2  # a degree of this or more means any dependence that is not linear
 
-# For each linear parameter, the nonlinear ones that shape what it multiplies.
+# For each linear parameter, the nonlinear ones that change the column that it multiplies.
 Couplings: TypeAlias = dict[int, tuple[int, ...]]
 
 
 class _Plan(NamedTuple):
+    """The instructions for evaluating one choice of nodes."""
+
     constants: list[Any]  # by position, and None for the other nodes
-    leaves: list[tuple[int, bool, int]]  # position, whether a parameter or an input, and which
+    leaves: list[tuple[int, bool, int]]  # (position, is a parameter, index of parameter or input)
+    # In order: the node's position, its function, its arguments, and the arrays to free afterwards.
     steps: Sequence[tuple[int, Callable[..., object], list[int], list[int]]]
 
 
 class Program:
-    """Evaluates any nodes of one formula. It holds no data, so fits and threads can share it."""
+    """Evaluates any nodes of one formula. It holds no data, so fits and threads can share it.
+
+    Attributes
+    ----------
+    nodes, rowwise
+        As in `Graph`. The formula's nodes come first, and those of its derivatives follow.
+    output, jacobian
+        The node of the predictions, and that of their derivative by each parameter.
+    depends
+        For each node, the parameters that it depends on.
+    functions
+        The names of the functions that the formula uses.
+    linear, couplings
+        The parameters in which the formula is jointly linear, and their `Couplings`.
+    phases
+        For each parameter that is the phase of a wave, the linear parameter that is its amplitude.
+    smooth
+        Whether no parameter enters a function with a corner or a jump, or a `where`'s condition.
+    knots, edges
+        Knots are the parameters that may move a corner or a jump from one row to the next. Edges
+        are those of them that may move a jump.
+    """
 
     def __init__(self, nodes: tuple[Node, ...], output: int, n_params: int) -> None:
         graph = Graph()
@@ -55,19 +90,24 @@ class Program:
             for position, (function, *args) in enumerate(nodes)
             if function is np.where or getattr(function, "__name__", "") in KINKS
         )
-        # The parameters that may move a corner or a jump from one row to the next; a jump.
-        self.knots, self.edges = self._under(KINKS), self._under(JUMPS)
+        self.knots, self.edges = self._parameters_inside(KINKS), self._parameters_inside(JUMPS)
         self._plans: dict[tuple[tuple[int, ...], bool], _Plan] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return Program, (tuple(self.nodes[: self.output + 1]), self.output, len(self.jacobian))
 
     def run(
-        self, wanted: tuple[int, ...], params: Any, inputs: Sequence[Array], careful: bool = False
+        self,
+        wanted: tuple[int, ...],
+        params: Array | Sequence[Entry] | Mapping[int, Entry],
+        inputs: Sequence[Array],
+        careful: bool = False,
     ) -> list[Array]:
         """The values of the `wanted` nodes, each in whatever shape broadcasting gives it.
 
-        Unless `careful`, one term of a derivative that is not finite spoils the whole.
+        `params[j]` and `inputs[i]` must broadcast together, and only those that are needed are
+        read. If `careful`, a term of a derivative that is not finite counts as zero, which is
+        slower.
         """
         if (plan := self._plans.get((wanted, careful))) is None:
             plan = self._plans[wanted, careful] = self._plan(wanted, careful)
@@ -75,20 +115,21 @@ class Program:
         values = constants.copy()
         for position, is_param, index in leaves:
             values[position] = params[index] if is_param else inputs[index]
-        for position, function, args, spent in steps:
+        for position, function, args, last_used in steps:
             if len(args) == 2:
                 values[position] = function(values[args[0]], values[args[1]])
             elif len(args) == 1:
                 values[position] = function(values[args[0]])
             else:
                 values[position] = function(*map(values.__getitem__, args))
-            for arg in spent:  # freed at once, its memory is still in the cache when next used
+            for arg in last_used:  # freed now, its memory is reused while still in the cache
                 values[arg] = None
         return [values[position] for position in wanted]
 
     def _plan(self, wanted: tuple[int, ...], careful: bool) -> "_Plan":
-        operators = _OPERATORS if careful else _HASTY_OPERATORS
-        constants: list[Any] = [None] * len(self.nodes)
+        """Walk the graph backwards, to find the nodes that are needed and the last use of each."""
+        operators = _OPERATORS if careful else _FAST_OPERATORS
+        constants: list[float | None] = [None] * len(self.nodes)
         leaves, steps, needed = [], [], set(wanted)
         for position in reversed(range(len(self.nodes))):
             function, *args = self.nodes[position]
@@ -99,12 +140,13 @@ class Program:
             elif isinstance(function, str):
                 leaves.append((position, function == "param", args[0]))
             else:
-                spent = [arg for arg in {*args} - needed if self.rowwise[arg]]
-                steps.append((position, operators.get(function) or function, args, spent))
+                last_used = [arg for arg in {*args} - needed if self.rowwise[arg]]
+                steps.append((position, operators.get(function) or function, args, last_used))
                 needed.update(args)
         return _Plan(constants, leaves, steps[::-1])
 
-    def _under(self, functions: set[str]) -> tuple[int, ...]:
+    def _parameters_inside(self, functions: set[str]) -> tuple[int, ...]:
+        """The parameters in the arguments of these functions, where the result varies by row."""
         found = (
             self.depends[position]
             for position, (function, *_) in enumerate(self.nodes[: self.output + 1])
@@ -114,7 +156,7 @@ class Program:
 
     @cached_property
     def locations(self) -> dict[int, int]:
-        """The parameters that are subtracted from an input, as a centre is, with that input."""
+        """For each parameter that is a centre, as in `x - c` or `c - x`, the input that is x."""
         pairs: Iterator[dict[object, int]] = (
             dict(self.nodes[arg][:2] for arg in args)
             for function, *args in self.nodes[: self.output + 1]
@@ -128,24 +170,26 @@ class Program:
         return {j for j in range(len(self.jacobian)) if self._parity(j) == 1}
 
     def _parity(self, j: int) -> int:
-        """1 if the formula is even in a parameter, -1 if odd, and 0 if neither."""
+        """1 if the formula is plainly even in parameter j, -1 if plainly odd, and otherwise 0."""
         signs: list[int] = []
         for function, *args in self.nodes[: self.output + 1]:
-            given = [] if isinstance(function, str) else [signs[arg] for arg in args]
+            of_args = [] if isinstance(function, str) else [signs[arg] for arg in args]
             if function == "param" and args[0] == j:
                 signs.append(-1)
             elif function in (np.multiply, np.divide, np.negative):
-                signs.append(math.prod(given))
+                signs.append(math.prod(of_args))
             elif function in (np.square, np.absolute):
-                signs.append(abs(given[0]))
+                signs.append(abs(of_args[0]))
             else:
-                signs.append(int(all(sign == 1 for sign in given)))
+                signs.append(int(all(sign == 1 for sign in of_args)))
         return signs[-1]
 
     @cached_property
     def rates(self) -> tuple[int, ...]:
-        """The parameters in an exponent or a power."""
-        return self._under({"exp", "exp2", "expm1", "power", "tanh", "expit", "logaddexp"})
+        """The parameters inside an exponential, a power or a sigmoid that varies by row."""
+        return self._parameters_inside(
+            {"exp", "exp2", "expm1", "power", "tanh", "expit", "logaddexp"}
+        )
 
     @cached_property
     def summands(self) -> list[frozenset[int]]:
@@ -154,7 +198,10 @@ class Program:
         return [self.depends[arg] for node in sums for arg in node[1:]]
 
     def _linear_parameters(self, n_params: int) -> tuple[int, ...]:
-        """Parameters in which the formula is linear, all at once, whatever the others are."""
+        """Parameters in which the formula is jointly linear, whatever the values of the others.
+
+        They are chosen greedily in order, so of `a * b * x` only `a` is linear.
+        """
         chosen: tuple[int, ...] = ()
         for j in range(n_params):
             if self._degree({*chosen, j}) < _NONLINEAR:
@@ -162,7 +209,11 @@ class Program:
         return chosen
 
     def _phases(self) -> Iterator[tuple[int, int]]:
-        """Pairs (phase, amplitude), from terms of the form amplitude * ... * sin(... + phase)."""
+        """Yield (phase, amplitude) for each term `amplitude * ... * sin(... + phase)`, or cos.
+
+        Such a term is a linear combination of a sine and a cosine, so the phase can be solved for
+        together with the amplitude. That holds only if nothing else uses the phase or the wave.
+        """
         formula = self.nodes[: self.output + 1]
         uses = Counter(arg for node in formula if not isinstance(node[0], str) for arg in node[1:])
         for amplitude in self.linear:
@@ -175,32 +226,35 @@ class Program:
                     yield j, amplitude
                     break
 
-    def _operands(self, node: int, joiner: Any) -> list[int]:
+    def _operands(self, node: int, operation: np.ufunc) -> list[int]:
+        """Flatten nested uses of one operation: the factors of a product, or the terms of a sum."""
         function, *args = self.nodes[node]
-        if function is not joiner:
+        if function is not operation:
             return [node]
-        return [leaf for arg in args for leaf in self._operands(arg, joiner)]
+        return [leaf for arg in args for leaf in self._operands(arg, operation)]
 
     def _degree(self, parameters: set[int]) -> int:
+        """The formula's degree in these parameters: 0, 1, or at least `_NONLINEAR`."""
         degrees: list[int] = []
         for function, *args in self.nodes[: self.output + 1]:
             if isinstance(function, str):
                 degrees.append(int(function == "param" and args[0] in parameters))
                 continue
-            given = [degrees[arg] for arg in args]
+            of_args = [degrees[arg] for arg in args]
             passes_through = (
                 function in (np.add, np.subtract, np.negative, np.positive, *PARTS)
-                or (function is np.divide and not given[1])
-                or (function is np.where and not given[0])
+                or (function is np.divide and not of_args[1])
+                or (function is np.where and not of_args[0])
             )
             if function is np.multiply:
-                degrees.append(sum(given))
+                degrees.append(sum(of_args))
             else:
-                degrees.append(max(given) * (1 if passes_through else _NONLINEAR))
+                degrees.append(max(of_args) * (1 if passes_through else _NONLINEAR))
         return degrees[-1]
 
 
 def _dependencies(nodes: list[Node]) -> list[frozenset[int]]:
+    """For each node, the parameters that it depends on."""
     depends: list[frozenset[int]] = []
     for function, *args in nodes:
         if isinstance(function, str):
@@ -210,5 +264,6 @@ def _dependencies(nodes: list[Node]) -> list[frozenset[int]]:
     return depends
 
 
-# The key is the trace itself, constants included, so a changed global gives a new program.
+# Equal traces share one program. The key includes the constants, so a changed global gives a new
+# one. A larger cache holds more memory, and a smaller one differentiates formulas again.
 compiled = lru_cache(maxsize=256)(Program)
