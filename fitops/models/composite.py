@@ -1,4 +1,9 @@
-"""Sums and products of models."""
+"""Sums and products of models, as `+` and `*` make them.
+
+The parameters of either are those of its parts laid end to end, so each part reads one slice of
+them. A name that occurs more than once is numbered: `center_1`, `center_2`. Since exchanging two
+equal parts leaves the curve as it is, `canonical` sorts them, so that a fit has one answer.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -6,7 +11,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate, pairwise
 from operator import add, mul
-from typing import Any, ClassVar, Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -19,18 +24,19 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, repr=False)
 class Joined(Model):
-    """Its parameters are those of its parts, with repeated names numbered."""
+    """A sum or a product. Its parameters are those of its parts, with repeated names numbered."""
 
-    join: ClassVar[Callable[[Any, Any], Any]]
+    join: ClassVar[Callable[..., object]]  # combines the values of two parts
     parts: tuple[Model, ...]
 
     @classmethod
     def of(cls, first: Model, second: object) -> Self:
+        """Join two models. A sum of sums, or a product of products, is flattened."""
         if not isinstance(second, Model):
             raise TypeError(
                 f"Only models combine with {first}. Wrap a function f(x, a, b) as model(f)."
             )
-        left, right = (own.parts if isinstance(own, cls) else (own,) for own in (first, second))
+        left, right = (side.parts if isinstance(side, cls) else (side,) for side in (first, second))
         return cls(left + right)
 
     @property
@@ -46,43 +52,51 @@ class Joined(Model):
     def names(self, columns: Columns) -> tuple[str, ...]:
         return _numbered([name for leaf in self.leaves for name in leaf.names(columns)])
 
-    def placed(self, columns: Columns) -> dict[str, tuple[Model, slice]]:
-        """Each part by its name, with the places of its parameters."""
-        edges = accumulate((len(part.names(columns)) for part in self.parts), initial=0)
-        places = (slice(*edge) for edge in pairwise(edges))
+    def parts_by_name(self, columns: Columns) -> dict[str, tuple[Model, slice]]:
+        """Each part by its name, with the positions of its parameters."""
+        boundaries = accumulate((len(part.names(columns)) for part in self.parts), initial=0)
+        places = (slice(*ends) for ends in pairwise(boundaries))
         return dict(zip(_numbered([part.title for part in self.parts]), zip(self.parts, places)))
 
     def formula(self, columns: Columns) -> Function:
-        parts = [(part.formula(columns), places) for part, places in self.placed(columns).values()]
+        parts = [
+            (part.formula(columns), places) for part, places in self.parts_by_name(columns).values()
+        ]
         join = type(self).join
         return lambda x, *params: reduce(
             join, (f(private_copy(x), *params[places]) for f, places in parts)
         )
 
-    def _renamed(
-        self, columns: Columns, of_part: Callable[[Model], Mapping[str, T]]
+    def _merged(
+        self, columns: Columns, of_leaf: Callable[[Model], Mapping[str, T]]
     ) -> dict[str, T]:
-        found = [(own, of_part(leaf)) for leaf in self.leaves for own in leaf.names(columns)]
+        """Merge what each leaf says of its parameters, under their numbered names."""
+        found = [
+            (leaf_name, of_leaf(leaf)) for leaf in self.leaves for leaf_name in leaf.names(columns)
+        ]
         if not any(values for _, values in found):
             return {}
         pairs = zip(self.names(columns), found)
-        return {name: values[own] for name, (own, values) in pairs if own in values}
+        return {
+            name: values[leaf_name] for name, (leaf_name, values) in pairs if leaf_name in values
+        }
 
     def starts(self, columns: Columns) -> dict[str, float]:
-        return self._renamed(columns, lambda part: part.starts(columns))
+        return self._merged(columns, lambda leaf: leaf.starts(columns))
 
     def bounds(self, columns: Columns) -> dict[str, tuple[float, float]]:
-        return self._renamed(columns, lambda part: part.bounds(columns))
+        return self._merged(columns, lambda leaf: leaf.bounds(columns))
 
     def canonical(self, params: Array, columns: Columns, allowed: Allowed) -> Array:
-        terms = list(self.placed(columns).values())
+        """Put each part in its canonical form, and then sort equal parts by their `order_by`."""
+        terms = list(self.parts_by_name(columns).values())
         for part, places in terms:
 
-            def with_own(own: Array, whole: Array = params, places: slice = places) -> Array:
-                return np.hstack([whole[:, : places.start], own, whole[:, places.stop :]])
+            def with_part(values: Array, whole: Array = params, places: slice = places) -> Array:
+                return np.hstack([whole[:, : places.start], values, whole[:, places.stop :]])
 
-            params = with_own(
-                part.canonical(params[:, places], columns, lambda own: allowed(with_own(own)))
+            params = with_part(
+                part.canonical(params[:, places], columns, lambda new: allowed(with_part(new)))
             )
         for i, (part, places) in enumerate(terms):
             for twin, later in terms[i + 1 :]:
@@ -94,22 +108,26 @@ class Joined(Model):
 
 
 class Sum(Joined):
+    """A sum of models. Its parts are the terms that `Fit.components` gives."""
+
     join = add
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts))
 
     def terms(self, columns: Columns) -> dict[str, tuple[Model, slice]]:
-        return self.placed(columns)
+        return self.parts_by_name(columns)
 
     def expression(self, params: Sequence[float], columns: Columns, digits: int) -> str:
-        terms = self.placed(columns).values()
+        terms = self.parts_by_name(columns).values()
         return signed_sum(
             part.expression(params[places], columns, digits) for part, places in terms
         )
 
 
 class Product(Joined):
+    """A product of models. It counts as a single term."""
+
     join = mul
 
     def __repr__(self) -> str:
@@ -122,19 +140,20 @@ class Product(Joined):
         return "_times_".join(leaf.title for leaf in self.leaves)
 
     def expression(self, params: Sequence[float], columns: Columns, digits: int) -> str:
-        factors = self.placed(columns).values()
+        factors = self.parts_by_name(columns).values()
         return "·".join(f"({part.expression(params[at], columns, digits)})" for part, at in factors)
 
 
 def _in_order(params: Array, first: slice, second: slice, key: int, allowed: Allowed) -> Array:
+    """Swap two parts' parameters, where that is allowed and sorts them by parameter `key`."""
     swapped = params.copy()
     swapped[:, first], swapped[:, second] = params[:, second], params[:, first]
-    wanted = params[:, first.start + key] > params[:, second.start + key]
-    return np.where((wanted & allowed(swapped))[:, None], swapped, params)
+    out_of_order = params[:, first.start + key] > params[:, second.start + key]
+    return np.where((out_of_order & allowed(swapped))[:, None], swapped, params)
 
 
 def _numbered(names: list[str]) -> tuple[str, ...]:
-    """Repeated names get _1, _2, ...; a number that another name has taken is passed over."""
+    """Add _1, _2, ... to repeated names, skipping any result that is already a name."""
     totals, taken, numbered = Counter(names), set(names), []
     for name in names:
         if totals[name] > 1:

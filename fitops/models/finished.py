@@ -1,4 +1,10 @@
-"""A model as a finished fit keeps it, so that no later change to a user's variables reaches it."""
+"""Freeze a model for a finished fit, so that later changes to a user's variables cannot reach it.
+
+A user's function may read globals or loop variables that are rebound after the fit. If the model
+is pointwise (it was traced with a symbol for x), each such function is replaced by its trace, which
+holds its constants. Otherwise the function is wrapped in a `snapshot`, which keeps its outer
+variables bound to the objects that they referred to at the time.
+"""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -11,9 +17,10 @@ from fitops.support.snapshot import snapshot
 
 
 def finished_model(model: Model, columns: Columns, pointwise: bool) -> Model:
-    """A `pointwise` model as its trace. Any other keeps its functions, each as a `snapshot`.
+    """The model as a fit keeps it: as its trace if it is `pointwise`, and otherwise with snapshots.
 
-    Unless the result has a known `state`, it may still change, and its curve needs a fingerprint.
+    A snapshot cannot stop an object from being changed in place. So unless the result has a known
+    `state`, the caller must also take a fingerprint of its curve, by which to notice a change.
     """
     if model.is_fixed:
         return model
@@ -26,10 +33,12 @@ def finished_model(model: Model, columns: Columns, pointwise: bool) -> Model:
 
 @lru_cache(maxsize=128)
 def _recorded_once(model: Model, columns: Columns, state: Hashable) -> Model:
+    """Cache the recorded model. `state` is only part of the key, so that a change misses it."""
     return model.with_leaves(_recorded, columns)
 
 
 def _recorded(leaf: Model, columns: Columns) -> Model:
+    """One leaf as its trace, or with snapshots if it cannot be traced alone."""
     if leaf.is_fixed:
         return leaf
     names = leaf.names(columns)
@@ -46,8 +55,8 @@ class Recorded(Model):
     lists_functions = True
     recording: Recording
     parameters: tuple[str, ...]
-    text: str
-    name: str
+    text: str  # the original's repr
+    name: str  # the original's title
 
     def __repr__(self) -> str:
         return self.text

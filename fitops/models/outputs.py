@@ -1,11 +1,13 @@
-"""A model with several outputs, or complex ones, as a model with one value a row.
+"""Present a model with several outputs, or complex ones, as a model with one real value a row.
 
-Each cell of y is a row. Its x has one more column, which says which output the cell belongs to.
+The solvers fit one real number for each row. So each *cell* of y (one output at one x, or its real
+or imaginary part) becomes a row, and x gains a last column that holds the index of the output.
+`ByCell` wraps the user's model to match: it takes that column off, evaluates all the outputs, and
+picks the one that each row asks for.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +22,8 @@ from fitops.support.expression import Function
 
 @dataclass(frozen=True, repr=False)
 class ByCell(Model):
+    """A model of the cells of y. The `columns` that its methods take include the output index."""
+
     model: Model
     outputs: Outputs
 
@@ -27,16 +31,16 @@ class ByCell(Model):
         return repr(self.model)
 
     def names(self, columns: Columns) -> tuple[str, ...]:
-        return self.model.names(_own(columns))
+        return self.model.names(_users_columns(columns))
 
     def starts(self, columns: Columns) -> dict[str, float]:
-        return self.model.starts(_own(columns))
+        return self.model.starts(_users_columns(columns))
 
     def bounds(self, columns: Columns) -> dict[str, tuple[float, float]]:
-        return self.model.bounds(_own(columns))
+        return self.model.bounds(_users_columns(columns))
 
     def canonical(self, params: Array, columns: Columns, allowed: Allowed) -> Array:
-        return self.model.canonical(params, _own(columns), allowed)
+        return self.model.canonical(params, _users_columns(columns), allowed)
 
     @property
     def leaves(self) -> tuple[Model, ...]:
@@ -46,26 +50,32 @@ class ByCell(Model):
         return replace(self, model=self.model.with_functions(change))
 
     def with_leaves(self, change: Callable[[Model, Columns], Model], columns: Columns) -> Model:
-        return replace(self, model=self.model.with_leaves(change, _own(columns)))
+        return replace(self, model=self.model.with_leaves(change, _users_columns(columns)))
 
     def expression(self, params: Sequence[float], columns: Columns, digits: int) -> str:
-        return self.model.expression(params, _own(columns), digits)
+        return self.model.expression(params, _users_columns(columns), digits)
 
     def formula(self, columns: Columns) -> Function:
-        function, count = self.model.formula(_own(columns)), self.outputs.cells
+        function, count = self.model.formula(_users_columns(columns)), self.outputs.cells
 
-        def by_cell(x: Any, *params: object) -> Array | Symbol:
+        def by_cell(x: object, *params: object) -> Array | Symbol:
             if isinstance(x, SymbolTable):
-                *given, which = x.T
-                table = SymbolTable(given, _own(columns)) if _own(columns) else given[0]
-                return _chosen(function(table, *params), which, self.outputs)
+                *given, output_index = x.T
+                table = (
+                    SymbolTable(given, _users_columns(columns))
+                    if _users_columns(columns)
+                    else given[0]
+                )
+                return _select_output(function(table, *params), output_index, self.outputs)
             if not isinstance(x, np.ndarray) or not all(isinstance(p, float) for p in params):
-                raise Untraceable
+                raise Untraceable  # a trace on real x, with symbolic parameters, is not supported
             cell_rows = np.asarray(x)
             whole_rows = _has_whole_rows(cell_rows, count)
             rows = cell_rows[::count] if whole_rows else cell_rows
-            own = as_argument(rows[:, :-1] if _own(columns) else rows[:, 0], _own(columns))
-            cells = self.outputs.cells_of(function(own, *params), len(rows))
+            users_x = as_argument(
+                rows[:, :-1] if _users_columns(columns) else rows[:, 0], _users_columns(columns)
+            )
+            cells = self.outputs.cells_of(function(users_x, *params), len(rows))
             if whole_rows:
                 return cells.ravel()
             return np.take_along_axis(cells, rows[:, -1:].astype(int), 1).ravel()
@@ -73,21 +83,24 @@ class ByCell(Model):
         return by_cell
 
 
-def _chosen(traced: object, which: Symbol, outputs: Outputs) -> Symbol:
-    """Of all that a model's trace gives for a row, the value that `which` names."""
-    graph, cells = which.graph, [traced]
-    if isinstance(traced, Stack) and not traced.upended:
+def _select_output(traced: object, output_index: Symbol, outputs: Outputs) -> Symbol:
+    """Record a chain of `np.where` that picks, from a trace's outputs, the one for each row."""
+    graph, cells = output_index.graph, [traced]
+    if isinstance(traced, Stack) and not traced.outputs_first:
         cells = list(traced.outputs)
     if outputs.is_complex:
         cells = [graph.apply(part, cell) for cell in cells for part in PARTS]
-    chosen: Any = cells.pop()
+    chosen: object = cells.pop()
     while cells:
-        chosen = graph.apply(np.where, which < len(cells), cells.pop(), chosen)
+        chosen = graph.apply(np.where, output_index < len(cells), cells.pop(), chosen)
     return Symbol(graph, graph.position_of(chosen))
 
 
 def _has_whole_rows(table: Array, count: int) -> bool:
-    """Whether each row's cells follow one another, so that one call at its x serves them all."""
+    """Whether each run of `count` cells holds all the outputs of one x, in order.
+
+    The model then needs evaluating only once for each run, rather than once for each cell.
+    """
     first = table[::count, :-1]
     return not len(table) % count and all(
         every(table[j::count, -1] == j) and (not j or every(table[j::count, :-1] == first))
@@ -95,11 +108,12 @@ def _has_whole_rows(table: Array, count: int) -> bool:
     )
 
 
-def _own(columns: Columns) -> Columns:
+def _users_columns(columns: Columns) -> Columns:
+    """The columns without the output index, or None if that leaves a single one."""
     return columns[:-1] if columns and len(columns) > 2 else None
 
 
 def adapted(model: Model, source: Source) -> Model:
-    """The model for x and y in the form that they came in."""
+    """Wrap the model as the user's data needs: for x given as a tuple, or several outputs in y."""
     model = model if source.packed is None else model.given_tuples(source.packed)
     return ByCell(model, source.outputs) if source.outputs else model
