@@ -1,4 +1,19 @@
-"""`poisson`: maximum likelihood for counts."""
+"""`poisson`: Poisson maximum likelihood, by iteratively reweighted least squares (IRLS).
+
+The model gives each bin's mean μ directly: there is no link function. The likelihood is greatest
+where Σ (yᵢ − μᵢ) / μᵢ · ∂μᵢ/∂θ = 0, which is the condition of a least-squares fit with weights
+1 / μ. So any fitter that takes weights can be refitted with the last curve's weights until the
+curve stops moving. That is Fisher scoring, and `reweighted.py` has the steps that the two share.
+
+Plain Fisher scoring fails where μ is near 0, so it is changed in these ways:
+
+- A tiny pseudocount is added to y. It acts as a logarithmic barrier, which keeps μ positive.
+- A bin's variance may fall only tenfold in a round, so a curve that dips below 0 can recover.
+- A count in a bin of small μ gets Newton's weight, y / μ², since scoring would oscillate there.
+- If the inner fitter is robust, y is offset to cancel the bias that its loss has on skewed noise.
+
+The errors come from the Fisher information at the fitted curve, and are not scaled by residuals.
+"""
 
 from itertools import count
 
@@ -16,128 +31,222 @@ from fitops.data.batch import Batch
 from fitops.data.families import Counts
 from fitops.data.inputs.gate import Screened
 from fitops.data.noise import Sigmas
-from fitops.operators.reweighted import ByVariance
+from fitops.operators.reweighted import VarianceIRLS
 from fitops.results.solutions.minimized import Estimator
 from fitops.results.solutions.solution import ErrorScale, Solution
 from fitops.support.arrays import Array, along_rows, any_along
 
-_TRACE = 1e-8  # of a count, added to every bin: the likelihood then keeps the mean above zero
-_LEAST, _VANISHED = 1e-12, 1e-5  # means: the least that is given a weight; one that is as good as 0
-_RARE = 0.5  # a mean under which a count is a stray one
-_MEANS = np.geomspace(0.05, 100, 80)  # past the last, a robust fit's offset is steady
-_OPEN_ROUNDS = 6  # after these, which bins a robust fit takes as rare is settled
-_FALL = 0.1  # of a bin's last variance, below which it does not fall in one round
+# Added to each count, so that the likelihood keeps the mean above zero. A larger one would bias
+# the fit, and a smaller one would let means, and so weights, grow more extreme.
+_PSEUDOCOUNT = 1e-8
+# The floor of a bin's variance, which keeps its weight finite. It must lie well below the
+# pseudocount, or the barrier could not hold.
+_MIN_VARIANCE = 1e-12
+# A mean below this is as good as 0. It must lie well above the means that the pseudocount holds
+# up, and well below any that counts could measure.
+_NEGLIGIBLE_MEAN = 1e-5
+# In a bin whose mean is below this, a count is rare and gets Newton's step. That step alters y,
+# which a user's function may read, so it is kept to the bins where scoring would oscillate.
+_RARE_MEAN = 0.5
+# A bin's variance stays above this share of its last one. Nearer to 1, the weights need more
+# rounds to follow a falling mean; nearer to 0, one overshoot would give a bin a huge weight.
+_MIN_VARIANCE_RATIO = 0.1
+# The means at which a robust fit's offsets are tabulated. Past the last, the offset is steady.
+_OFFSET_MEANS = np.geomspace(0.05, 100, 80)
+# After this many rounds, a robust fit no longer changes which bins it takes as rare. With fewer,
+# a poor early curve would decide; with no limit, a bin near the threshold could flip for ever.
+_RECLASSIFYING_ROUNDS = 6
 
 
 @nested_by(Rules(Rung.NOISE))
 def poisson(fit: Refit, batch: Batch) -> Solution:
-    """Maximum likelihood for counts; empty bins count too. The fitted mean stays positive.
+    """Make a fitter maximise the Poisson likelihood, for y that is counts.
 
-    Errors are absolute, and `deviance`, `aic`, `aicc` and `bic` use the Poisson likelihood.
+    `poisson(fitting_fn)` returns a fitter. Use it for histograms, photon counts and the like,
+    above all where some counts are small: weighting by `yerr=np.sqrt(y)` instead biases the curve
+    downward, and cannot use empty bins. The model gives the mean count itself, not its logarithm.
 
-    >>> from fitops import constant, least_squares
+    Parameters
+    ----------
+    fitting_fn : callable
+        A fitter that takes `weights`, such as `linear_fit` or `least_squares(model)`. A plain
+        function that returns only parameters must be paired with its curve:
+        `fitter(fitting_fn, fitted_fn)`.
+
+    Returns
+    -------
+    Fitter
+        Call it as you would `fitting_fn`, with `(x, counts, **options)`, to get a `Fit`. In that
+        call, `weights=` counts a bin so many times.
+
+    Raises
+    ------
+    FitError
+        From the call, if a count is negative: fit the background, and do not subtract it. Also,
+        with the status `not_converged`, if the fit has not settled in 500 refits.
+    TypeError
+        From the call: with `yerr=` or `ycov=`, since the noise comes from the curve; if
+        `fitting_fn` transforms y; or if it does not use its weights.
+
+    See Also
+    --------
+    reweighted : For any other noise whose variance follows the curve.
+
+    Notes
+    -----
+    Errors are absolute: they do not scale with the residuals, and intervals use the normal
+    distribution. `deviance` is the Poisson deviance, and `aic`, `aicc` and `bic` use the Poisson
+    likelihood. R² is of your own data and weights.
+
+    The fitted mean stays positive in every bin. If the true background is zero, a fitted one may
+    still be slightly negative, so bound it if that matters.
+
+    With `robust` and no `weights`, residuals are measured in the counts' own deviation, and
+    corrected for their skew.
+
+    Examples
+    --------
+    >>> from fitops import constant, least_squares, models, poisson
     >>> fit = poisson(least_squares(constant))(range(4), [0, 3, 0, 1])
     >>> round(fit.level, 6), round(fit.stderr.level, 6)
     (1.0, 0.5)
+    >>> counts = [31, 17, 12, 4, 5, 1, 0, 1, 0, 0]
+    >>> round(poisson(least_squares(models.decay))(range(10), counts).tau, 2)
+    1.67
     """
 
-    def most_likely(counts: Batch) -> Solution:
-        return fixed_point(_Counting(fit, counts), counts)
+    def maximize_likelihood(counts: Batch) -> Solution:
+        return fixed_point(_PoissonIRLS(fit, counts), counts)
 
     negative = batch.y < 0
-    if negative.any() and has_rung(fit.fitter, Rung.USERS):  # it may omit those rows
-        first = _Counting(fit, batch).first(fit.judging(batch))
+    if negative.any() and has_rung(fit.fitter, Rung.USERS):
+        # A user's operator may omit those rows, which only a trial fit can show.
+        first = _PoissonIRLS(fit, batch).first(fit.judging(batch))
         negative &= ~left_out_flags(first, batch)
     if not negative.any():
-        return most_likely(batch)
+        return maximize_likelihood(batch)
+    # Only the members that have a negative count fail.
     row = batch.row_number(*np.argwhere(negative)[0])
     complaint = f"y is negative in row {row}, and poisson needs counts. Fit the background too."
-    return fit_screened(one_by_one(most_likely), Screened(batch, None, negative, complaint))
+    return fit_screened(one_by_one(maximize_likelihood), Screened(batch, None, negative, complaint))
 
 
-class _Counting(ByVariance):
+class _PoissonIRLS(VarianceIRLS):
+    """The steps of one round of Fisher scoring for counts, for `fixed_point` to repeat."""
+
     name = "poisson"
 
     def __init__(self, fit: Refit, batch: Batch) -> None:
         super().__init__(fit, batch, Counts())
+        # The rest is used only if the inner fitter is robust.
         self.rare, self.rounds = np.zeros(batch.y.shape, bool), count()
-        self.offsets = []  # of counts that are not rare, and of those that are
+        self.offset_tables = []  # at `_OFFSET_MEANS`: for ordinary bins, and then for rare ones
         if fit.traits.loss and batch.weighting is None:
             loss = read_loss(fit.traits.loss)
-            self.offsets = [skew_offsets(loss, _MEANS, nearer) for nearer in (False, True)]
+            self.offset_tables = [skew_offsets(loss, _OFFSET_MEANS, rare) for rare in (False, True)]
 
     def first_variance(self, batch: Batch) -> Array:
-        """From each bin's neighbours too: by its own count alone, low ones would weigh most."""
+        """1 + the mean count of the five bins around each, in order of x's first column.
+
+        If each bin's own count were its variance, those that are low by chance would weigh most.
+        """
         order = np.argsort(np.atleast_3d(batch.x)[:, :, 0], axis=1, kind="stable")
-        around = np.clip(np.add.outer(np.arange(-2, 3), np.arange(batch.n)), 0, batch.n - 1)
-        means = along_rows(batch.y.clip(0), order)[:, around].mean(axis=1)
+        neighbours = np.clip(np.add.outer(np.arange(-2, 3), np.arange(batch.n)), 0, batch.n - 1)
+        means = along_rows(batch.y.clip(0), order)[:, neighbours].mean(axis=1)
         return along_rows(means + 1, np.argsort(order, axis=1))
 
     def first(self, batch: Batch) -> Solution:
         solution = super().first(batch)
+        # A `robust` that is hidden in a user's function would get no offsets for skew.
         if solution.minimized.loss and not self.fit.traits.loss:
             raise self.fit.refusal("has robust in it, which must know that y is counts")
         return solution
 
     def variance(self, present: Round) -> Array:
-        variance = np.maximum(present.predicted, _FALL * self.working[present.members])
-        return self.with_ignored_rows(variance.clip(_LEAST), present)
+        """The curve itself, but kept positive, and not allowed to fall far in one round."""
+        floor = _MIN_VARIANCE_RATIO * self.last_variance[present.members]
+        variance = np.maximum(present.predicted, floor)
+        return self.with_ignored_rows(variance.clip(_MIN_VARIANCE), present)
 
     def residuals(self, present: Round, values: Array) -> Array:
+        """Differences in y, in units of √(|μ| + 1): a count's deviation, but never less than 1."""
         return np.asarray(values / np.sqrt(np.abs(present.predicted) + 1))
 
     def scale(self, present: Round) -> Array:
+        """A fixed size against which convergence is judged, since the noise of counts is known."""
         return np.full(present.batch.size, 10.0)
 
     def may_stop(self, present: Round) -> Array:
-        least = np.where(present.batch.y > 0, _LEAST, 0.0)
-        lagging = self.variance(present) > np.maximum(present.predicted, _VANISHED)
-        return ~any_along(((present.predicted < least) | lagging) & present.counted, 1)
+        """Flags the members whose means are all possible, and whose weights have caught up.
+
+        No mean may be negative, nor zero in a bin that has a count.
+        """
+        least_mean = np.where(present.batch.y > 0, _MIN_VARIANCE, 0.0)
+        lagging = self.variance(present) > np.maximum(present.predicted, _NEGLIGIBLE_MEAN)
+        return ~any_along(((present.predicted < least_mean) | lagging) & present.counted, 1)
 
     def adjusted(self, present: Round) -> Batch:
-        """A stray count would drag the curve all the way up to it, and the next round back down.
+        """Data for the next refit: y with weights 1 / μ, but for counts in bins of small μ.
 
-        Brought nearer, and weighted up to match, it pulls as hard but not as far: Newton's step.
+        Such a count has so great a weight that it would drag the curve all the way up to it, and
+        in the next round the curve would fall back. Its residual is shrunk by μ / y, and its
+        weight raised to y / μ². That keeps the gradient of the likelihood, and is Newton's step.
         """
-        mean, rare = present.predicted, present.predicted < _RARE
-        if self.offsets:
-            present, rare = self._unskewed(present, rare)
+        mean, rare = present.predicted, present.predicted < _RARE_MEAN
+        if self.offset_tables:
+            present, rare = self._with_skew_offsets(present, rare)
         batch = self.weighted_by_curve(present)
-        traced = self.fit.is_least_squares or mean < _VANISHED  # a user's function may drop zeros
-        y, far = batch.y + _TRACE * traced, (batch.y > mean) & (mean > 0) & rare
-        if not far.any():
+        # A user's function may drop the rows where y is 0, so it gets as few pseudocounts as can
+        # be: only where the mean is about to reach zero.
+        gets_pseudocount = self.fit.is_least_squares or mean < _NEGLIGIBLE_MEAN
+        y = batch.y + _PSEUDOCOUNT * gets_pseudocount
+        damped = (batch.y > mean) & (mean > 0) & rare
+        if not damped.any():
             return batch._replace(y=y)
-        share = np.where(far, mean / y, 1)
-        variance = np.where(far, mean * share, self.working[present.members])
-        nearer = present.batch._replace(y=mean + share * (y - mean), hints=batch.hints)
-        return self.weighted(nearer, variance)
+        shrinkage = np.where(damped, mean / y, 1)
+        variance = np.where(damped, mean * shrinkage, self.last_variance[present.members])
+        shrunk = present.batch._replace(y=mean + shrinkage * (y - mean), hints=batch.hints)
+        return self.weighted(shrunk, variance)
 
-    def _unskewed(self, present: Round, rare: Array) -> tuple[Round, Array]:
-        if next(self.rounds) < _OPEN_ROUNDS:
+    def _with_skew_offsets(self, present: Round, rare: Array) -> tuple[Round, Array]:
+        """The round with y offset for a robust inner fitter, and flags for the bins taken as rare.
+
+        Counts are skewed, so a robust loss cuts more from above the curve than from below, and
+        would bias it downward. The offsets make the expected pull of each bin zero again.
+        """
+        if next(self.rounds) < _RECLASSIFYING_ROUNDS:
             self.rare[present.members] = rare
         rare = self.rare[present.members]
-        offsets = (np.interp(present.predicted, [0, *_MEANS], [0, *own]) for own in self.offsets)
+        offsets = (
+            np.interp(present.predicted, [0, *_OFFSET_MEANS], [0, *table])
+            for table in self.offset_tables
+        )
         y = present.batch.y + np.choose(rare, list(offsets))
         return present._replace(batch=present.batch._replace(y=y).with_hints(unit_scale=True)), rare
 
     def finished(self, present: Round) -> Solution:
-        """The errors come from a fit to the curve itself, with Poisson weights.
+        """The result: a last fit, to the curve's own values, with weights 1 / μ.
 
-        A bin whose mean has vanished would fix the curve there exactly. In truth the data cannot
-        tell that mean from one that gives a single count in all the bins together.
+        It gives the same parameters, and its covariance is the inverse of the Fisher information.
+        A bin whose mean has vanished would seem to fix the curve there exactly. In truth the data
+        cannot tell that mean from 1 / n, a single count in all the bins, so that is its variance.
         """
         mean, batch = present.predicted, present.batch
-        variance = self.with_ignored_rows(np.where(mean < _VANISHED, 1 / batch.n, mean), present)
-        exact = self.weighted(batch._replace(y=mean), variance)
-        exact = exact.with_hints(warm=present.solution.params)
+        variance = np.where(mean < _NEGLIGIBLE_MEAN, 1 / batch.n, mean)
+        variance = self.with_ignored_rows(variance, present)
+        final = self.weighted(batch._replace(y=mean), variance)
+        final = final.with_hints(warm=present.solution.params)
         if self.fit.is_least_squares or present.solution.structure.has_edges:
-            # The error of a step's edge depends on the size of the noise, not only on its shape.
-            exact = exact._replace(noise=Sigmas(exact.noise.unwhiten(np.ones(mean.shape))))
+            # The error in the position of a jump depends on the size of the noise, which these
+            # residuals of zero cannot show. So the weights are given as absolute errors.
+            final = final._replace(noise=Sigmas(final.noise.unwhiten(np.ones(mean.shape))))
         else:
-            # A user's function may read y. Where no count is rare, the counts give the same fit.
-            adjusted = any_along((mean < _RARE) & present.counted, 1) | bool(self.offsets)
-            exact = exact._replace(y=np.where(adjusted[:, None], mean, batch.y))
-        solution = self.fit.screened(Screened(self.handed_on(present, exact)))
+            # A user's function may read y, as for a pin. It gets the true counts if they give the
+            # same fit, which they do unless the refits have altered them.
+            has_rare = any_along((mean < _RARE_MEAN) & present.counted, 1)
+            was_altered = has_rare | bool(self.offset_tables)
+            final = final._replace(y=np.where(was_altered[:, None], mean, batch.y))
+        solution = self.fit.screened(Screened(self.handed_on(present, final)))
         if not self.fit.is_least_squares:
             solution = self.unless_strayed(present, solution, 1.0)
         counts, means = (np.where(present.counted, values, 0) for values in (batch.y, mean))

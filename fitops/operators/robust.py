@@ -1,4 +1,23 @@
-"""`robust`: refit until outliers stop pulling."""
+"""`robust`: M-estimation by iteratively reweighted least squares (IRLS).
+
+With residuals r (whitened by the user's weights), their scale s = median|r| / 0.6745 and
+u = r / s, the M-estimate solves
+
+    Σ ψ(uᵢ) ∂rᵢ/∂θ = 0
+
+for the parameters θ. The influence function ψ is the derivative of the loss: it says how hard a
+row pulls on the curve. Each round takes s anew, gives each row the weight ψ(u) / u, and refits.
+`fixed_point` repeats this until the curve stops moving, for each member (one fit of the batch).
+
+It departs from the textbook in these ways:
+
+- A fitter that takes no weights is refitted to Huber's pseudo-observations, curve + s·ψ(u), which
+  have the same fixed point. The last fit is always to these, with the user's weights, so that
+  its covariance needs only Huber's correction of the scale.
+- A nonlinear fit starts from y with its spikes removed (`despiking.py`), since an ordinary fit
+  could put a peak on an outlier and stay there.
+- For counts that mostly have one value, s is taken over the other rows, or it would collapse to 0.
+"""
 
 from typing import Literal
 
@@ -13,18 +32,25 @@ from fitops.composing.refitting.fixed_point import Round, Scheme, fixed_point
 from fitops.composing.refitting.losses import Elementwise, Loss, empty_bins, read_loss, scale_of
 from fitops.data.batch import Batch
 from fitops.data.inputs.gate import Screened
-from fitops.operators.despiking import untrapped_fit
+from fitops.operators.despiking import fit_despiked
 from fitops.results.solutions.fit_units import untransformed
 from fitops.results.solutions.minimized import Estimator
 from fitops.results.solutions.solution import ErrorScale, Solution
-from fitops.support.arrays import Array, Entry, filled, norm, take
+from fitops.support.arrays import Array, Entry, Flags, filled, norm, take
 
-_WIDEST = 1.5  # the scale that true counts can seem to have; past it, they are overdispersed
-_FAR = 50.0  # residuals are clipped here even when weighted, so a huge one costs no digits
+# Under `poisson` the scale should be 1, but by chance true counts can seem to have up to this.
+# Only the excess is taken for overdispersion. A smaller value would let chance widen the scale,
+# and a larger one would treat the ordinary scatter of overdispersed counts as outliers.
+_MAX_POISSON_SCALE = 1.5
+# A weighted refit sees no residual larger than this many scales, so that a huge outlier costs no
+# digits. A smaller value would weigh outliers more, and the curve would leave them more slowly.
+_MAX_RESIDUAL = 50.0
+# Every row of a batch must count, so a row that the loss rejects keeps this negligible weight.
+_MIN_WEIGHT = 1e-12
 
 
 def _prepare(inner: Fitter, loss: object) -> tuple[Fitter, Settings]:
-    read_loss(loss)
+    read_loss(loss)  # raises if it is not a valid loss
     return inner, {"loss": loss}
 
 
@@ -32,30 +58,84 @@ def _prepare(inner: Fitter, loss: object) -> tuple[Fitter, Settings]:
 def robust(
     fit: Refit, batch: Batch, loss: Literal["huber", "bisquare"] | Elementwise = "huber"
 ) -> Solution:
-    """Resist outliers in y. "huber" limits their pull; "bisquare" ignores the far ones altogether.
+    """Make a fitter resist outliers in y, by M-estimation.
 
-    `loss` may be your own ψ: the pull of a residual, which it gets in units of their scale.
+    `robust(fitting_fn, loss="huber")` returns a fitter. Use it when a few values of y may be
+    wildly wrong, and you do not know which. It does not resist outliers in x. Given only keywords,
+    as in `robust(loss="bisquare")`, it returns an operator that waits for `fitting_fn`.
 
-    >>> from fitops import linear_fit
-    >>> round(robust(linear_fit)(range(8), [0, 1, 2, 3, 99, 5, 6, 7]).slope, 6)
+    Parameters
+    ----------
+    fitting_fn : callable
+        A fitter, such as `linear_fit` or `least_squares(model)`. A plain function that returns
+        only parameters must be paired with its curve: `fitter(fitting_fn, fitted_fn)`.
+    loss : "huber", "bisquare" or callable, default "huber"
+        "huber" limits the pull of an outlier, and "bisquare" ignores far ones altogether. A
+        callable is your own influence function ψ, the derivative of the loss, such as `np.tanh`.
+        It gets an array of residuals in units of their scale, and returns the pull of each.
+
+    Returns
+    -------
+    Fitter
+        Call it as you would `fitting_fn`, with `(x, y, **options)`, to get a `Fit`. Its scores
+        and `rss` are of your own data, outliers included.
+
+    Raises
+    ------
+    TypeError
+        From the call: with `ycov=`, or if your own code inside `fitting_fn` changes x, y or the
+        weights, or returns scores. The message says where to put `robust` instead.
+    FitError
+        From the call, with the status `not_converged`, if the fit has not settled in 500 refits.
+
+    Notes
+    -----
+    This is the M-estimate of R's `MASS::rlm`. The tuning constant is 1.345 for "huber" and 4.685
+    for "bisquare". It starts from the ordinary fit, and takes the scale s = median|r| / 0.6745 of
+    the residuals r anew in each round. A nonlinear fit starts from y with or without its spikes,
+    whichever explains more rows. For counts of which about half or more have one value, such as
+    0, s is taken over the other rows. A plug-in, or a function that takes no `weights`, is
+    refitted on clipped residuals, which gives the same answer.
+
+    The errors are Huber's, also under `yerr`. With u = r / s, m the mean of ψ′(u), n rows and p
+    parameters, the residual deviation is s·√(Σψ(u)² / (n − p))·(1 + p·var ψ′ / (n·m²)) / m. A
+    robust fit has no likelihood, so for other intervals use `bootstrap`, not `profiled`.
+
+    Examples
+    --------
+    >>> from fitops import linear_fit, robust
+    >>> x, y = range(8), [0, 1, 2, 3, 99, 5, 6, 7]
+    >>> round(linear_fit(x, y).slope, 2)
+    2.13
+    >>> round(robust(linear_fit)(x, y).slope, 6)
+    1.0
+    >>> round(robust(linear_fit, "bisquare")(x, y).slope, 6)
     1.0
     """
-    scheme = _Reweighting(fit, read_loss(loss), empty_bins(batch.y))
+    scheme = _RobustIRLS(fit, read_loss(loss), empty_bins(batch.y))
     return fixed_point(scheme, batch).with_minimized(loss=loss)
 
 
-class _Reweighting(Scheme):
+class _RobustIRLS(Scheme):
+    """The steps of one round of M-estimation, for `fixed_point` to repeat.
+
+    `modal_rows`, of shape (members, n), flags counts that have their member's commonest value,
+    where that is about half of them or more. It is None for other data.
+    """
+
     name = "robust"
 
-    def __init__(self, fit: Refit, loss: Loss, empty: Array | None) -> None:
-        self.fit, self.loss, self.empty = fit, loss, empty
-        self.unclipped: Solution | None = None  # the fit to y as it was measured
+    def __init__(self, fit: Refit, loss: Loss, modal_rows: Array | None) -> None:
+        self.fit, self.loss, self.modal_rows = fit, loss, modal_rows
+        self.ordinary_fit: Solution | None = None  # to y as it was measured, if one was made
 
     def first(self, batch: Batch) -> Solution:
-        batch.noise.roots()  # which refuses correlated rows
-        solution = self.unclipped = None if self.fit.traits.iterative else super().first(batch)
+        """The starting fit. It also shows whether a user's code does what `robust` must refuse."""
+        batch.noise.roots()  # raises for correlated rows, which cannot be weighted one by one
+        solution = self.ordinary_fit = None if self.fit.traits.iterative else super().first(batch)
+        # That a user's function is nonlinear shows only in its result.
         if solution is None or solution.structure.iterative:
-            solution = untrapped_fit(self.fit, batch)
+            solution = fit_despiked(self.fit, batch)
         if solution.minimized.family:
             raise self.fit.refusal("has poisson or reweighted in it")
         if solution.minimized.loss and not self.fit.traits.loss:
@@ -67,65 +147,88 @@ class _Reweighting(Scheme):
         return solution
 
     def scale(self, present: Round) -> Array:
+        """s = median|r| / 0.6745, in shape (members,). Under shared=, all members have one s."""
         residuals = present.residuals
         if present.ignored is not None:
             residuals = np.where(present.ignored, np.nan, residuals)
-        if self.empty is not None and not present.batch.hints.unit_scale:
-            others = np.where(take(self.empty, present.members), np.nan, residuals)
+        if self.modal_rows is not None and not present.batch.hints.unit_scale:
+            others = np.where(take(self.modal_rows, present.members), np.nan, residuals)
             residuals = np.where(np.isnan(others).all(axis=1, keepdims=True), residuals, others)
         pooled = self.fit.pooled(residuals)
-        gaps = np.isnan(pooled) if residuals is not present.residuals or self.fit.jointly else None
-        scale = filled(scale_of(pooled, gaps), len(residuals))
-        return np.maximum(scale / _WIDEST, 1) if present.batch.hints.unit_scale else scale
+        may_have_nan = residuals is not present.residuals or self.fit.jointly
+        scale = filled(scale_of(pooled, np.isnan(pooled) if may_have_nan else None), len(residuals))
+        if present.batch.hints.unit_scale:  # set by `poisson`, which knows the size of the noise
+            return np.maximum(scale / _MAX_POISSON_SCALE, 1)
+        return scale
 
     def adjusted(self, present: Round) -> Batch:
+        """Data for the next refit, in which each row's weight times its residual is ψ(u)."""
         u = present.residuals / present.scale[:, None]
-        if not self.fit.traits.takes_weights:  # clipped residuals have the same fixed point
+        if not self.fit.traits.takes_weights:
             return present.observing(self.loss.psi(u))
-        u += 1e-200
-        near = u.clip(-_FAR, _FAR)
-        weights = np.maximum(self.loss.psi(u) / near, 1e-12)
-        return present.observing(near)._replace(noise=present.batch.noise.reweighted(weights))
+        u += 1e-200  # avoids 0 / 0 in the weight of a row that lies on the curve
+        clipped = u.clip(-_MAX_RESIDUAL, _MAX_RESIDUAL)
+        weights = np.maximum(self.loss.psi(u) / clipped, _MIN_WEIGHT)
+        return present.observing(clipped)._replace(noise=present.batch.noise.reweighted(weights))
 
     def finished(self, present: Round) -> Solution:
-        """At the fixed point, clipped residuals give the same fit with the user's own weights."""
+        """The result: a last fit, to the pseudo-observations, with Huber's scale for its errors.
+
+        At the fixed point they give the same curve with the user's own weights, so this fit's
+        covariance is free of the IRLS weights.
+        """
         u = present.residuals / present.scale[:, None]
         solution = self.fit.screened(Screened(present.observing(self.loss.psi(u))))
         if self.fit.traits.black_box:
-            solution = self._unless_it_reads_y(present, solution)
+            solution = self._failed_if_it_reads_y(present, solution)
         u = self.fit.pooled(u if present.ignored is None else np.where(present.ignored, np.nan, u))
         counted, dof = ~np.isnan(u), np.where(solution.dof > 0, solution.dof, np.nan)[()]
         u, n = np.where(counted, u, 0), np.count_nonzero(counted, axis=1)
+        # Under shared=, n and the count of free parameters are those of the one global fit.
         free = (
             solution.sums.free
             if solution.minimized.joint_dof is None
             else n.sum() - np.max(solution.dof)
         )
-        clipped = present.scale * norm(self.loss.psi(u)) / np.sqrt(n - free + 0 * dof)
-        scale = ErrorScale(clipped * _inflation(self.loss.slope(u) * counted, n, free), dof)
+        # Adding 0 * dof makes the deviation NaN where there are no degrees of freedom.
+        deviation = present.scale * norm(self.loss.psi(u)) / np.sqrt(n - free + 0 * dof)
+        correction = _huber_correction(self.loss.slope(u) * counted, n, free)
+        scale = ErrorScale(deviation * correction, dof)
         return solution.unmeasured(scale).with_minimized(estimator=Estimator.M_ESTIMATE)
 
-    def _unless_it_reads_y(self, present: Round, last: Solution) -> Solution:
-        """A user's code is given clipped y, which changes any pin that it takes from y."""
+    def _failed_if_it_reads_y(self, present: Round, last: Solution) -> Solution:
+        """The `last` fit, with those members failed whose result depends on y's own values.
+
+        A user's code may pin a parameter at, say, y[0]. Pseudo-observations would change that pin.
+        """
         if self.fit.traits.takes_weights:
+            # The weighted refits saw nearly the true y, so the last fit must give their curve.
             uses_all_rows = present.solution.rows.left_out is last.rows.left_out is None
             return self.unless_strayed(present, last, present.scale) if uses_all_rows else last
-        # Without weights every refit was to clipped y, so only the first fit can show it.
-        first = self.unclipped and self.unclipped.take(present.members)
+        # Every refit was to pseudo-observations, so only the ordinary fit has the true pins.
+        first = self.ordinary_fit and self.ordinary_fit.take(present.members)
         if first is None or first.params.keys() != last.params.keys():
             return last
-        moved = ~np.isclose(first.table(), last.table(), 1e-9, 0) & _pins(first) & _pins(last)
-        return self.failed_for_reading_y(last, moved.any(axis=1))
+        moved = ~np.isclose(first.table(), last.table(), 1e-9, 0) & _pinned(first) & _pinned(last)
+        return self.failed_for_reading_y(last, np.asarray(moved.any(axis=1)))
 
 
-def _pins(solution: Solution) -> Entry:
-    """Flags the parameters that were not fitted, in shape (members, parameters)."""
+def _pinned(solution: Solution) -> Flags:
+    """Flags the parameters that have no variance, in shape (members, parameters).
+
+    It is False if the solution has no covariance to tell by.
+    """
     factor = untransformed(solution.curves).root(1.0)
     return np.False_ if factor is None else (factor == 0).all(axis=2)
 
 
-def _inflation(slopes: Array, n: Array, free: Entry) -> Entry:
-    """Huber's (1981) ratio of an M-estimate's errors to those of the clipped residuals."""
-    mean = slopes.sum(axis=1) / n
-    variance = (norm(slopes) ** 2 - n * mean**2) / (n - 1)
-    return (1 + free * variance / (n * mean**2)) / mean
+def _huber_correction(psi_prime: Array, n: Array, free: Entry) -> Array:
+    """Huber's (1981) ratio of an M-estimate's errors to those of its pseudo-observations' fit.
+
+    It is (1 + p·var ψ′ / (n·m²)) / m, where m is the mean of ψ′ and p is `free`. `psi_prime` has
+    shape (members, rows), and is 0 in all but the n rows that count.
+    """
+    mean = psi_prime.sum(axis=1) / n
+    variance = (norm(psi_prime) ** 2 - n * mean**2) / (n - 1)
+    correction: Array = (1 + free * variance / (n * mean**2)) / mean
+    return correction

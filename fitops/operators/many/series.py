@@ -1,4 +1,8 @@
-"""`each(rolling(...))`: the windows of many series, laid end to end as the groups of one table."""
+"""`each(rolling(...))` and `each(expanding(...))`: the windows of many series of one length.
+
+The series are read as `each` reads curves. They are then laid end to end as the groups of one
+table, so that `rolling.py` fits all their windows in one call, as it would under `by=`.
+"""
 
 import math
 from typing import Any
@@ -24,6 +28,7 @@ from fitops.support.arrays import Array, blocks
 
 
 def windows_of(fitter: object) -> Windows | None:
+    """The call behind `rolling(...)` or `expanding(...)`; None for anything else."""
     call = fitter.call() if isinstance(fitter, Spread) else None
     return call if isinstance(call, Windows) else None
 
@@ -37,7 +42,7 @@ def fit_series(
     on: object = None,
     **options: object,
 ) -> BatchFit:
-    """The result has the shape of y's other axes, and then the rows."""
+    """Fit every window of every series. The result has y's other axes, and then the rows."""
     y = materialized(y, "y")
     x, axis, options = aligned(materialized(x, "x"), y, axis, {**options, "on": on})
     on = options.pop("on")
@@ -48,12 +53,14 @@ def fit_series(
         )
     screened = read_stacked(x, y, axis, args, options)
     require_one_output(screened.batch, "each(rolling(...))")
-    batch, positions = screened.batch, None if on is None else _for_each_row(on, np.shape(y), axis)
+    batch = screened.batch
+    positions = None if on is None else _positions_end_to_end(on, np.shape(y), axis)
     require_room(windows.fitter, batch.y.size)
-    # A pin or a start for each series must go with that series alone.
-    apart = any(np.iterable(value) for value in batch.options.values())
+    # An option may hold a pin or a start for each series. One table could not tell them apart, so
+    # the series are then fitted one at a time, and `curve_in_hand` says whose value to take.
+    one_at_a_time = any(np.iterable(value) for value in batch.options.values())
     parts, expected = [], np.empty(batch.y.size, bool)
-    for series in blocks(batch.size, 1, 1 if apart else batch.size):
+    for series in blocks(batch.size, 1, 1 if one_at_a_time else batch.size):
         rows = slice(series.start * batch.n, series.stop * batch.n)
         with curve_in_hand(batch.origin.shape, series.start):
             solution, expected[rows] = windows.fit(
@@ -66,6 +73,7 @@ def fit_series(
 
 
 def _end_to_end(screened: Screened, series: slice) -> Panel:
+    """These members of the batch as the series of one table. Each keeps its own row numbers."""
     batch = screened.batch.take(series)
     size, n = batch.y.shape
 
@@ -78,7 +86,8 @@ def _end_to_end(screened: Screened, series: slice) -> Panel:
     return Panel(Screened(table, omitted, invalid, screened.complaint), None, starts, starts + n)
 
 
-def _for_each_row(on: Any, shape: tuple[int, ...], axis: int) -> Array:
+def _positions_end_to_end(on: Any, shape: tuple[int, ...], axis: int) -> Array:
+    """`on` for all the series end to end, from values in y's `shape` or common to every series."""
     if np.shape(on) == shape:
         return read_positions(np.moveaxis(np.asanyarray(on), axis, -1).ravel(), math.prod(shape))
     return np.tile(read_positions(on, shape[axis]), math.prod(shape) // shape[axis])
