@@ -1,6 +1,11 @@
-"""Draw a curve, its band and its terms, smoothly on linear and logarithmic axes alike."""
+"""Draw a curve, its band and its terms, smoothly on linear and logarithmic axes alike.
 
-from typing import Any, TypeAlias
+The user may make an axis logarithmic after `plot` has returned, so the grid of x must suit both. It
+is the union of an even grid, a geometric one and the data's own x. It is then refined adaptively:
+every interval across which the curve changes much is halved, and that is repeated a few times.
+"""
+
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -12,17 +17,30 @@ from fitops.solvers.calculus.calling import as_predictions
 from fitops.support.arrays import Array
 from fitops.support.errors import FitError
 
-Band: TypeAlias = float | str | bool | None
-_POINTS, _MOST_ROWS, _HALVINGS = 400, 20_000, 8
-_COARSE = 0.02  # of the curve's height; a step that rises more than this is halved
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
+
+Band: TypeAlias = float | str | bool | None  # a level, a kind of band, or whether to draw one
+
+# Each of these trades a smoother curve against more evaluations of it, and a larger figure.
+_GRID_POINTS = 400  # in the even grid, and again in the geometric one
+_MAX_DATA_POINTS = 20_000  # of the data's own x, which catch a peak too narrow for those grids
+_MAX_HALVINGS = 8  # a true jump in the curve would otherwise be refined for ever
+_MAX_JUMP = 0.02  # an interval is halved if the curve changes by more than this share of its range
 
 
 @np.errstate(all="ignore")
 def draw_curve(
-    ax: Any, curve: Curve, batch: Batch, color: object, band: Band, components: bool
-) -> Any:
+    ax: "Axes", curve: Curve, batch: Batch, color: object, band: Band, components: bool
+) -> "Line2D":
+    """Draw the curve over the batch's range of x, and return its line.
+
+    Only a `Fit` has a band and components. With None for `color`, it takes the axes' next one.
+    """
     if isinstance(curve, Fit) and not treats_rows_alone(curve._solution.curves, batch):
-        grid = (batch.origin.full_x or batch).x[0]  # on other x it would be another curve
+        # This model's value at one x depends on the others, so on a grid it would be another curve.
+        grid = (batch.origin.full_x or batch).x[0]
     else:
         grid = _grid(curve, batch)
     order = np.argsort(grid)
@@ -39,19 +57,22 @@ def draw_curve(
 
 
 def _values(curve: Curve, grid: Array, batch: Batch) -> Array:
+    """The curve on the grid, which it is given in the form that the user's x had."""
     return as_predictions(curve(batch.at(grid[None]).given_x(0)), len(grid))
 
 
 def _grid(curve: Curve, batch: Batch) -> Array:
-    """Even on both kinds of axis, through the data's own x, and finer where the curve is steep."""
+    """Sorted x to draw at: even on both kinds of axis, and finer where the curve is steep."""
     xs = batch.x[0]
-    grid = np.union1d(np.linspace(xs.min(), xs.max(), _POINTS), xs[:: 1 + len(xs) // _MOST_ROWS])
-    if xs.min() >= 0 and xs.max() > 0:  # a logarithmic axis cannot show a zero dose, only the rest
-        grid = np.union1d(grid, np.geomspace(_lowest(curve, batch), xs.max(), _POINTS))
-    for _ in range(_HALVINGS):
+    grid = np.union1d(
+        np.linspace(xs.min(), xs.max(), _GRID_POINTS), xs[:: 1 + len(xs) // _MAX_DATA_POINTS]
+    )
+    if xs.min() >= 0 and xs.max() > 0:  # a logarithmic axis can show all of x but a 0
+        grid = np.union1d(grid, np.geomspace(_log_grid_start(curve, batch), xs.max(), _GRID_POINTS))
+    for _ in range(_MAX_HALVINGS):
         values = _values(curve, grid, batch)
         finite = values[np.isfinite(values)]
-        steep = np.abs(np.diff(values)) > _COARSE * (np.ptp(finite) if len(finite) else np.inf)
+        steep = np.abs(np.diff(values)) > _MAX_JUMP * (np.ptp(finite) if len(finite) else np.inf)
         steep &= grid[:-1] != 0  # points nearer to zero would stretch a logarithmic axis
         if not steep.any():
             break
@@ -59,17 +80,24 @@ def _grid(curve: Curve, batch: Batch) -> Array:
     return grid
 
 
-def _lowest(curve: Curve, batch: Batch) -> float:
-    """The least positive x; or, with a zero dose, as far below as the curve needs to level off."""
+def _log_grid_start(curve: Curve, batch: Batch) -> float:
+    """Where the geometric grid starts: at the least positive x, or lower if the data has x = 0.
+
+    A logarithmic axis cannot show 0, such as the control of a dose-response curve. So the grid goes
+    up to three decades lower, until the curve has levelled off at its value there.
+    """
     xs = batch.x[0]
-    tries = xs[xs > 0].min() / 10.0 ** np.arange(4 if xs.min() == 0 else 1)
-    if len(tries) == 1:
-        return float(tries[0])
-    gaps = np.abs(_values(curve, tries, batch) - _values(curve, np.zeros(1), batch))
-    return float(tries[min(np.sum(gaps > _COARSE / 4 * np.ptp(batch.y)), len(tries) - 1)])
+    candidates = xs[xs > 0].min() / 10.0 ** np.arange(4 if xs.min() == 0 else 1)
+    if len(candidates) == 1:
+        return float(candidates[0])
+    gaps = np.abs(_values(curve, candidates, batch) - _values(curve, np.zeros(1), batch))
+    return float(
+        candidates[min(np.sum(gaps > _MAX_JUMP / 4 * np.ptp(batch.y)), len(candidates) - 1)]
+    )
 
 
 def _band(fit: Fit, grid: Array, band: Band) -> tuple[Array, Array]:
+    """The low and high edges of the band that `plot` was asked for, on the grid."""
     if band == "prediction" and fit._solution.sums.weighting:
         raise FitError(
             "A weighted fit's prediction band needs new weights: draw fit.band(...) yourself."
