@@ -1,45 +1,60 @@
-"""Draw starting values: by a formula's structure if it was traced, else from a pool of scales."""
+"""Draw *candidates*: random parameter vectors, some of which should lie near the best optimum.
+
+The user gives no ranges to draw from, so the scale of each nonlinear parameter must be inferred. If
+the model was traced, its formula shows what each parameter does, and `sizing.py` draws values to
+suit. Otherwise they come from the *pool*, a mixture of all the scales that the data suggest
+(`Sampler.pool`). Scans, matching pursuit and multistart all get their candidates here.
+"""
 
 import numpy as np
 
 from fitops.solvers.calculus.evaluators import Traced
-from fitops.solvers.search.sampling import Chance
+from fitops.solvers.search.sampling import Sampler
 from fitops.solvers.search.sizing import Sizer
 from fitops.support.arrays import Array
 
-_FROM_POOL = 0.08  # the share of a traced formula's draws that ignore its structure
+# The share of a traced model's values that come from the pool all the same. They rescue a formula
+# that `Sizer` misreads, but each one may spoil an otherwise good candidate.
+_POOL_SHARE = 0.08
 
 
-def draw(chance: Chance, known: Array) -> Array:
-    """(count, p) candidates for one member.
+def draw_candidates(sampler: Sampler, known: Array) -> Array:
+    """Candidates for the sampler's one curve, in shape (sampler.count, p).
 
-    `known` holds given starting values, and NaN elsewhere. Linear parameters are left at 1.
+    `known`, of shape (p,), gives the nonlinear values that all candidates are to have, and is NaN
+    for those to be drawn. Linear parameters are set to 1, since the caller solves for them.
     """
-    problem, count = chance.problem, chance.count
+    problem, count = sampler.problem, sampler.count
     values = {j: np.ones(count) for j in problem.linear}
     values |= {j: np.full(count, known[j]) for j in problem.nonlinear if not np.isnan(known[j])}
-    drawn = [j for j in problem.nonlinear if j not in values]
+    unknown = [j for j in problem.nonlinear if j not in values]
     if isinstance(problem.model, Traced):
-        Sizer(problem.model, chance, values).read()
-    for j in drawn:
-        pool = chance.pool()
+        Sizer(problem.model, sampler, values).fill_values()
+    for j in unknown:
+        pool = sampler.pool()
         values[j] = (
-            chance.mix((1 - _FROM_POOL, values[j]), (_FROM_POOL, pool)) if j in values else pool
+            sampler.mix((1 - _POOL_SHARE, values[j]), (_POOL_SHARE, pool)) if j in values else pool
         )
-        values[j] = _within(values[j], problem.lower[j], problem.upper[j], chance)
+        values[j] = _into_bounds(values[j], problem.lower[j], problem.upper[j], sampler)
     return np.stack([values[j] for j in range(len(known))], axis=1)
 
 
-def _within(values: Array, lower: float, upper: float, chance: Chance) -> Array:
+def _into_bounds(values: Array, lower: float, upper: float, sampler: Sampler) -> Array:
+    """One parameter's values, made finite and brought within its bounds.
+
+    Clipping would pile them up on a bound. So a value outside is negated, if that is inside. If
+    not, it is redrawn between two bounds, or placed at its own magnitude from a single bound.
+    """
     values = np.nan_to_num(values, nan=1.0, posinf=1.0, neginf=-1.0)
     if (lower, upper) == (-np.inf, np.inf):
         return values
     if np.isfinite(upper - lower):
-        spare = lower + (upper - lower) * chance.mix(
-            (2, chance.unit()), (1, chance.decades(1e-6, 1))
+        # Some are log-uniform, since bounds such as (0, 1e6) say little about the magnitude.
+        inside = lower + (upper - lower) * sampler.mix(
+            (2, sampler.uniform()), (1, sampler.log_uniform(1e-6, 1))
         )
     else:
-        spare = lower + np.abs(values) if np.isfinite(lower) else upper - np.abs(values)
-    for attempt in (-values, values):
-        spare = np.where((lower <= attempt) & (attempt <= upper), attempt, spare)
-    return spare
+        inside = lower + np.abs(values) if np.isfinite(lower) else upper - np.abs(values)
+    for preferred in (-values, values):  # the later one wins
+        inside = np.where((lower <= preferred) & (preferred <= upper), preferred, inside)
+    return inside

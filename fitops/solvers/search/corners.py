@@ -1,4 +1,16 @@
-"""An optimum right on a corner, as when a knot sits on a data point: steps only zigzag there."""
+"""Confirm an optimum at which the RSS has a corner, and so no gradient that could vanish.
+
+A *knot* is a parameter that moves a corner of the curve, as k does in `maximum(x - k, 0)`. The RSS
+has a corner wherever a knot passes a value of x, and its minimum is often right on one.
+Levenberg-Marquardt then zigzags across it and reports NOT_CONVERGED.
+
+Such a fit is tested without derivatives in the knots, by the profile of the RSS. The knots are held
+and the other parameters fitted, which is a smooth problem. If moving each held knot a little either
+way, and fitting again, always makes the RSS worse, the point is an optimum and becomes OK.
+
+Apart from `with_corners_settled`, the functions take a problem of one member (curve), and `params`
+of shape (p,).
+"""
 
 import numpy as np
 
@@ -8,55 +20,73 @@ from fitops.solvers.iterative.problem import Problem
 from fitops.support.arrays import Array, norm, put
 from fitops.support.errors import NOT_CONVERGED, OK
 
-_ON_A_POINT = 0.05  # of the distance to the next
-_PROBE = 0.02  # in standard errors: how far to either side the RSS must be seen to rise
+# A knot is on a value of x if its distance from it is under this share of its distance from the
+# next nearest. A smaller share misses zigzags that stopped short; a larger one wastes refits.
+_ON_A_POINT = 0.05
+# How far to either side of a knot the RSS must be seen to rise, in standard errors. If nearer, the
+# rise may be lost in the solver's tolerance; further, a point beside the optimum could pass.
+_PROBE_DISTANCE = 0.02
 
 
 def with_corners_settled(problem: Problem, outcome: Outcome, ceiling: Array) -> Outcome:
+    """The outcome, updated in place for unconverged members that are at an optimum on a corner.
+
+    Only members with a √RSS under their `ceiling`, which marks a clear signal, are tried. If the
+    model was not traced, any nonlinear parameter may be a knot.
+    """
     model = problem.model
     if knots := list(model.program.knots if isinstance(model, Traced) else problem.nonlinear):
         failed = (outcome.status == NOT_CONVERGED) & (outcome.residual_norm < ceiling)
         for member in np.flatnonzero(failed):
-            one = problem.take(chosen := slice(member, member + 1))
-            if settled := _settled(one, outcome.params[member], knots):
+            single = problem.take(chosen := slice(member, member + 1))
+            if settled := _optimum_on_corner(single, outcome.params[member], knots):
                 put(outcome, chosen, settled)
     return outcome
 
 
-def on_points(one: Problem, params: Array, knots: list[int]) -> dict[int, float]:
-    """The knots that are all but on a value of x, with that value."""
-    levels, found = np.unique(one.x), {}
-    for j in knots if len(levels) > 1 else ():
-        nearest, second = levels[np.argsort(np.abs(levels - params[j]))[:2]]
+def knots_on_points(problem: Problem, params: Array, knots: list[int]) -> dict[int, float]:
+    """Map each knot that lies almost on a value of x to that value, if its bounds allow it."""
+    x_values, found = np.unique(problem.x), {}
+    for j in knots if len(x_values) > 1 else ():
+        nearest, second = x_values[np.argsort(np.abs(x_values - params[j]))[:2]]
         close = abs(nearest - params[j]) < _ON_A_POINT * abs(second - params[j])
-        if close and one.lower[j] <= nearest <= one.upper[j]:
+        if close and problem.lower[j] <= nearest <= problem.upper[j]:
             found[j] = nearest
     return found
 
 
-def fitted_with(one: Problem, params: Array, held: dict[int, float]) -> tuple[Array, Outcome]:
-    """All the parameters after a fit of those that are not held, and that fit."""
+def fit_holding(problem: Problem, params: Array, held: dict[int, float]) -> tuple[Array, Outcome]:
+    """Fit from `params` with some of them held at given values.
+
+    Returns all p parameters, and the outcome of the fit, which covers only the free ones.
+    """
     point, free = params.copy(), [j for j in range(len(params)) if j not in held]
-    rest = polish(one.holding(held), params[None, free])
-    point[free], point[list(held)] = rest.params[0], list(held.values())
-    return point, rest
+    free_fit = polish(problem.holding(held), params[None, free])
+    point[free], point[list(held)] = free_fit.params[0], list(held.values())
+    return point, free_fit
 
 
-def _settled(one: Problem, params: Array, knots: list[int]) -> Outcome | None:
-    """Hold the knots and fit the rest. That is an optimum if moving any knot makes it worse."""
-    reached = one.residual_norms(params[None]) * (1 + 1e-9)
-    singles = [{j: params[j]} for j in knots] if isinstance(one.model, Traced) else []
-    for held in filter(None, [on_points(one, params, knots), *singles]):
-        point, rest = fitted_with(one, params, held)
-        cov_factor, inflation = cov_factor_of(one.linearize(point[None], exact=True))
-        if rest.status != OK or rest.residual_norm > reached or not (inflation < 1e8).all():
+def _optimum_on_corner(problem: Problem, params: Array, knots: list[int]) -> Outcome | None:
+    """An OK outcome at or near `params`, if holding some knots proves an optimum; else None.
+
+    First the knots that are almost on values of x are held at those. Then, for a traced model, each
+    knot is held alone where it is, since the corner need not be where a knot equals an x.
+    """
+    limit = problem.residual_norms(params[None]) * (1 + 1e-9)
+    each_alone = [{j: params[j]} for j in knots] if isinstance(problem.model, Traced) else []
+    for held in filter(None, [knots_on_points(problem, params, knots), *each_alone]):
+        point, fit = fit_holding(problem, params, held)
+        # The covariance is that of all the parameters, and must be far from singular.
+        cov_factor, inflation = cov_factor_of(problem.linearize(point[None], exact=True))
+        if fit.status != OK or fit.residual_norm > limit or not (inflation < 1e8).all():
             continue
-        steps = _PROBE * norm(cov_factor[0]) * one.sigma(rest.residual_norm)
-        beside = (
-            fitted_with(one, point, held | {j: point[j] + way * steps[j]})[1].residual_norm
+        steps = _PROBE_DISTANCE * norm(cov_factor[0]) * problem.sigma(fit.residual_norm)
+        norms_beside = (
+            fit_holding(problem, point, held | {j: point[j] + sign * steps[j]})[1].residual_norm
             for j in held
-            for way in (1, -1)
+            for sign in (1, -1)
         )
-        if all(other > rest.residual_norm for other in beside):
-            return Outcome(point[None], rest.residual_norm, cov_factor, rest.status, inflation < 0)
+        if all(beside > fit.residual_norm for beside in norms_beside):
+            no_suspects = inflation < 0
+            return Outcome(point[None], fit.residual_norm, cov_factor, fit.status, no_suspects)
     return None

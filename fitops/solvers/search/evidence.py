@@ -1,4 +1,23 @@
-"""What a fit has shown, measured against the noise: a signal, and that nothing better is left."""
+"""Statistical tests of a fit: whether it shows a signal, and whether the search may stop.
+
+**Is there a signal?** The fit is compared with the *null*, the fit without nonlinear terms, by the
+F-test for nested models (`chance_of`). That p-value is local: it would hold if the feature's place
+and width had been fixed beforehand. A search tries many places and keeps the best, so noise does
+well far more often. This is the look-elsewhere effect, and it is corrected as by Bonferroni:
+
+    global p-value = local p-value × trials factor
+
+The trials factor, the number of independent places, is only a rough count (`trials_factor`). A fit
+whose global p-value is above `FALSE_ALARMS` is taken for noise.
+
+**Could another optimum be better?** `is_convincing` says no if the fit has converged, its residuals
+look like noise, and its weakest term explains far more than any feature that could still hide in
+them. This is a heuristic of ours and not a proof.
+
+Arrays have one value for each member (curve) of the batch. A *term* is a nonlinear shape with its
+amplitudes (`terms.py`), and a *bump* is a run of residuals that stands out (`residuals.py`). A χ²
+here is a sum of squares divided by the noise variance, which is estimated as RSS / dof.
+"""
 
 import math
 from typing import NamedTuple
@@ -10,196 +29,258 @@ from fitops.solvers.iterative.polish import Outcome
 from fitops.solvers.iterative.problem import Problem
 from fitops.solvers.linear.triangles import orthogonalize
 from fitops.solvers.search.residuals import (
-    correlation,
     greatest_bump,
-    in_order,
-    is_patterned,
-    noise_bump,
+    lag_correlation,
+    noise_bump_chi2,
+    shows_pattern,
+    unit_residuals_by_x,
 )
-from fitops.solvers.search.terms import handicapped, has_waves, terms_of
+from fitops.solvers.search.terms import may_oscillate, penalized_norm, terms_of
 from fitops.support.arrays import Array, Entry, Index, as_entry, norm, some, unthreaded_dot
 from fitops.support.errors import OK
 
-FALSE_ALARMS = 0.04  # the most of pure noise that may pass for a signal
-_DRIFT = 4.0  # what a point that is drifting off must gain over a true optimum, in χ²
-_DOMINANCE = 8.0  # how many times the greatest bump left a term must explain, to be beyond doubt
-_MIRROR = 0.4  # of the null's √RSS: a curve that loses less may lead to another optimum
-ROUGH, _HINT = 0.25, 1.5  # a share of the null's √RSS; a correlation, in standard errors
-_FEWEST_DOF = 9  # to judge residuals by; in a sum, for each nonlinear parameter
-_EXACT = 1e-9  # residuals this small beside y's spread are rounding, whatever their pattern
+# The significance level: the greatest share of fits to pure noise that may pass for a signal. A
+# lower one would refuse more faint but real signals.
+FALSE_ALARMS = 0.04
+# The χ² by which a fit that is not OK must beat one that is. With less, parameters that drift off
+# to fit the noise would displace a true optimum; with more, a poor optimum would hide a better fit.
+_UNCONVERGED_CHI2 = 4.0
+
+# The next five set how strict `is_convincing` is. Stricter values send good fits through further
+# stages, which costs time. Laxer ones let the search stop at an optimum that is not the best.
+# The weakest term must explain this many times the χ² that could hide in the residuals.
+_DOMINANCE = 8.0
+# Flipping a parameter's sign raises a doubt if it adds less than this share of the null's √RSS.
+_MIRROR_LOSS = 0.4
+# A fit is rough if it leaves more than this share of the null's √RSS.
+ROUGH_FIT = 0.25
+# A rough fit is doubted from this lag correlation upwards, in standard errors.
+_SLIGHT_CORRELATION = 1.5
+# The degrees of freedom needed to judge residuals. A sum needs so many per nonlinear parameter.
+_FEWEST_DOF = 9
+
+# Residuals below this share of y's spread are taken for rounding, whatever their pattern. A lower
+# limit would keep exact fits searching; a higher one would hide real misfits in precise data.
+_EXACT_FIT = 1e-9
 
 
 class Null(NamedTuple):
-    """The fit without the nonlinear terms: a constant, plus the wholly linear ones."""
+    """The null hypothesis: a constant, plus whichever of the model's terms are wholly linear."""
 
-    residual_norm: Array
-    extra: int  # parameters that the model has besides
-    dof: int  # of the model
-    constant: bool = True  # whether that is all
+    residual_norm: Array  # √RSS of that fit, for each member
+    extra: int  # the model's other parameters: the numerator's degrees of freedom in the F-test
+    dof: int  # the residual degrees of freedom of the whole model
+    constant: bool = True  # whether the null is just a constant
 
     def take(self, members: Index) -> "Null":
         return Null(self.residual_norm[members], *self[1:])
 
-    def ceiling(self, n: int) -> Array:
-        """The √RSS under which a fit to n rows has gained well more than noise would."""
+    def signal_ceiling(self, n: int) -> Array:
+        """The √RSS below which a fit to n rows has gained well more over the null than noise would.
+
+        Noise gives up about one unit of χ² to each extra parameter, and its greatest bump, which is
+        counted twice for a margin. Costly steps are spent only on fits below this ceiling.
+        """
         if self.dof <= 0:
             return np.full(len(self.residual_norm), np.inf)
-        gain = self.extra + 2 * noise_bump(n)
-        return self.residual_norm / math.sqrt(1 + gain / self.dof)
+        chi2_gain = self.extra + 2 * noise_bump_chi2(n)
+        return self.residual_norm / math.sqrt(1 + chi2_gain / self.dof)
 
 
 def null_of(problem: Problem, total_norm: Array) -> Null:
-    count, nonlinear = len(problem.lower), problem.nonlinear
-    if not nonlinear:  # pins have fixed every shape, and those shapes are what is on trial
-        return Null(total_norm, max(count - 1, 1), problem.dof)
-    plain = [k for k, shape in problem.couplings.items() if not shape]
-    null = Null(total_norm, count - len(plain), problem.dof)
-    sloped = [
+    """Fit the null. `total_norm` is each member's √RSS about its weighted mean."""
+    n_params, nonlinear = len(problem.lower), problem.nonlinear
+    if not nonlinear:
+        # Pins have fixed every shape. Those shapes are what is tested, so the null is a constant.
+        return Null(total_norm, max(n_params - 1, 1), problem.dof)
+    wholly_linear = [k for k, shape in problem.couplings.items() if not shape]
+    null = Null(total_norm, n_params - len(wholly_linear), problem.dof)
+    by_row = [
         column for column in problem.plain_columns() if np.ndim(column) and column.shape[1] > 1
     ]
-    if not sloped:
+    if not by_row:
         return null
-    columns = [problem.weighted(column) for column in (np.ones((1, problem.n)), *sloped)]
-    left = problem.weighted(problem.y)
+    columns = [problem.weighted(column) for column in (np.ones((1, problem.n)), *by_row)]
+    residuals = problem.weighted(problem.y)
     for direction in orthogonalize(columns, 1e-12)[1]:
-        left = left - unthreaded_dot(direction, left)[:, None] * direction
-    residual_norm = np.fmin(norm(left), total_norm)
+        residuals = residuals - unthreaded_dot(direction, residuals)[:, None] * direction
+    residual_norm = np.fmin(norm(residuals), total_norm)
+    # If the null fits to within rounding, a still smaller RSS must not pass for a signal.
     residual_norm[residual_norm < 100 * problem.rounding()] = 0
     return null._replace(
-        residual_norm=residual_norm, constant=not any(np.ptp(c, axis=1).any() for c in sloped)
+        residual_norm=residual_norm, constant=not any(np.ptp(c, axis=1).any() for c in by_row)
     )
 
 
 def chance_of(null: Null, residual_norm: Array, absolute: bool) -> Array:
-    """How often noise would gain as much over the null, in one place: F's tail, from above."""
-    if null.dof <= 0:  # there is nothing to judge by
+    """The local p-value: an upper bound on the chance that noise would gain as much over the null.
+
+    This is the F-test, in the form that RSS / (null's RSS) follows Beta(dof / 2, extra / 2). If the
+    errors are `absolute` and the residuals bear them out, the χ² test of the gain is made too, and
+    the smaller p-value is returned: known errors say more than a few residuals can.
+    """
+    if null.dof <= 0:  # The noise cannot be estimated, so whatever the null leaves is a signal.
         return np.where(null.residual_norm > 0, 0.0, 1.0)
-    chance = _beta_tail(
+    p_value = _beta_tail(
         as_entry(residual_norm / null.residual_norm) ** 2, null.dof / 2, null.extra / 2
     )
-    if absolute:  # errors that the residuals bear out say more than few residuals can
-        credible = residual_norm**2 < null.dof + 2 * math.sqrt(2 * null.dof)
-        gain, many = null.residual_norm**2 - residual_norm**2, 1e6
-        known = _beta_tail(many / (many + gain), many / 2, null.extra / 2)
-        chance = np.where(credible, np.minimum(chance, known), chance)
-    return chance
+    if absolute:
+        errors_credible = residual_norm**2 < null.dof + 2 * math.sqrt(2 * null.dof)
+        # The χ² test is the limit of the F-test as the degrees of freedom grow.
+        chi2_gain, huge_dof = null.residual_norm**2 - residual_norm**2, 1e6
+        chi2_p_value = _beta_tail(huge_dof / (huge_dof + chi2_gain), huge_dof / 2, null.extra / 2)
+        p_value = np.where(errors_credible, np.minimum(p_value, chi2_p_value), p_value)
+    return p_value
 
 
 def _beta_tail(x: Entry, a: float, b: float) -> Array:
-    """The lower tail of Beta(a, b), by summing its series as if that were geometric."""
+    """An upper bound on the regularised incomplete beta function I_x(a, b), the lower tail.
+
+    Its series in x / (1 - x) is summed as a geometric one with the ratio of its first two terms.
+    That is close far out in the tail, where it matters. The result is 1 wherever x is above the
+    mean, or the sum diverges or exceeds 1.
+    """
     scale = math.exp(math.lgamma(a + b) - math.lgamma(a + 1) - math.lgamma(b))
-    rest = 1 - x
-    first = scale * x**a * rest ** (b - 1)
-    remainder = 1 - max(b - 1, 0) / (a + 1) * x / rest
-    summed = (x < a / (a + b)) & (remainder > 0) & (first < remainder)
-    return np.where(summed, first / remainder, 1.0).reshape(-1)
+    complement = 1 - x
+    first_term = scale * x**a * complement ** (b - 1)
+    one_minus_ratio = 1 - max(b - 1, 0) / (a + 1) * x / complement
+    valid = (x < a / (a + b)) & (one_minus_ratio > 0) & (first_term < one_minus_ratio)
+    return np.where(valid, first_term / one_minus_ratio, 1.0).reshape(-1)
 
 
-def places_searched(problem: Problem, params: Array) -> Array:
-    """About how many independent places offered a search a curve as fine as the one it found."""
-    copy = problem._replace(roots=None)
-    curves = problem.y - copy.residuals(_without_plain_terms(problem, params))
-    features = np.ones(problem.size)
-    for unit in in_order(problem.x, curves - curves.mean(axis=1, keepdims=True)):
+def trials_factor(problem: Problem, params: Array) -> Array:
+    """About how many independent chances noise had to imitate the fitted curve.
+
+    A narrow peak or a fast wave could have been found in many places, and a broad one in few. So
+    places are counted by the roughness of the curve without its wholly linear terms: the size of
+    its differences from row to row, relative to those of a straight ramp. That is multiplied by the
+    number of widths, and raised to the number of terms, since each is placed separately.
+    """
+    unweighted = problem._replace(roots=None)
+    curves = problem.y - unweighted.residuals(_without_wholly_linear(problem, params))
+    places = np.ones(problem.size)
+    for unit in unit_residuals_by_x(problem.x, curves - curves.mean(axis=1, keepdims=True)):
         roughness = problem.n * norm(np.diff(unit)) / math.sqrt(12)  # 1 for a ramp
-        features = np.fmax(features, roughness)
-    return np.asarray((features * _octaves(problem)) ** len(terms_of(problem)))
+        places = np.fmax(places, roughness)
+    return np.asarray((places * _trials_per_place(problem)) ** len(terms_of(problem)))
 
 
-def most_places(problem: Problem) -> float:
-    return float((problem.n * _octaves(problem)) ** min(len(terms_of(problem)), 20))
+def max_trials_factor(problem: Problem) -> float:
+    """The `trials_factor` if every row were a place. The exponent is capped against overflow."""
+    return float((problem.n * _trials_per_place(problem)) ** min(len(terms_of(problem)), 20))
 
 
-def _octaves(problem: Problem) -> float:
-    """Each octave of widths is another chance, and each column of x."""
+def _trials_per_place(problem: Problem) -> float:
+    """One trial for every two octaves of widths between a row and all n, for each column of x."""
     return max(1, math.log2(problem.n) / 2) * (problem.x.shape[2] if problem.x.ndim == 3 else 1)
 
 
-def _without_plain_terms(problem: Problem, params: Array) -> Array:
-    shaped = params.copy()
-    shaped[:, [k for k, shape in problem.couplings.items() if not shape]] = 0
-    return shaped
+def _without_wholly_linear(problem: Problem, params: Array) -> Array:
+    """A copy of the parameters with those of the wholly linear terms, such as a baseline, at 0."""
+    zeroed = params.copy()
+    zeroed[:, [k for k, shape in problem.couplings.items() if not shape]] = 0
+    return zeroed
 
 
 def merit(problem: Problem, outcome: Outcome) -> Array:
-    """√RSS for comparing outcomes: a true optimum wins unless it is significantly worse."""
-    drift = np.where(outcome.status == OK, 0, _DRIFT)
-    return handicapped(problem, outcome.params, outcome.residual_norm, drift)
+    """√RSS for comparing outcomes, penalised for implausible peaks and for not being OK."""
+    penalty = np.where(outcome.status == OK, 0, _UNCONVERGED_CHI2)
+    return penalized_norm(problem, outcome.params, outcome.residual_norm, penalty)
 
 
-class Leftovers(NamedTuple):
-    """What is left in each member's residuals."""
+class ResidualStats(NamedTuple):
+    """How much pattern each member's residuals hold, along the column of x that shows most."""
 
-    correlation: Array
-    bump: Array  # the share of the RSS in the greatest
+    correlation: Array  # of neighbouring residuals, in standard errors
+    bump_share: Array  # the share of the RSS that lies in the greatest bump
 
     @classmethod
-    def of(cls, problem: Problem, params: Array) -> "Leftovers":
+    def of(cls, problem: Problem, params: Array) -> "ResidualStats":
+        """The statistics at these (members, p) parameters. Both are zero for an exact fit."""
         residuals = problem.residuals(params)
-        orders = list(in_order(problem.x, residuals))
-        real = norm(residuals) > _EXACT * np.abs(
+        orderings = list(unit_residuals_by_x(problem.x, residuals))
+        inexact = norm(residuals) > _EXACT_FIT * np.abs(
             problem.weighted(problem.y[:, :1] - problem.y)
         ).max(axis=1)
-        lagged, bump = (
-            np.max([test(unit) for unit in orders], axis=0) for test in (correlation, greatest_bump)
+        correlation, bump_share = (
+            np.max([statistic(unit) for unit in orderings], axis=0)
+            for statistic in (lag_correlation, greatest_bump)
         )
-        return cls(lagged * real, bump * real)
+        return cls(correlation * inexact, bump_share * inexact)
 
 
 def patterned(problem: Problem, params: Array) -> Array:
-    return is_patterned(*Leftovers.of(problem, params), problem.n)
+    """Whether each member's residuals at these (members, p) parameters are clearly not noise."""
+    return shows_pattern(*ResidualStats.of(problem, params), problem.n)
 
 
 def is_convincing(problem: Problem, outcome: Outcome, null: Null) -> Array:
-    """A true optimum that leaves only noise, in which every term dwarfs all that noise could hide.
+    """Whether each member's fit is so clearly the best that the search may stop.
 
-    A better fit differs from this one by no more than what is in the residuals. If each term is
-    far larger than that, and well determined, there is no other place for it to be.
+    A better fit could differ from this one only by about what is left in the residuals. If those
+    are noise, and every term is well determined and far larger than any bump in them, then no term
+    could be anywhere else.
     """
-    fewest = _FEWEST_DOF * (len(problem.nonlinear) if len(terms_of(problem)) > 1 else 1)
-    if problem.dof < fewest or not some(sound := outcome.status == OK):
+    fewest_dof = _FEWEST_DOF * (len(problem.nonlinear) if len(terms_of(problem)) > 1 else 1)
+    if problem.dof < fewest_dof or not some(sound := outcome.status == OK):
         return np.zeros(problem.size, bool)
-    left = Leftovers.of(problem, outcome.params)
-    hidden: Entry = np.maximum(left.bump * problem.dof, noise_bump(problem.n))
-    if problem.x.ndim == 3 or has_waves(problem):  # boxes along x may miss what is left
-        hidden = np.maximum(hidden, problem.dof / _DOMINANCE)
-    # A wrong shape fits roughly. Where the fit is rough, even a hint of a pattern is a doubt.
-    rough = outcome.residual_norm > ROUGH * null.residual_norm
-    sound &= ~(rough & (left.correlation + len(problem.lower) / problem.n**0.5 > _HINT))
-    strong = _weakest_term(problem, outcome, null) > _DOMINANCE * hidden
+    stats = ResidualStats.of(problem, outcome.params)
+    hidden_chi2: Entry = np.maximum(stats.bump_share * problem.dof, noise_bump_chi2(problem.n))
+    if problem.x.ndim == 3 or may_oscillate(problem):
+        # A missed wave, or a feature across several columns, need not show as a bump along x. So
+        # each term must then explain more than the whole RSS, whose χ² is the dof.
+        hidden_chi2 = np.maximum(hidden_chi2, problem.dof / _DOMINANCE)
+    # A wrong optimum can still fit roughly, so in a rough fit even a slight pattern is a doubt.
+    # Fitting p parameters lowers the correlation by about p / √n, which is added back.
+    rough = outcome.residual_norm > ROUGH_FIT * null.residual_norm
+    sound &= ~(
+        rough & (stats.correlation + len(problem.lower) / problem.n**0.5 > _SLIGHT_CORRELATION)
+    )
+    dominant = _weakest_term_chi2(problem, outcome, null) > _DOMINANCE * hidden_chi2
     return np.asarray(
-        sound & strong & ~is_patterned(*left, problem.n) & ~_has_mirror(problem, outcome, null)
+        sound & dominant & ~shows_pattern(*stats, problem.n) & ~_has_mirror(problem, outcome, null)
     )
 
 
 def _has_mirror(problem: Problem, outcome: Outcome, null: Null) -> Array:
-    """Whether the other sign of a parameter gives nearly, but not quite, the same curve."""
+    """Whether flipping the sign of a parameter gives nearly, but not quite, as good a fit.
+
+    Another optimum may then lie near the flipped point. Only a model of one term with several
+    nonlinear parameters is tested. Phases, centres and parameters whose sign cannot matter are
+    skipped.
+    """
     found = np.zeros(problem.size, bool)
     model, shape = problem.model, [j for j in problem.nonlinear if j not in problem.phases]
-    fixed = {*model.program.locations, *model.program.even} if isinstance(model, Traced) else set()
-    for j in set(shape) - fixed if len(shape) > 1 == len(terms_of(problem)) else ():
+    skip = {*model.program.locations, *model.program.even} if isinstance(model, Traced) else set()
+    for j in set(shape) - skip if len(shape) > 1 == len(terms_of(problem)) else ():
         flipped = outcome.params * np.where(np.arange(len(problem.lower)) == j, -1, 1)
         flipped = problem.with_linear_solved(np.clip(flipped, problem.lower, problem.upper))
         loss = problem.residual_norms(flipped) - outcome.residual_norm
         found |= (np.abs(loss) > 1e-6 * outcome.residual_norm) & (
-            loss < _MIRROR * null.residual_norm
+            loss < _MIRROR_LOSS * null.residual_norm
         )
     return found
 
 
-def _weakest_term(problem: Problem, outcome: Outcome, null: Null) -> Array:
-    """The χ² that the weakest term explains, and that nothing else could."""
-    terms, variance = terms_of(problem), outcome.residual_norm / problem.dof**0.5
-    gain: Array = (null.residual_norm / variance) ** 2 - problem.dof
-    errors = norm(outcome.cov_factor)
+def _weakest_term_chi2(problem: Problem, outcome: Outcome, null: Null) -> Array:
+    """The χ² that the weakest term explains, and that the other parameters could not take over.
+
+    It is at most the whole fit's gain over the null. In a sum, each term counts for the Wald
+    statistic, (value / standard error)², of its most significant amplitude.
+    """
+    terms, sigma = terms_of(problem), outcome.residual_norm / problem.dof**0.5
+    chi2: Array = (null.residual_norm / sigma) ** 2 - problem.dof
+    unscaled_errors = norm(outcome.cov_factor)
     shape = [j for j in problem.nonlinear if j not in problem.phases]
-    ratios = (outcome.params / (errors * variance[:, None])) ** 2
+    wald = (outcome.params / (unscaled_errors * sigma[:, None])) ** 2
     if len(terms) > 1:
         for term in terms:
-            gain = np.minimum(gain, np.max(ratios[:, term.linear], axis=1, initial=0))
-    elif len(shape) == 2:  # they must not stand in for each other, nor for the amplitude
-        first, second = (outcome.cov_factor[:, j] / errors[:, j, None] for j in shape)
-        gain = gain * (1 - np.vecdot(first, second) ** 2)
+            chi2 = np.minimum(chi2, np.max(wald[:, term.linear], axis=1, initial=0))
+    elif len(shape) == 2:
+        # A lone term is ill determined if its two shape parameters can stand in for each other, or
+        # for the amplitude. So discount by their squared correlation, and cap by the amplitude.
+        first, second = (outcome.cov_factor[:, j] / unscaled_errors[:, j, None] for j in shape)
+        chi2 = chi2 * (1 - np.vecdot(first, second) ** 2)
         if amplitudes := terms[0].linear:
-            gain = np.minimum(gain, 2 * ratios[:, amplitudes].max(axis=1))
-    return gain
+            chi2 = np.minimum(chi2, 2 * wald[:, amplitudes].max(axis=1))
+    return chi2

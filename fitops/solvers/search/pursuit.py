@@ -1,4 +1,28 @@
-"""The search for a sum: add one term at a time, then drop and regrow each in turn."""
+"""Matching pursuit: the search for a model that is a sum of terms, such as several peaks.
+
+Matching pursuit builds a fit greedily. It adds the candidate shape that best matches the residuals,
+and repeats. Here a *term* is a nonlinear shape with its linear amplitudes (`terms.py`), and:
+
+1. Terms are added one at a time, and all those present are refitted after each. If the user has
+   given a starting value (a *hint*) for every term, they all start together instead.
+2. Each term in turn, the weakest first, is removed and added again, to undo early greedy mistakes.
+   Such passes are repeated while they improve the fit.
+
+Ours departs from the textbook in these ways:
+
+- There is no fixed dictionary. Candidates are drawn at random, partly aimed at the residuals, and
+  are then refined by Levenberg-Marquardt, since their parameters are continuous.
+- A candidate is scored by what it would explain if the present terms could adjust, as in orthogonal
+  least squares. The adjustment is linearised, and includes their nonlinear parameters.
+- A new term may also come from splitting a present one in two. One peak that covers two overlapping
+  ones leaves residuals that look like neither.
+- Fits are compared by *merit*, their √RSS with a penalty for implausible peaks, so that two huge
+  terms that cancel do not win.
+
+Everything here is for one curve, on a *view*, a short stand-in for its data (`views.py`). `params`
+has shape (p,) and `points` (count, p). Both always hold all the model's parameters, but the values
+of a term that is not present are ignored.
+"""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -8,255 +32,360 @@ import numpy as np
 from fitops.solvers.calculus.evaluators import Traced
 from fitops.solvers.iterative.polish import cov_factor_of
 from fitops.solvers.iterative.problem import Problem
-from fitops.solvers.search.candidates import draw
+from fitops.solvers.search.candidates import draw_candidates
 from fitops.solvers.search.evidence import patterned
-from fitops.solvers.search.sampling import Chance
-from fitops.solvers.search.scanning import candidate_rss, descend, promising
+from fitops.solvers.search.sampling import Sampler
+from fitops.solvers.search.scanning import candidate_rss, descend, shortlist
 from fitops.solvers.search.terms import (
     Term,
-    handicapped,
-    is_same_size,
-    leaning,
-    mixing_shares,
-    oddities,
+    can_swap,
+    count_implausible,
+    likely_peak_sign,
+    mixing_fractions,
     peaks_of,
+    penalized_norm,
+    swap_terms,
     terms_of,
-    traded,
-    within_zero_and_one,
+    with_fractions_bounded,
 )
 from fitops.solvers.search.views import View
 from fitops.support.arrays import Array, norm
 
-_TRACED_DRAWS, _CALLED_DRAWS = 300, 600  # for one term; a pool hits its scales less often
-_FEWEST_DRAWS, _DRAWN_VALUES = 60, 2_000_000  # on long data there are fewer
-_MATCHES = 4  # new places tried for a term
-_SAME_PLACE = 0.5  # candidates with a greater squared correlation count as one
-_OVERLAP = 0.02  # damps the score of a candidate that the present terms can nearly imitate
-_SPLIT_ANGLE = 0.35  # by which each half of a split turns from the term: half an sd, for a peak
-_ROUNDS = ((2, 6), (3, 2), (8, 1))  # of steps and survivors, for each term that is added
-_LAST_ROUNDS = ((3, 7), (4, 3), (8, 1))  # for the last term, where small differences decide
-_ALWAYS_REGROWN = 2  # the weakest terms; the others only while the fit is in doubt
-_ODD_FACTOR = 1.5  # on the √RSS for each odd peak, while they are grown all one way
-_LEAST_GAIN = 0.1  # in χ², for a regrown fit to count as another
-_SURE = 15.0  # an amplitude of so many standard errors leaves no doubt
+# The candidates for one term. More find narrow features more often, and take longer. A model that
+# is not traced needs more, since its draws do not know the scale of each parameter.
+_TRACED_DRAWS, _UNTRACED_DRAWS = 300, 600
+# To bound the time on long views, draws × rows is kept to the second, but draws never to under the
+# first.
+_FEWEST_DRAWS, _MAX_DRAWN_VALUES = 60, 2_000_000
+# The best-matching candidates that are refined. More guard against a misleading score, and cost
+# steps.
+_MATCHES = 4
+# Candidates whose squared cosine is above this count as one match. With a higher limit the matches
+# crowd on one feature; with a lower one a neighbouring feature is suppressed.
+_SAME_MATCH = 0.5
+# Added to the denominator of a score. With less, a candidate that the present terms can nearly
+# imitate gets a huge score from noise; with more, true overlapping peaks score too low.
+_SCORE_DAMPING = 0.02
+# The angle, in radians, between a term's curve and each half of its split: for a Gaussian's centre,
+# half a standard deviation. Closer halves are nearly degenerate; further ones lose the fit.
+_SPLIT_ANGLE = 0.35
+# The rounds of `descend` after adding a term, each as (steps, points kept). The last term gets more
+# of both, since small differences then decide, and no later refit makes up for a wrong choice.
+_ROUNDS = ((2, 6), (3, 2), (8, 1))
+_LAST_ROUNDS = ((3, 7), (4, 3), (8, 1))
+# So many of the weakest terms are replaced in every pass. The others are spared, to save time, if
+# every amplitude exceeds `_SURE_AMPLITUDE` standard errors and the fit shows no fault. Raising
+# either mends more misplaced terms, and costs more on fits that were right.
+_ALWAYS_REPLACED = 2
+_SURE_AMPLITUDE = 15.0
+# The factor on the √RSS for each implausible peak, while all should have one sign. Nearer 1, peaks
+# of the wrong sign win early on; much larger, a true one could never be kept.
+_IMPLAUSIBLE_FACTOR = 1.5
+# The χ² that a trial must gain to be accepted. With less, mere further convergence to the same
+# optimum would earn another pass; with more, slightly better optima would be ignored.
+_LEAST_GAIN = 0.1
 
 
-def grow(view: View, hints: Array, rng: np.random.Generator, lean: int = 0) -> Array:
-    """One member's best parameters.
+def matching_pursuit(
+    view: View, hints: Array, rng: np.random.Generator, polarity: int = 0
+) -> Array:
+    """The best parameters found for one member. `hints` is NaN where the user gave no value.
 
-    Peaks are first grown all one way if `lean` is 1, the way that y leans, or -1, the other.
-    Left free, a broad peak with dips cut into it would often get ahead of the true ones.
+    A `polarity` of 1 favours peaks of the sign that the skew of y suggests, and -1 favours the
+    other sign. At 0 both are allowed, but a broad peak with dips cut into it then often gets ahead
+    of the true peaks. The final steps are free of this preference.
     """
-    growth = _Growth(view, hints, rng, lean)
-    params = growth.from_hints()
-    params, merit = growth.released(params)
-    if not lean and (comb := growth.from_a_comb()) is not None:
-        params, merit = growth.better(params, merit, comb)
-    for _ in growth.terms:
+    pursuit = _Pursuit(view, hints, rng, polarity)
+    params = pursuit.first_fit()
+    params, merit = pursuit.refit_all(params)
+    if not polarity and (evenly_spread := pursuit.from_even_spread()) is not None:
+        params, merit = pursuit.better_of(params, merit, evenly_spread)
+    for _ in pursuit.terms:  # at most one pass for each term
         before = merit
-        params, merit = growth.regrown(params, merit)
+        params, merit = pursuit.replace_each_term(params, merit)
         if merit == before:
             break
     return np.asarray(descend(view.problem, params[None], (30, 1))[0][0])
 
 
-class _Growth:
-    def __init__(self, view: View, hints: Array, rng: np.random.Generator, lean: int) -> None:
-        one = view.problem
-        self.rng, self.terms, self.mixing = rng, terms_of(one), mixing_shares(one)
-        if lean:
-            one = within_zero_and_one(one, self.mixing)
-        self.view = view._replace(problem=one)
-        self.sign = lean * leaning(one.y[0]) if peaks_of(one) else 0
-        self.hints = np.where(np.isnan(hints) & np.isin(range(len(hints)), self.mixing), 0.5, hints)
-        self.hints = np.clip(self.hints, one.lower, one.upper)
-        most = _TRACED_DRAWS if isinstance(one.model, Traced) else _CALLED_DRAWS
-        self.draws = min(most, max(_FEWEST_DRAWS, _DRAWN_VALUES // one.n))
-        self.candidates = draw(Chance(view, self.draws, rng), self.hints)
-        self.kinds = self._kinds()
+class _Pursuit:
+    """The steps of one pursuit, and what they share.
 
-    def _kinds(self) -> dict[Term, Term]:
-        """For each term, the first with its shape: those two can trade their parameters."""
-        one, points = self.view.problem, self.candidates[:16].copy()
-        points[:, one.linear] = self.rng.uniform(1, 2, (len(points), len(one.linear)))
-        curves = one.model.evaluate(points)[0]
+    Attributes
+    ----------
+    fractions
+        The parameters that blend two shapes within a term, as in a pseudo-Voigt. They start at 0.5
+        and are freed only by `refit_all`, or they would run off to imitate the missing terms.
+    sign
+        The sign that peaks should have, or 0 for either.
+    candidates
+        Random values for the whole model, in shape (draws, p).
+    kinds
+        For each term, the first term with the same formula. Terms of one kind are interchangeable.
+    """
+
+    def __init__(self, view: View, hints: Array, rng: np.random.Generator, polarity: int) -> None:
+        problem = view.problem
+        self.rng, self.terms, self.fractions = rng, terms_of(problem), mixing_fractions(problem)
+        if polarity:  # Outside [0, 1], a fraction would give part of a peak the other sign.
+            problem = with_fractions_bounded(problem, self.fractions)
+        self.view = view._replace(problem=problem)
+        self.sign = polarity * likely_peak_sign(problem.y[0]) if peaks_of(problem) else 0
+        is_fraction = np.isin(range(len(hints)), self.fractions)
+        self.hints = np.where(np.isnan(hints) & is_fraction, 0.5, hints)
+        self.hints = np.clip(self.hints, problem.lower, problem.upper)
+        most = _TRACED_DRAWS if isinstance(problem.model, Traced) else _UNTRACED_DRAWS
+        self.draws = min(most, max(_FEWEST_DRAWS, _MAX_DRAWN_VALUES // problem.n))
+        self.candidates = draw_candidates(Sampler(view, self.draws, rng), self.hints)
+        self.kinds = self._find_kinds()
+
+    def _find_kinds(self) -> dict[Term, Term]:
+        """Two terms are of one kind if swapping their values at random points changes no curve."""
+        problem, points = self.view.problem, self.candidates[:16].copy()
+        points[:, problem.linear] = self.rng.uniform(1, 2, (len(points), len(problem.linear)))
+        curves = problem.model.evaluate(points)[0]
         kinds: dict[Term, Term] = {}
         for term in self.terms:
             kinds[term] = term
             for kind in dict.fromkeys(kinds.values()):
-                if kind != term and is_same_size(kind, term):
-                    gaps = norm(one.model.evaluate(traded(points, kind, term))[0] - curves)
-                    if not (gaps > 1e-6 * norm(curves)).any():
+                if kind != term and can_swap(kind, term):
+                    swapped = swap_terms(points, kind, term)
+                    changes = norm(problem.model.evaluate(swapped)[0] - curves)
+                    if not (changes > 1e-6 * norm(curves)).any():
                         kinds[term] = kind
                         break
         return kinds
 
-    def only(self, terms: Sequence[Term], params: Array) -> tuple[View, list[int]]:
-        """The problem with these terms and the wholly linear ones; and its parameters."""
+    # Fitting some or all of the terms
+
+    def submodel(self, terms: Sequence[Term], params: Array) -> tuple[View, list[int]]:
+        """The view with only these terms and the wholly linear ones, and which parameters it has.
+
+        The other terms' amplitudes are zero. Their shapes, and all fractions, are held at `params`.
+        """
         zeros = tuple(k for term in self.terms if term not in terms for k in term.linear)
         used = {j for term in terms for j in term.nonlinear}
         held = {
-            j: params[j] for j in self.view.problem.nonlinear if j not in used or j in self.mixing
+            j: params[j]
+            for j in self.view.problem.nonlinear
+            if j not in used or j in self.fractions
         }
         free = [j for j in range(len(params)) if j not in held and j not in zeros]
         return self.view.holding(held, zeros), free
 
-    def refitted(
+    def refit(
         self, terms: Sequence[Term], points: Array, *rounds: tuple[int, int]
     ) -> tuple[Array, float]:
-        """The best of the points, after a descent in which only these terms take part."""
-        view, free = self.only(terms, points[0])
-        best, one = points[0].copy(), view.problem
+        """The best parameters and their merit, after descending from the points with these terms.
+
+        Parameters outside the `submodel` keep the values of the first point.
+        """
+        view, free = self.submodel(terms, points[0])
+        best, problem = points[0].copy(), view.problem
         if not free:
             return best, np.inf
-        points = np.clip(points[:, free], one.lower, one.upper)
-        found, merits = descend(one, points, *rounds, judge=self.judged)
+        points = np.clip(points[:, free], problem.lower, problem.upper)
+        found, merits = descend(problem, points, *rounds, merit=self.merits)
         best[free] = found[0]
         return best, float(merits[0])
 
-    def judged(self, one: Problem, points: Array, residual_norms: Array) -> Array:
-        if not self.sign:
-            return handicapped(one, points, residual_norms)
-        return np.asarray(residual_norms * _ODD_FACTOR ** oddities(one, points, self.sign))
-
-    def released(self, params: Array) -> tuple[Array, float]:
-        """With every parameter free, and near enough to its optimum to be compared."""
-        found, merits = descend(self.view.problem, params[None], (12, 1), judge=self.judged)
+    def refit_all(self, params: Array) -> tuple[Array, float]:
+        """The parameters and their merit, after enough steps with all free to compare them."""
+        found, merits = descend(self.view.problem, params[None], (12, 1), merit=self.merits)
         return found[0], float(merits[0])
 
-    def from_nothing(self) -> Array:
-        """At each step, add whichever kind of term does most."""
-        ranked = candidate_rss(self.view.problem, self.candidates[:32])[0]
+    def merits(self, problem: Problem, points: Array, residual_norms: Array) -> Array:
+        """Each point's √RSS, penalised for implausible peaks, and heavily if they have a `sign`."""
+        if not self.sign:
+            return penalized_norm(problem, points, residual_norms)
+        return np.asarray(
+            residual_norms * _IMPLAUSIBLE_FACTOR ** count_implausible(problem, points, self.sign)
+        )
+
+    def better_of(self, params: Array, merit: float, trial: Array) -> tuple[Array, float]:
+        """The refitted trial and its merit, if that gains enough; else `params` and `merit`."""
+        trial, trial_merit = self.refit_all(trial)
+        gains = trial_merit**2 < merit**2 * (1 - _LEAST_GAIN / max(self.view.whole.dof, 1))
+        return (trial, trial_merit) if gains else (params, merit)
+
+    # Reaching a first fit with every term
+
+    def first_fit(self) -> Array:
+        """Start all the terms together if each has a hint, and otherwise add them one at a time.
+
+        The hinted parameters are held at first, so that the others settle around them.
+        """
+        problem = self.view.problem
+        given = {j: self.hints[j] for j in problem.nonlinear if not np.isnan(self.hints[j])}
+        if not all(
+            (given.keys() - self.fractions) & {*term.own} for term in self.terms if term.own
+        ):
+            return self.add_terms_greedily()
+        points = self.best_with_equal_shapes(2 * _MATCHES, {})
+        free = [j for j in range(len(self.hints)) if j not in given]
+        settled = descend(problem.holding(given), points[:, free], (8, 3), merit=self.merits)[0]
+        points = points[: len(settled)]
+        points[:, free] = settled
+        return self.refit(self.terms, points, (20, 1))[0]
+
+    def add_terms_greedily(self) -> Array:
+        """From no terms to all: try adding one of each kind that is missing, and keep the best."""
+        # Terms that are not present still need values at which the model can be evaluated.
+        rss = candidate_rss(self.view.problem, self.candidates[:32])[0]
         present: list[Term] = []
-        params = self.refitted(present, self.candidates[ranked.argmin()][None], (0, 1))[0]
+        params = self.refit(present, self.candidates[rss.argmin()][None], (0, 1))[0]
         while len(present) < len(self.terms):
-            pending = {self.kinds[term]: term for term in self.terms[::-1] if term not in present}
-            trials = {term: self.added(params, present, term) for term in pending.values()}
-            term, (params, _) = min(trials.items(), key=lambda trial: trial[1][1])
+            # Going backwards leaves the first missing term of each kind in the dictionary.
+            missing = {self.kinds[term]: term for term in self.terms[::-1] if term not in present}
+            trials = {term: self.add_term(params, present, term) for term in missing.values()}
+            term, (params, _) = min(trials.items(), key=lambda trial: trial[1][1])  # by merit
             present.append(term)
         return params
 
-    def from_hints(self) -> Array:
-        """If each term has a hint: all at once, and alike in whatever is not given."""
-        one = self.view.problem
-        given = {j: self.hints[j] for j in one.nonlinear if not np.isnan(self.hints[j])}
-        if not all((given.keys() - self.mixing) & {*term.own} for term in self.terms if term.own):
-            return self.from_nothing()
-        points = self.best_alike(2 * _MATCHES, {})
-        free = [j for j in range(len(self.hints)) if j not in given]
-        near = descend(one.holding(given), points[:, free], (8, 3), judge=self.judged)[0]
-        points = points[: len(near)]
-        points[:, free] = near
-        return self.refitted(self.terms, points, (20, 1))[0]
+    def from_even_spread(self) -> Array | None:
+        """A fit that starts with all the peaks alike, and spread evenly over the rows.
 
-    def from_a_comb(self) -> Array | None:
-        """All the peaks at once, alike and evenly spread: that suits peaks and dips in turn."""
-        one = self.view.problem
-        located = one.model.program.locations if isinstance(one.model, Traced) else {}
-        centres = [j for peak in peaks_of(one) for j in peak.own if j in located]
-        if not centres or one.x.ndim == 3:
+        This suits alternating peaks and dips, which can mislead a greedy search. The result is None
+        if the model has no peaks with known centres, or x has several columns.
+        """
+        problem = self.view.problem
+        locations = problem.model.program.locations if isinstance(problem.model, Traced) else {}
+        centres = [j for peak in peaks_of(problem) for j in peak.own if j in locations]
+        if not centres or problem.x.ndim == 3:
             return None
+        # Each candidate has random quantiles of x for its first and last centres.
         first, last = self.rng.uniform([0, 0.6], [0.4, 1], (self.draws, 2)).T
-        places = np.quantile(one.x, np.linspace(first, last, len(centres)))
-        points = self.best_alike(4 * _MATCHES, dict(zip(centres, places)))
-        return self.refitted(self.terms, points, *_LAST_ROUNDS)[0]
+        places = np.quantile(problem.x, np.linspace(first, last, len(centres)))
+        points = self.best_with_equal_shapes(4 * _MATCHES, dict(zip(centres, places)))
+        return self.refit(self.terms, points, *_LAST_ROUNDS)[0]
 
-    def best_alike(self, count: int, placed: dict[int, Array]) -> Array:
-        """The best candidates in which like terms differ only as hinted or `placed`."""
-        one, points = self.view.problem, self.candidates.copy()
+    def best_with_equal_shapes(self, count: int, placed: dict[int, Array]) -> Array:
+        """A shortlist of candidates in which terms of one kind differ only as hinted or `placed`.
+
+        `placed` gives some parameters a value for each candidate. Making the rest equal leaves few
+        values to be drawn, so that a good draw is likely however many terms there are.
+        """
+        problem, points = self.view.problem, self.candidates.copy()
         for term, kind in self.kinds.items():
             points[:, term.own] = points[:, kind.own]
         for j, values in placed.items():
             points[:, j] = values
-        points = np.clip(np.where(np.isnan(self.hints), points, self.hints), one.lower, one.upper)
-        return np.asarray(points[promising(candidate_rss(one, points)[0], count)])
+        points = np.where(np.isnan(self.hints), points, self.hints)
+        points = np.clip(points, problem.lower, problem.upper)
+        return np.asarray(points[shortlist(candidate_rss(problem, points)[0], count)])
 
-    def added(self, params: Array, present: list[Term], term: Term) -> tuple[Array, float]:
-        """The best fit with one more term: where it matches the residuals, or as half another."""
+    # Adding one term
+
+    def add_term(self, params: Array, present: list[Term], term: Term) -> tuple[Array, float]:
+        """The best fit, and its merit, with `term` added to those `present`.
+
+        It is tried where it matches the residuals, and as half of each present term of its kind.
+        """
+        # The new term's fractions go back to their first values.
         params = np.where(
-            [j in term.own and j in self.mixing for j in range(len(params))], self.hints, params
+            [j in term.own and j in self.fractions for j in range(len(params))], self.hints, params
         )
-        view, free = self.only(present, params)
+        view, free = self.submodel(present, params)
         columns = np.nan_to_num(view.problem.columns(params[None, free])[0], posinf=0, neginf=0)
-        slopes = dict(zip(free, columns))
-        points = [self.matches(params, present, term, columns)]
+        jacobian = dict(zip(free, columns))
+        points = [self.best_matches(params, present, term, columns)]
         points += [
-            _splits(params, slopes, old, term)
+            _splits(params, jacobian, old, term)
             for old in present
             if self.kinds[old] == self.kinds[term]
         ]
         rounds = _LAST_ROUNDS if len(present) + 1 == len(self.terms) else _ROUNDS
-        return self.refitted([*present, term], np.concatenate(points), *rounds)
+        return self.refit([*present, term], np.concatenate(points), *rounds)
 
-    def matches(self, params: Array, present: list[Term], term: Term, columns: Array) -> Array:
-        """Places for a term, by what it would explain if the present ones could adjust."""
-        before, free = self.only(present, params)
-        own = sorted([*term.linear, *term.nonlinear])
-        zeros = tuple(k for k in self.view.problem.linear if k not in own)
-        alone = self.view.holding(
-            {j: params[j] for j in self.view.problem.nonlinear if j not in own}, zeros
+    def best_matches(self, params: Array, present: list[Term], term: Term, columns: Array) -> Array:
+        """`_MATCHES` copies of `params`, each with a different promising shape for the new term.
+
+        `columns`, of shape (free parameters + 1, n), holds the Jacobian of the present fit and then
+        its residuals. Let P project on that Jacobian, and r be the residuals less their projection.
+        A candidate whose unit curve is d would lower the RSS by (d·r)² / (1 - ‖Pd‖²), which, with
+        some damping, is its score. For a term with several amplitudes the scores are summed.
+        """
+        present_view, free = self.submodel(present, params)
+        term_params = sorted([*term.linear, *term.nonlinear])
+        zeros = tuple(k for k in self.view.problem.linear if k not in term_params)
+        term_view = self.view.holding(
+            {j: params[j] for j in self.view.problem.nonlinear if j not in term_params}, zeros
         )
+        # A parameter that is shared with a present term keeps its fitted value.
         known = self.hints.copy()
         known[free] = params[free]
-        candidates = draw(Chance(alone, self.draws, self.rng, (before, params[free])), known[own])
-        unit = np.nan_to_num(columns / norm(columns)[:, None])
-        basis = np.linalg.qr(unit[:-1].T)[0]
-        left = unit[-1] - basis @ (unit[-1] @ basis)
-        shape = (len(candidates), alone.problem.n)
-        directions = np.nan_to_num(
-            [np.broadcast_to(d, shape) for d in alone.problem.linear_part(candidates)[2]]
+        sampler = Sampler(term_view, self.draws, self.rng, (present_view, params[free]))
+        candidates = draw_candidates(sampler, known[term_params])
+        unit_columns = np.nan_to_num(columns / norm(columns)[:, None])
+        basis = np.linalg.qr(unit_columns[:-1].T)[0]
+        residuals = unit_columns[-1] - basis @ (unit_columns[-1] @ basis)
+        # Each candidate's orthonormal curves, in shape (curves, candidates, n).
+        shape = (len(candidates), term_view.problem.n)
+        curves = np.nan_to_num(
+            [np.broadcast_to(d, shape) for d in term_view.problem.linear_part(candidates)[2]]
         )
-        outside = 1 + _OVERLAP - np.sum((directions @ basis) ** 2, axis=2)
-        scores = np.sum((directions @ left) ** 2 / outside, axis=0)
-        scores[self.sign * (directions[0] @ left) * directions[0].sum(axis=1) < 0] = 0
+        novelty = 1 + _SCORE_DAMPING - np.sum((curves @ basis) ** 2, axis=2)
+        scores = np.sum((curves @ residuals) ** 2 / novelty, axis=0)
+        wrong_sign = self.sign * (curves[0] @ residuals) * curves[0].sum(axis=1) < 0
+        scores[wrong_sign] = 0
         points = np.tile(params, (_MATCHES, 1))
-        for point in points:
+        for point in points:  # Take the best, then rule out all the candidates that resemble it.
             best = scores.argmax()
-            point[own] = candidates[best]
-            scores[np.sum((directions @ directions[0, best]) ** 2, axis=0) > _SAME_PLACE] = -1
+            point[term_params] = candidates[best]
+            scores[np.sum((curves @ curves[0, best]) ** 2, axis=0) > _SAME_MATCH] = -1
         return points
 
-    def regrown(self, params: Array, merit: float) -> tuple[Array, float]:
-        """After one pass over the terms, the weakest first."""
-        one = self.view.problem
-        strengths = self.strengths(params)
-        for rank, term in enumerate(sorted(self.terms, key=strengths.__getitem__)):
-            sure = rank >= _ALWAYS_REGROWN and min(strengths.values()) > _SURE
-            if sure and not (patterned(one, params[None])[0] or oddities(one, params[None])[0]):
+    # Undoing greedy mistakes
+
+    def replace_each_term(self, params: Array, merit: float) -> tuple[Array, float]:
+        """One pass that removes each term and adds it again, weakest first, keeping any gain.
+
+        It ends by letting terms of different kinds swap values, since a Gaussian, say, may have
+        taken the feature that belongs to a Lorentzian.
+        """
+        problem = self.view.problem
+        significance = self.significance(params)
+        for rank, term in enumerate(sorted(self.terms, key=significance.__getitem__)):
+            sure = rank >= _ALWAYS_REPLACED and min(significance.values()) > _SURE_AMPLITUDE
+            if sure and not (
+                patterned(problem, params[None])[0] or count_implausible(problem, params[None])[0]
+            ):
                 break
             others = [other for other in self.terms if other != term]
-            trial = self.added(self.refitted(others, params[None], (5, 1))[0], others, term)[0]
-            params, merit = self.better(params, merit, trial)
+            trial = self.add_term(self.refit(others, params[None], (5, 1))[0], others, term)[0]
+            params, merit = self.better_of(params, merit, trial)
         unlike = [(a, b) for a, b in combinations(self.terms, 2) if self.kinds[a] != self.kinds[b]]
-        if trades := [traded(params[None], a, b) for a, b in unlike if is_same_size(a, b)]:
-            trial = self.refitted(self.terms, np.concatenate(trades), *_ROUNDS)[0]
-            params, merit = self.better(params, merit, trial)
+        if swaps := [swap_terms(params[None], a, b) for a, b in unlike if can_swap(a, b)]:
+            trial = self.refit(self.terms, np.concatenate(swaps), *_ROUNDS)[0]
+            params, merit = self.better_of(params, merit, trial)
         return params, merit
 
-    def better(self, params: Array, merit: float, trial: Array) -> tuple[Array, float]:
-        trial, rival = self.released(trial)
-        gains = rival**2 < merit**2 * (1 - _LEAST_GAIN / max(self.view.whole.dof, 1))
-        return (trial, rival) if gains else (params, merit)
-
-    def strengths(self, params: Array) -> dict[Term, float]:
-        """Each term's amplitude, in standard errors."""
-        one = self.view.problem
-        local = one.linearize(params[None])
-        errors = norm(cov_factor_of(local)[0][0]) * one.sigma(local.residual_norm[0])
-        ratios = np.nan_to_num(np.abs(params) / errors)
-        return {term: ratios[list(term.linear)].max() for term in self.terms}
+    def significance(self, params: Array) -> dict[Term, float]:
+        """For each term, the size of its most significant amplitude, in standard errors."""
+        problem = self.view.problem
+        local = problem.linearize(params[None])
+        errors = norm(cov_factor_of(local)[0][0]) * problem.sigma(local.residual_norm[0])
+        t_values = np.nan_to_num(np.abs(params) / errors)
+        return {term: t_values[list(term.linear)].max() for term in self.terms}
 
 
-def _splits(params: Array, slopes: dict[int, Array], old: Term, new: Term) -> Array:
-    """The old term as two, which differ in one parameter: side by side, or narrow on wide."""
-    curve = np.sum([params[k] * slopes[k] for k in old.linear], axis=0)
-    size = norm(curve)
-    pairs = [(j, twin) for j, twin in zip(old.own, new.own) if j in slopes]
+def _splits(params: Array, jacobian: dict[int, Array], old: Term, new: Term) -> Array:
+    """Points in which `new` is a copy of `old`, and the two are moved apart in one parameter.
+
+    There is one for each free, unshared parameter: a centre gives two peaks side by side, and a
+    width gives a narrow one on a wide one. `jacobian` maps each free parameter to its column. The
+    step is the one that turns the term's curve, as a vector, by `_SPLIT_ANGLE`, so it needs no
+    knowledge of the parameter's meaning or units.
+    """
+    curve = np.sum([params[k] * jacobian[k] for k in old.linear], axis=0)
+    length = norm(curve)
+    pairs = [(j, twin) for j, twin in zip(old.own, new.own) if j in jacobian]
     points = np.tile(params, (len(pairs), 1))
     for j, twin in pairs:
         points[:, twin] = params[j]
     for point, (j, twin) in zip(points, pairs):
-        turning = norm(slopes[j] - curve / size * (slopes[j] @ (curve / size)))
-        step = np.nan_to_num(_SPLIT_ANGLE * size / turning, posinf=0)
+        # Only the part of the derivative that is orthogonal to the curve changes its shape.
+        orthogonal = norm(jacobian[j] - curve / length * (jacobian[j] @ (curve / length)))
+        step = np.nan_to_num(_SPLIT_ANGLE * length / orthogonal, posinf=0)
         point[j], point[twin] = params[j] - step, params[j] + step
     return points

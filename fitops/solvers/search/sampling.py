@@ -1,4 +1,16 @@
-"""Random values on the data's own scales, one for each candidate."""
+"""Random positions, widths, frequencies and sizes, on the scales of one curve's data.
+
+These are the raw material of *candidates*, the random parameter vectors that the search ranks.
+`sizing.py` combines them according to a traced formula, and `Sampler.pool` mixes them blindly for
+any other model.
+
+The draws are a Latin hypercube sample: each is stratified over the candidates, in a new random
+order. They are also guided by the data. Some positions and widths are aimed at *bumps*, runs of
+rows that stand out, and most frequencies lie near the peaks of the periodogram.
+
+The weights and ranges of the mixtures are heuristic. They set only how often each kind of value is
+tried, so favouring one kind helps the models that need it and leaves fewer draws for the others.
+"""
 
 from functools import cached_property
 
@@ -6,20 +18,44 @@ import numpy as np
 
 from fitops.solvers.calculus.evaluators import Traced
 from fitops.solvers.search.cycles import strongest_cycles
-from fitops.solvers.search.residuals import bumps
+from fitops.solvers.search.residuals import find_bumps
 from fitops.solvers.search.views import View, sample
 from fitops.support.arrays import Array
 
-_PERIODOGRAM_ROWS, _PEAKS, _BUMPS = 1 << 18, 8, 12
-_AIMED = 0.4  # the share of guided candidates that take both place and width from one bump
-_WILD_DECADES = 1e15  # to either side of one
+# The most rows in a periodogram. More reveal fainter waves in very long data, and take longer.
+_PERIODOGRAM_ROWS = 1 << 18
+# How many peaks of the periodogram, and how many bumps, are aimed at. More reach weaker features,
+# and leave fewer draws for each.
+_PERIODOGRAM_PEAKS, _BUMPS = 8, 12
+# The share of candidates that take both position and width from one bump. More find narrow features
+# sooner, and leave fewer draws for shapes that are not bumps.
+_AIMED_SHARE = 0.4
+# Wild values lie between the reciprocal of this and this. A wider range covers more extreme units,
+# and hits any one magnitude less often.
+_WILD_RANGE = 1e15
+_MAX_COLUMNS = 64  # of x that the pool draws on; `np.choose` takes a limited number of arrays
 
 
-class Chance:
-    """Its draws aim at what the `fitted` parameters leave unexplained, or else at y itself.
+class Sampler:
+    """A source of random values. Each draw has shape (count,): one value for each candidate.
 
-    If `blind` they look at y only where they must. `wild` is the share of pooled values that may
-    have any size; at zero they are all positive too, as most rates and lengths are.
+    Parameters
+    ----------
+    view
+        The curve, as a short problem in order of x and as the whole data (`views.py`).
+    count
+        The number of candidates.
+    rng
+        The source of randomness. The results depend on the order in which draws are made.
+    fitted
+        A fit so far, as a view of the same rows and its parameters. Draws are guided by its
+        residuals, or by y itself if there is none.
+    aim_at_bumps
+        If False, positions and widths ignore y. Then, so long as `used_y` stays False, the draws
+        serve any other curve on the same x.
+    wild_share
+        The share of the values from `pool` that are *wild*: of any magnitude, whatever the data. At
+        zero, the pool's sizes are all positive too, as most rates and lengths are.
     """
 
     def __init__(
@@ -28,112 +64,149 @@ class Chance:
         count: int,
         rng: np.random.Generator,
         fitted: tuple[View, Array] | None = None,
-        blind: bool = False,
-        wild: float = 0.1,
+        aim_at_bumps: bool = True,
+        wild_share: float = 0.1,
     ) -> None:
         self.view, self.problem, self.count, self.rng = view, view.problem, count, rng
-        self.fitted, self.blind, self.wild = fitted, blind, wild
-        self.read_y = False  # if it stays False, the draws serve any y on the same x
-        self.columns = np.atleast_2d(self.problem.x[0].T)
+        self.fitted, self.aim_at_bumps, self.wild_share = fitted, aim_at_bumps, wild_share
+        self.used_y = False  # whether `cycles` or `y_size` has been drawn
+        self.columns = np.atleast_2d(self.problem.x[0].T)  # of x, in shape (columns, n)
 
-    def unit(self) -> Array:
-        return (self.rng.permutation(self.count) + 0.5) / self.count  # stratified
+    # Distributions that do not depend on the data
 
-    def decades(self, low: float, high: float) -> Array:
-        return low * (high / low) ** self.unit()
+    def uniform(self) -> Array:
+        """The midpoints of `count` equal parts of (0, 1), in random order."""
+        return (self.rng.permutation(self.count) + 0.5) / self.count
 
-    def sign(self, positive: float = 0.5) -> Array:
-        return np.where(self.unit() < positive, 1.0, -1.0)
+    def log_uniform(self, low: float, high: float) -> Array:
+        return low * (high / low) ** self.uniform()
+
+    def sign(self, positive_share: float = 0.5) -> Array:
+        return np.where(self.uniform() < positive_share, 1.0, -1.0)
 
     def mix(self, *choices: tuple[float, Array]) -> Array:
-        edges = np.cumsum([share for share, _ in choices])
-        which = edges.searchsorted(self.unit() * edges[-1])
+        """A mixture: each candidate takes its value from one of the (weight, values) pairs."""
+        cumulative = np.cumsum([weight for weight, _ in choices])
+        which = cumulative.searchsorted(self.uniform() * cumulative[-1])
         return np.asarray(np.choose(which, [values for _, values in choices]))
 
-    def favouring_first(self, count: int) -> Array:
-        return np.asarray((self.unit() ** 2 * count).astype(int))
+    def ranks(self, length: int) -> Array:
+        """Indexes into a ranking of this length, which favour its top."""
+        return np.asarray((self.uniform() ** 2 * length).astype(int))
 
     def order_one(self) -> Array:
-        return self.mix((6, self.decades(0.2, 6)), (1, self.decades(1e-3, 1e3))) * self.sign(0.7)
+        """Values for a dimensionless parameter: mostly of order one, and mostly positive."""
+        magnitude = self.mix((6, self.log_uniform(0.2, 6)), (1, self.log_uniform(1e-3, 1e3)))
+        return magnitude * self.sign(0.7)
 
-    def places(self) -> Array:
-        """Fractional rows: anywhere, or at a bump."""
-        anywhere = self.unit() * (self.problem.n - 1)
-        return anywhere if self.blind else np.where(self._aim[1] > 0, self._aim[0], anywhere)
+    # Distributions on the scales of the data
+
+    def positions(self) -> Array:
+        """Fractional row numbers: within its bump for an aimed candidate, and else anywhere."""
+        anywhere = self.uniform() * (self.problem.n - 1)
+        if not self.aim_at_bumps:
+            return anywhere
+        bump_rows, bump_widths = self._aimed_bumps
+        return np.where(bump_widths > 0, bump_rows, anywhere)
 
     def widths(self) -> Array:
-        """Shares of the range of x: any, or that of the bump at the candidate's place."""
-        any_width = self.decades(0.5 / self.view.whole.n, 5)
-        if self.blind or len(self.columns) > 1:
+        """Widths, as shares of the range of x: near that of its bump for an aimed candidate.
+
+        The others lie between half the mean spacing of the rows and five times the range.
+        """
+        any_width = self.log_uniform(0.5 / self.view.whole.n, 5)
+        if not self.aim_at_bumps or len(self.columns) > 1:
             return any_width
-        return np.where(self._aim[1] > 0, self._aim[1] * self.decades(0.2, 2), any_width)
+        bump_widths = self._aimed_bumps[1]
+        return np.where(bump_widths > 0, bump_widths * self.log_uniform(0.2, 2), any_width)
 
     @cached_property
-    def _aim(self) -> tuple[Array, Array]:
-        """A row and a width for each candidate; the width is 0 for those that are not aimed."""
+    def _aimed_bumps(self) -> tuple[Array, Array]:
+        """For each candidate, a row within a bump and that bump's width, or 0 if it is not aimed.
+
+        It is drawn only once, so that a candidate's position and width belong to the same bump.
+        """
         problem, x = self.problem, self.columns[0]
         roots = np.ones(problem.n) if problem.roots is None else problem.roots[0]
-        left = problem.y[0]
+        unexplained = problem.y[0]
         if self.fitted:
-            left = self.fitted[0].problem.residuals(self.fitted[1][None])[0] / roots
-        left = np.nan_to_num(left / np.abs(left).max())
+            unexplained = self.fitted[0].problem.residuals(self.fitted[1][None])[0] / roots
+        unexplained = np.nan_to_num(unexplained / np.abs(unexplained).max())
         if len(self.columns) > 1:
-            runs = np.argsort(-np.abs(left - np.median(left)) * roots)[:_BUMPS, None].repeat(
-                2, axis=1
-            )
+            # Neighbouring rows need not be near in x, so the most extreme rows serve as bumps.
+            extreme = np.argsort(-np.abs(unexplained - np.median(unexplained)) * roots)
+            bumps = extreme[:_BUMPS, None].repeat(2, axis=1)
         else:
-            runs = bumps(left, (roots / roots.max()) ** 2, _BUMPS)
-        first, last = runs[self.favouring_first(len(runs))].T
-        rows = np.clip(first - 0.5 + (last - first + 1) * self.unit(), 0, problem.n - 1)
+            bumps = find_bumps(unexplained, (roots / roots.max()) ** 2, _BUMPS)
+        first, last = bumps[self.ranks(len(bumps))].T
+        rows = np.clip(first - 0.5 + (last - first + 1) * self.uniform(), 0, problem.n - 1)
         extent = x[np.minimum(last + 1, problem.n - 1)] - x[np.maximum(first - 1, 0)]
-        share = np.maximum(extent / (np.ptp(x) or 1.0), 1 / self.view.whole.n)
-        return rows, share * (self.unit() < _AIMED)
+        widths = np.maximum(extent / (np.ptp(x) or 1.0), 1 / self.view.whole.n)
+        return rows, widths * (self.uniform() < _AIMED_SHARE)
 
-    def turns(self, column: int | None = None) -> Array:
-        """Cycles over the range of a column of x; or if none is named, across all of them."""
-        self.read_y = True
-        peak = np.linalg.norm(self._cycles, axis=1) if column is None else self._cycles[:, column]
-        most = max(1, self.problem.n ** (1 / len(self.columns)) / 2)
-        near, other = peak + 0.3 * (self.unit() - 0.5), self.decades(0.1, most)
+    def cycles(self, column: int | None = None) -> Array:
+        """Frequencies, in cycles over the range of one column of x, or if None across all of them.
+
+        Most lie near a peak of the periodogram. Others are log-uniform, up to the Nyquist limit of
+        an even grid with as many rows.
+        """
+        self.used_y = True
+        peak = np.linalg.norm(self._peaks, axis=1) if column is None else self._peaks[:, column]
+        nyquist = max(1, self.problem.n ** (1 / len(self.columns)) / 2)
+        near_peak, anywhere = peak + 0.3 * (self.uniform() - 0.5), self.log_uniform(0.1, nyquist)
         if len(self.columns) > 1:
-            return self.mix((6, near), (1, other * self.sign()))
-        # A share of a peak serves a fundamental under its harmonic, or a chirp's two parts.
-        return self.mix((6, np.abs(near)), (2, other), (1, peak * self.unit()))
+            return self.mix((6, near_peak), (1, anywhere * self.sign()))
+        # A fraction of a peak's frequency serves when the peak is a harmonic of the fundamental, or
+        # when two parameters add up to it, as in a chirp.
+        return self.mix((6, np.abs(near_peak)), (2, anywhere), (1, peak * self.uniform()))
 
     @cached_property
-    def _cycles(self) -> Array:
+    def _peaks(self) -> Array:
+        """A peak of the periodogram for each candidate, in shape (count, columns of x).
+
+        It is drawn only once, so that a candidate's frequencies along all columns are of one wave.
+        """
         whole = sample((self.fitted[0] if self.fitted else self.view).whole, _PERIODOGRAM_ROWS)
-        left = whole.residuals(self.fitted[1][None]) if self.fitted else whole.y
-        if whole.roots is not None:  # each row should count by its weight
+        signal = whole.residuals(self.fitted[1][None]) if self.fitted else whole.y
+        if whole.roots is not None:
+            # Each row should count by its weight. Residuals carry one root of it already.
             roots = whole.roots / whole.roots.max()
-            left = left if self.fitted else (left - np.average(left, weights=roots**2)) * roots
-            left = left * roots
-        peaks = strongest_cycles(whole.x[0], left[0], _PEAKS)
-        return peaks[self.favouring_first(len(peaks))]
+            if not self.fitted:
+                signal = (signal - np.average(signal, weights=roots**2)) * roots
+            signal = signal * roots
+        peaks = strongest_cycles(whole.x[0], signal[0], _PERIODOGRAM_PEAKS)
+        return peaks[self.ranks(len(peaks))]
 
     def y_size(self) -> Array:
-        self.read_y = True
+        """Values in the units of y: that of some row, or the range of y with either sign."""
+        self.used_y = True
         y = self.problem.y[0]
-        return self.mix((2, y[self.places().astype(int)]), (1, np.ptp(y) * self.sign(0.7)))
+        return self.mix((2, y[self.positions().astype(int)]), (1, np.ptp(y) * self.sign(0.7)))
 
     def pool(self) -> Array:
-        """Scales that any parameter might have."""
-        which = (self.unit() * len(self.columns)).astype(int)
-        rows, span = self.places(), np.ptp(self.columns, axis=1)[which]
-        along = [np.interp(rows, np.arange(self.problem.n), c) for c in self.columns[:64]]
-        place = np.choose(which, along, mode="wrap")
-        length = self.mix((3, span * self.widths()), (1, np.abs(place) * self.decades(0.3, 3)))
+        """Values for a parameter whose meaning is unknown: a mixture of every likely scale.
+
+        It has values of x, numbers of order one, lengths along x and their reciprocals, and wild
+        values. A model that is not traced has no other source, so it also gets periods and
+        frequencies, squared lengths and, if it has no linear parameter to set its height, sizes of
+        y.
+        """
+        column = (self.uniform() * len(self.columns)).astype(int)
+        rows, span = self.positions(), np.ptp(self.columns, axis=1)[column]
+        columns = self.columns[:_MAX_COLUMNS]
+        x_by_column = [np.interp(rows, np.arange(self.problem.n), c) for c in columns]
+        x = np.choose(column, x_by_column, mode="wrap")
+        length = self.mix((3, span * self.widths()), (1, np.abs(x) * self.log_uniform(0.3, 3)))
+        # Both lists hold (weight, values). Sizes get a random sign, and locations keep theirs.
         sizes = [(3.0, np.abs(self.order_one())), (2, length), (2, 1 / length)]
-        places = [(2, place)]
+        locations = [(2, x)]
         if not isinstance(self.problem.model, Traced):
-            turns = np.choose(
-                which, [self.turns(i) for i in range(len(self.columns[:64]))], mode="wrap"
-            )
-            period = span / turns
+            cycles = np.choose(column, [self.cycles(i) for i in range(len(columns))], mode="wrap")
+            period = span / cycles
             sizes += [(1, self.mix((1, period), (1, 1 / period), (1, 2 * np.pi / period)))]
             sizes += [(0.5, self.mix((1, length**2), (1, length**-2.0)))]
-            places += [] if self.problem.linear else [(3, self.y_size())]
-        sign = self.sign(0.75 if self.wild else 1)
-        tame = self.mix(*places, *((share, sign * size) for share, size in sizes))
-        wild = self.sign(0.6) * self.decades(1 / _WILD_DECADES, _WILD_DECADES)
-        return self.mix((1 - self.wild, tame), (self.wild, wild))
+            locations += [] if self.problem.linear else [(3, self.y_size())]
+        sign = self.sign(0.75 if self.wild_share else 1)
+        tame = self.mix(*locations, *((weight, sign * size) for weight, size in sizes))
+        wild = self.sign(0.6) * self.log_uniform(1 / _WILD_RANGE, _WILD_RANGE)
+        return self.mix((1 - self.wild_share, tame), (self.wild_share, wild))

@@ -1,4 +1,19 @@
-"""Rank many candidates by their RSS, and take the best a few steps downhill."""
+"""Random search with variable projection: rank many candidates, and improve the best.
+
+A *scan* draws random values of the nonlinear parameters (`candidates.py`), and scores each such
+candidate by the RSS that is left once the linear parameters are solved. If the model is an offset f
+plus linear terms whose columns have the orthonormal basis Q, that is
+
+    RSS = ‖y - f‖² - ‖Qᵀ(y - f)‖²
+
+Neither f nor Q depends on y, so curves that share x share their candidates, and a whole batch is
+scored by matrix products. Scans are used for at most two nonlinear parameters, which a few hundred
+or thousand draws can cover. Each takes `hints`, the user's starting values with NaN elsewhere, and
+returns a start for each member (curve). Both have shape (members, p).
+
+The other methods of the search reuse the parts: `candidate_rss` to score, `shortlist` to choose,
+and `descend` to improve.
+"""
 
 from collections.abc import Callable
 
@@ -8,44 +23,62 @@ from fitops.solvers.calculus.evaluators import Traced
 from fitops.solvers.iterative.marquardt import minimize
 from fitops.solvers.iterative.problem import TILE, Problem
 from fitops.solvers.linear.triangles import inner
-from fitops.solvers.search.candidates import draw
-from fitops.solvers.search.sampling import Chance
-from fitops.solvers.search.terms import handicapped
-from fitops.solvers.search.views import View, in_order_of_x, sample
+from fitops.solvers.search.candidates import draw_candidates
+from fitops.solvers.search.sampling import Sampler
+from fitops.solvers.search.terms import penalized_norm
+from fitops.solvers.search.views import View, sample, sorted_by_x
 from fitops.support.arrays import Array, blocks, norm
 
+# Longer data is scanned on a sample of so many rows. More cost time; fewer miss narrow features.
 SCANNED_ROWS = 256
-_QUICK_DRAWS, _WIDE_DRAWS, _WAVE_DRAWS = 320, 2000, 100  # candidates
-_WIDE_STARTS, _WAVE_STARTS, _STEPS = 12, 4, 12  # those that get steps, and how many
-_SCORES = 1 << 18  # held at one time
+# The candidates of each scan. More hit narrow basins more often, at a cost in proportion.
+_QUICK_DRAWS, _WIDE_DRAWS, _WAVE_DRAWS = 320, 2000, 100
+# How many candidates are then improved, and by how many steps. With fewer of either, a better basin
+# is more often passed over because its candidate lay far from the bottom.
+_WIDE_STARTS, _WAVE_STARTS, _STEPS = 12, 4, 12
+# The (member, candidate) scores held at one time, which trades memory against calls of the model.
+_MAX_SCORES = 1 << 18
 
 
 def candidate_rss(problem: Problem, candidates: Array) -> Array:
-    """(members, candidates) RSS, in units of each member's y. The members share x and weights."""
+    """The RSS of every member at every candidate, with the linear parameters at their best.
+
+    `candidates` has shape (count, p), and the result (members, count). The members must share x and
+    weights. To avoid overflow, each member's RSS is divided by the square of its greatest weighted
+    |y|. It is a difference, so it may be slightly negative; it is infinite where the model fails.
+    """
     first = problem.take(slice(1))
     y = problem.weighted(problem.y)
-    units = np.abs(y).max(axis=1, keepdims=True, initial=1e-300)
-    y = y / units
+    y_scale = np.abs(y).max(axis=1, keepdims=True, initial=1e-300)
+    y = y / y_scale
     scores = np.empty((problem.size, len(candidates)))
     for tile in blocks(len(candidates), problem.n, 2 * TILE):
         shape = (tile.stop - tile.start, problem.n)
-        offset, triangle, directions = first.linear_part(candidates[tile])
-        directions = [np.broadcast_to(direction, shape) for direction in directions]
-        shares, total = [y @ direction.T for direction in directions], np.vecdot(y, y)[:, None]
+        offset, triangle, basis = first.linear_part(candidates[tile])
+        basis = [np.broadcast_to(q, shape) for q in basis]
+        projections, total = [y @ q.T for q in basis], np.vecdot(y, y)[:, None]
         if np.any(offset):
             offset = np.broadcast_to(first.weighted(offset), shape)
-            shares = [share - np.vecdot(offset, d) / units for share, d in zip(shares, directions)]
-            total = total - 2 * (y @ offset.T) / units + (norm(offset) / units) ** 2
-        rss = total - inner(shares, shares)
+            projections = [
+                along - np.vecdot(offset, q) / y_scale for along, q in zip(projections, basis)
+            ]
+            total = total - 2 * (y @ offset.T) / y_scale + (norm(offset) / y_scale) ** 2
+        rss = total - inner(projections, projections)
         if not all(map(problem.is_unbounded, problem.linear)):
-            excess = problem.linear_values(triangle, [share * units for share in shares])[1]
-            rss = rss + excess / units**2
-        scores[:, tile] = np.where(rss > -1e-9 * problem.n, rss, np.inf)  # else lost in rounding
+            # Add what it costs to keep the linear parameters within their bounds.
+            excess = problem.linear_values(triangle, [along * y_scale for along in projections])[1]
+            rss = rss + excess / y_scale**2
+        # A clearly negative RSS has lost all its digits to cancellation. NaN fails this test too.
+        scores[:, tile] = np.where(rss > -1e-9 * problem.n, rss, np.inf)
     return scores
 
 
-def promising(scores: Array, count: int) -> Array:
-    """The very best are often all in one basin, so half come from further down the ranking."""
+def shortlist(scores: Array, count: int) -> Array:
+    """The indexes, along the last axis, of `count` low scores. `count` is 1 or even.
+
+    The very best are often all in one basin. So only half are the best, and the rest are taken at
+    geometrically spaced ranks, down to a third of the way through the ranking.
+    """
     if count == 1:
         return np.asarray(scores.argmin(axis=-1, keepdims=True))
     half, total = count // 2, scores.shape[-1]
@@ -54,86 +87,105 @@ def promising(scores: Array, count: int) -> Array:
 
 
 def quick_scan(problem: Problem, hints: Array) -> Array:
-    """Each member's best of a few hundred candidates, whatever its weights."""
+    """Each member's best of a few hundred candidates, with no steps taken.
+
+    The ranking ignores weights, so that members which differ in those can still share one scan.
+    """
     draws = _QUICK_DRAWS if isinstance(problem.model, Traced) else _QUICK_DRAWS // 2
-    starts = _scanned(problem._replace(roots=None), hints, draws, 1, wild=0)
+    starts = _scan(problem._replace(roots=None), hints, draws, 1, wild_share=0)
     return problem.with_linear_solved(starts[:, 0])
 
 
 def wide_scan(problem: Problem, hints: Array) -> Array:
-    """Each member's best of several starts, chosen from thousands of candidates."""
-    return _best_of(problem, _scanned(problem, hints, _WIDE_DRAWS, _WIDE_STARTS))
+    """Each member's best point after short descents from several of thousands of candidates."""
+    return _best_after_steps(problem, _scan(problem, hints, _WIDE_DRAWS, _WIDE_STARTS))
 
 
 def wave_scan(problem: Problem, hints: Array) -> Array:
-    """Few candidates, at the periodogram's peaks, but on all rows: no sample shows a faint wave."""
-    return _best_of(problem, _scanned(problem, hints, _WAVE_DRAWS, _WAVE_STARTS, problem.n))
+    """As `wide_scan`, but scored on all the rows, since a sample would not show a faint wave.
+
+    Few candidates are needed, because most frequencies are drawn near the periodogram's peaks.
+    """
+    return _best_after_steps(problem, _scan(problem, hints, _WAVE_DRAWS, _WAVE_STARTS, problem.n))
 
 
-def _best_of(problem: Problem, starts: Array) -> Array:
+def _best_after_steps(problem: Problem, starts: Array) -> Array:
+    """Take a few steps from each of the (members, count, p) starts, and keep each member's best."""
     run = minimize(problem.copies(starts.shape[1]), np.concatenate(starts), _STEPS, project=True)
     best = run.linearization.residual_norm.reshape(problem.size, -1).argmin(axis=1)
     return np.asarray(run.params.reshape(starts.shape)[np.arange(problem.size), best])
 
 
-def _scanned(
+def _scan(
     problem: Problem,
     hints: Array,
     draws: int,
     kept: int,
     rows: int = SCANNED_ROWS,
-    wild: float = 0.1,
+    wild_share: float = 0.1,
 ) -> Array:
-    """(members, kept, p). Curves that share x share the candidates, and one matrix product."""
-    small = sample(problem, rows)
+    """Score `draws` candidates on about `rows` rows, and return a (members, kept, p) shortlist.
+
+    The first member's candidates serve all, if there are no hints, the members differ only in y,
+    and the draws did not depend on y. Otherwise each member draws afresh, from the same seed.
+    """
+    sampled = sample(problem, rows)
     starts = np.empty((problem.size, kept, hints.shape[1]))
-    shared = np.isnan(hints).all() and differs_only_in_y(problem)
+    can_share = np.isnan(hints).all() and differs_only_in_y(problem)
     for member in range(problem.size):
-        one = slice(member, member + 1)
-        view = View(in_order_of_x(small.take(one)), problem.take(one))
-        chance = Chance(view, draws, np.random.default_rng(draws), blind=True, wild=wild)
-        candidates = draw(chance, hints[member])
-        if shared and not chance.read_y:
-            for members in blocks(problem.size, draws, _SCORES):
+        only = slice(member, member + 1)
+        view = View(sorted_by_x(sampled.take(only)), problem.take(only))
+        rng = np.random.default_rng(draws)
+        sampler = Sampler(view, draws, rng, aim_at_bumps=False, wild_share=wild_share)
+        candidates = draw_candidates(sampler, hints[member])
+        if can_share and not sampler.used_y:
+            for members in blocks(problem.size, draws, _MAX_SCORES):
                 starts[members] = candidates[
-                    promising(candidate_rss(small.take(members), candidates), kept)
+                    shortlist(candidate_rss(sampled.take(members), candidates), kept)
                 ]
             break
-        starts[member] = candidates[promising(candidate_rss(small.take(one), candidates)[0], kept)]
+        scores = candidate_rss(sampled.take(only), candidates)[0]
+        starts[member] = candidates[shortlist(scores, kept)]
     return starts
 
 
 def differs_only_in_y(problem: Problem) -> bool:
+    """Whether all the members share x, weights, and every other input of the model."""
     model = problem.model
-    varying = (
+    inputs = (
         model.inputs if isinstance(model, Traced) else [model.x, model.rows, *model.pins.values()]
     )
     return all(
-        len(np.atleast_1d(a)) == 1 for a in (problem.x, problem.roots, *varying) if a is not None
+        len(np.atleast_1d(a)) == 1 for a in (problem.x, problem.roots, *inputs) if a is not None
     )
 
 
 def descend(
-    one: Problem,
+    problem: Problem,
     points: Array,
     *rounds: tuple[int, int],
-    judge: Callable[[Problem, Array, Array], Array] = handicapped,
+    merit: Callable[[Problem, Array, Array], Array] = penalized_norm,
 ) -> tuple[Array, Array]:
-    """Improve one member's points. Each round takes so many steps, and keeps so many points.
+    """Improve (count, p) points for one member, discarding the worst as in successive halving.
 
-    Gives those that are left, best first, and their √RSS as the `judge` has it.
+    Each round, a pair (steps, kept), takes that many Levenberg-Marquardt steps from every point
+    and keeps that many distinct ones. They are ranked by `merit(problem, points, √RSS)`, a
+    penalised √RSS. Returns the surviving points, best first, and their merits.
     """
     merits = np.full(len(points), np.inf)
     for steps, kept in rounds:
-        run = minimize(one.copies(len(points)), points, steps, project=True)
-        points, merits = distinct(
-            run.params, judge(one, run.params, run.linearization.residual_norm), kept
+        run = minimize(problem.copies(len(points)), points, steps, project=True)
+        points, merits = best_distinct(
+            run.params, merit(problem, run.params, run.linearization.residual_norm), kept
         )
     return points, merits
 
 
-def distinct(points: Array, merits: Array, count: int) -> tuple[Array, Array]:
-    """The best points, without those that are the same optimum over again."""
+def best_distinct(points: Array, merits: Array, count: int) -> tuple[Array, Array]:
+    """At most `count` points with their merits, lowest first, and only one from each optimum.
+
+    Points are taken to be at the same optimum if their merits agree to six digits.
+    """
     order = np.argsort(merits, kind="stable")
     ranked = merits[order]
     order = order[np.r_[True, ranked[1:] > ranked[:-1] * (1 + 1e-6)]][:count]

@@ -1,71 +1,122 @@
-"""Read a traced formula from the top down, asking each part for a size.
+"""Draw each parameter on its likely scale, by a kind of dimensional analysis of a traced formula.
 
-The argument of exp should be of order one somewhere in the data, the terms of a sum should be
-comparable, and a sine should turn as often as the data do. That fixes each parameter's likely
-scale, in any units.
+The formula's graph is walked from the output down, and each node is given a *target*, the size that
+it should have. The output should be about as large as y. The argument of exp should be of order one
+somewhere in the data, the operands of a sum should be comparable, and a sine should turn as often
+as the data do. A target that reaches a parameter becomes its value. So the draws suit the data in
+any units, with no knowledge of the particular model.
+
+For example, in `a * exp(-((x - c) / w) ** 2)` the linear `a` is solved for later, so it asks
+nothing of the exp. The exp asks that its argument be of order one, and the square passes that on to
+`(x - c) / w`. There `c` is drawn so that `x - c` is zero at a random row, and `w` is then a typical
+size of `x - c` divided by the target.
+
+All of this is done at once for many *candidates*, so every size is an array of shape (count,) with
+random variation from a `Sampler`. The weights and ranges of its mixtures are heuristic: they set
+only how often each reading of the formula is tried. The terms used below are:
+
+node
+    A position in the traced program. It is *rowwise* if its value varies from row to row.
+open, closed
+    A node is open while some parameter under it has no values. A closed one can be evaluated.
+role
+    What a constant does when it is added to a rowwise value under the node. For a "shape" it sets a
+    centre, which should lie within the data. For a "pole", as in a divisor or a logarithm, it sets
+    a singularity, which should mostly lie outside. For a "wave" it is a phase.
 """
 
 from collections.abc import Callable
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from fitops.solvers.calculus.derivatives import COMPARISONS
 from fitops.solvers.calculus.evaluators import Traced
-from fitops.solvers.search.sampling import Chance
-from fitops.solvers.search.terms import WAVES
+from fitops.solvers.search.sampling import Sampler
+from fitops.solvers.search.terms import PERIODIC_FUNCTIONS
 from fitops.support.arrays import Array
 
+# Functions of two operands that should be comparable. All but "add" are sized as differences, since
+# what matters is where one operand overtakes the other.
 _SUMS = {"add", "subtract", "maximum", "minimum", "heaviside", "logaddexp", "hypot", *COMPARISONS}
-_EXPONENTS = {"square": 2.0, "absolute": 1.0, "fabs": 1.0, "sqrt": 0.5, "cbrt": 1 / 3}
+# Functions whose magnitude is a fixed power of their argument's.
+_POWERS = {"square": 2.0, "absolute": 1.0, "fabs": 1.0, "sqrt": 0.5, "cbrt": 1 / 3}
 
-# A wanted size for each candidate. A function, so that y is looked at only if it is needed.
-_Target = Callable[[], Array] | None
+# Draws the wanted size for each candidate; None asks for no size in particular. It is a function so
+# that y is read only if a parameter needs it, since draws that ignore y can serve a whole batch.
+_Target: TypeAlias = Callable[[], Array] | None
+_Role: TypeAlias = Literal["shape", "pole", "wave"]
 
 
 class Sizer:
-    """Walks a formula, filling `values`. A part is *open* while it has a parameter without one.
+    """One walk over a formula, for one curve.
 
-    The role says what a shift of x would do there: move a "shape", a "pole" or a "wave".
+    `values` maps a parameter's index to its value in each candidate. It comes with the linear and
+    the known parameters, and `fill_values` adds the others in place.
     """
 
-    def __init__(self, model: Traced, chance: Chance, values: dict[int, Array]) -> None:
-        self.program, self.chance, self.values = model.program, chance, values
+    def __init__(self, model: Traced, sampler: Sampler, values: dict[int, Array]) -> None:
+        self.program, self.sampler, self.values = model.program, sampler, values
         self.inputs = [column[0] for column in model.inputs]
         self.pointwise = model.pointwise
-        self.column: int | None = None  # of x, along which the wave that is being sized runs
-        self.linear = set(chance.problem.linear)
+        self.wave_column: int | None = None  # of x, along which the wave that is being sized runs
+        self.linear = set(sampler.problem.linear)
+        # The first and last rows, and those at which any input is least or greatest.
         ends = {int(row) for column in self.inputs for row in (column.argmin(), column.argmax())}
-        self.ends = np.array(sorted({0, chance.problem.n - 1, *ends}), float)
+        self.end_rows = np.array(sorted({0, sampler.problem.n - 1, *ends}), float)
 
-    def read(self) -> None:
-        self.size(self.program.output, self.chance.y_size, "shape")
+    def fill_values(self) -> None:
+        """Draw values for the open parameters, such that the output is about as large as y."""
+        self.size(self.program.output, self.sampler.y_size, "shape")
+
+    # Reading the graph
 
     def is_open(self, node: int) -> bool:
         return not self.program.depends[node] <= self.values.keys()
 
-    def is_scaled(self, node: int) -> bool:
-        """Whether a linear parameter makes its size arbitrary."""
+    def has_linear(self, node: int) -> bool:
+        """Whether the node depends on a linear parameter, which makes its size arbitrary."""
         return bool(self.program.depends[node] & self.linear)
 
-    def parts(self, node: int) -> tuple[str, list[int]]:
+    def operation(self, node: int) -> tuple[str, list[int]]:
+        """The name of the node's function, and its operands.
+
+        For the leaves "param" and "rows", the one operand is the index of a parameter or an input.
+        """
         function, *args = self.program.nodes[node]
         return function if isinstance(function, str) else function.__name__, args
 
+    def factors(self, node: int, exponent: float) -> list[tuple[int | None, float]]:
+        """Flatten nested products and quotients into (node, exponent ±1). None stands for -1."""
+        name, args = self.operation(node)
+        if name == "negative":
+            return [(None, 1), *self.factors(args[0], exponent)]
+        if name not in ("multiply", "divide"):
+            return [(node, exponent)]
+        second_exponent = exponent if name == "multiply" else -exponent
+        return self.factors(args[0], exponent) + self.factors(args[1], second_exponent)
+
     def only_column(self, nodes: list[int]) -> int | None:
-        """The column of x that these parts read, if it is just one."""
+        """The column of x that these nodes read, if it is known and there is just one."""
         read, pending = set(), {*nodes}
         while pending:
-            name, args = self.parts(node := pending.pop())
+            name, args = self.operation(node := pending.pop())
             if name == "rows":
                 read.add(args[0])
             elif self.program.rowwise[node]:
                 pending.update(args)
         return read.pop() if self.pointwise and len(read) == 1 else None
 
-    def probe(self, node: int) -> Array:
-        """A closed part's value at a random place, then at the ends of the data: (count, ...)."""
-        rows = np.empty((self.chance.count, 1 + len(self.ends)))
-        rows[:, 0], rows[:, 1:] = self.chance.places(), self.ends
+    # Measuring closed nodes
+
+    def evaluate(self, node: int) -> Array:
+        """A closed node's values, in shape (count, 1 + len(end_rows)).
+
+        Column 0 is at a random position in the data. The rest are at `end_rows`, so column 1 is at
+        the first row. A complex value gives its modulus.
+        """
+        rows = np.empty((self.sampler.count, 1 + len(self.end_rows)))
+        rows[:, 0], rows[:, 1:] = self.sampler.positions(), self.end_rows
         inputs = [
             np.interp(rows, np.arange(len(c)), c) if len(c) > 1 else c[0] for c in self.inputs
         ]
@@ -74,51 +125,65 @@ class Sizer:
         values = np.abs(values) if np.iscomplexobj(values) else values
         return np.broadcast_to(values, rows.shape).astype(float)
 
-    def length(self, node: int, exponent: float, role: str) -> Array:
-        """A size typical of a closed part, raised to the power ±1."""
-        name, args = self.parts(node)
-        if self.program.rowwise[node] and name in _EXPONENTS and role != "wave":
-            return np.abs(self.length(args[0], exponent, role)) ** _EXPONENTS[name]
-        values = self.probe(node) ** exponent
+    def typical_size(self, node: int, exponent: float, role: _Role) -> Array:
+        """A random size that is typical of a closed node raised to the power ±1.
+
+        A constant has just its value. In a wave, the size is the range over the data, since that
+        sets the number of cycles. Otherwise it is a share of that range, which suits a width; the
+        change since the first row, which suits a decay; or about the value itself.
+        """
+        name, args = self.operation(node)
+        if self.program.rowwise[node] and name in _POWERS and role != "wave":
+            return np.abs(self.typical_size(args[0], exponent, role)) ** _POWERS[name]
+        values = self.evaluate(node) ** exponent
         here = values[:, 0]
         if not self.program.rowwise[node]:
             return here
-        spread, chance = _spread(values), self.chance
+        spread, sampler = _finite_range(values), self.sampler
         if role == "wave":
             return spread
         from_start = np.abs(here - values[:, 1])
-        size = chance.mix(
-            (5, spread * chance.widths()),
+        size = sampler.mix(
+            (5, spread * sampler.widths()),
             (2, np.where((from_start > 0) & (from_start < np.inf), from_start, spread)),
-            (3, np.abs(here) * chance.decades(0.3, 3)),
+            (3, np.abs(here) * sampler.log_uniform(0.3, 3)),
         )
         return np.copysign(size, here)
 
-    def size(self, node: int, target: _Target, role: str, level: _Target = None) -> None:
-        """Close a part, so that it is about as large as `target` (None: any natural size)."""
+    # Closing open nodes
+
+    def size(self, node: int, target: _Target, role: _Role, level: _Target = None) -> None:
+        """Draw the open parameters under a node, so that it is about as large as `target`.
+
+        `level` matters only if the node is a sum of a rowwise value and a constant. It is the value
+        that the sum should pass through within the data, and is zero if None.
+        """
         if not self.is_open(node):
             return
-        name, args = self.parts(node)
-        chance = self.chance
+        name, args = self.operation(node)
+        sampler = self.sampler
         if name == "param":
-            self.values[args[0]] = target() if target else chance.order_one()
+            self.values[args[0]] = target() if target else sampler.order_one()
         elif name in ("multiply", "divide", "negative"):
-            self.product(node, target, role)
+            self.size_product(node, target, role)
         elif name in _SUMS:
-            self.sum(args, 1.0 if name == "add" else -1.0, target, role, level)
-        elif name in _EXPONENTS:
-            root = target and (lambda: np.abs(target()) ** (1 / _EXPONENTS[name]))
-            self.size(args[0], root, "shape" if _EXPONENTS[name] >= 1 else "pole")
+            self.size_sum(args, 1.0 if name == "add" else -1.0, target, role, level)
+        elif name in _POWERS:
+            root = target and (lambda: np.abs(target()) ** (1 / _POWERS[name]))
+            self.size(args[0], root, "shape" if _POWERS[name] >= 1 else "pole")
         elif name == "power":
-            self.power(args[0], args[1], target)
-        elif name == "remainder":  # args[0] % period
-            self.size(args[0], lambda: chance.turns(self.column), "wave")
-            self.size(args[1], lambda: self.length(args[0], 1, "wave") / chance.turns(), "shape")
-        elif name in WAVES:
-            self.size(args[0], lambda: 2 * np.pi * chance.turns(self.column), "wave")
+            self.size_power(args[0], args[1], target)
+        elif name == "remainder":
+            # In args[0] % args[1], either a frequency in the first or the period may be open.
+            self.size(args[0], lambda: sampler.cycles(self.wave_column), "wave")
+            self.size(
+                args[1], lambda: self.typical_size(args[0], 1, "wave") / sampler.cycles(), "shape"
+            )
+        elif name in PERIODIC_FUNCTIONS:
+            self.size(args[0], lambda: 2 * np.pi * sampler.cycles(self.wave_column), "wave")
         elif name in ("real", "imag"):
             self.size(args[0], target, role)
-        elif name == "where":
+        elif name == "where":  # The target applies to both branches, and not to the condition.
             for arg, wanted in zip(args, (None, target, target)):
                 self.size(arg, wanted, role)
         elif name == "exp" and target and not self.program.rowwise[node]:
@@ -126,95 +191,117 @@ class Sizer:
         elif name.startswith("log") and not name.startswith("logical"):
             self.size(args[0], None, "pole")
         else:
+            # Other functions are taken to change most where their argument is of order one. In
+            # exp(a + b * x), the constant must also give the result its size.
             level = (lambda: np.log(np.abs(target()))) if target and name == "exp" else None
             for arg in args:
-                self.size(arg, self.argument, "shape", level)
+                self.size(arg, self.unit_argument, "shape", level)
 
-    def argument(self) -> Array:
-        return self.chance.decades(0.4, 2.5) * self.chance.sign()
+    def unit_argument(self) -> Array:
+        """The target for the argument of a function such as exp or tanh: near 1 or -1."""
+        return self.sampler.log_uniform(0.4, 2.5) * self.sampler.sign()
 
-    def power(self, base: int, exponent: int, target: _Target) -> None:
+    def size_power(self, base: int, exponent: int, target: _Target) -> None:
+        """Close `base ** exponent`.
+
+        With a constant exponent, the base is the root of the target. With a rowwise one this is an
+        exponential, so exponent × log(base) should be of order one.
+        """
         if not self.program.rowwise[exponent]:
             self.size(exponent, None, "shape")
-            root = target and (lambda: np.abs(target()) ** (1 / self.probe(exponent)[:, 0]))
+            root = target and (lambda: np.abs(target()) ** (1 / self.evaluate(exponent)[:, 0]))
             self.size(base, root, "pole")
         elif self.is_open(exponent):
-            self.size(exponent, self.argument, "shape")
-            self.size(base, lambda: np.exp(self.argument()), "pole")
+            self.size(exponent, self.unit_argument, "shape")
+            self.size(base, lambda: np.exp(self.unit_argument()), "pole")
         else:
             self.size(
-                base, lambda: np.exp(self.argument() / self.length(exponent, 1, "shape")), "pole"
+                base,
+                lambda: np.exp(self.unit_argument() / self.typical_size(exponent, 1, "shape")),
+                "pole",
             )
 
-    def factors(self, node: int, exponent: float) -> list[tuple[int | None, float]]:
-        """A product's factors with their exponents; None stands for -1."""
-        name, args = self.parts(node)
-        if name == "negative":
-            return [(None, 1), *self.factors(args[0], exponent)]
-        if name not in ("multiply", "divide"):
-            return [(node, exponent)]
-        second = exponent if name == "multiply" else -exponent
-        return self.factors(args[0], exponent) + self.factors(args[1], second)
+    def size_product(self, node: int, target: _Target, role: _Role) -> None:
+        """Close a product: only the last open factor gets a target, which makes up the product's.
 
-    def product(self, node: int, target: _Target, role: str) -> None:
-        """Let each factor take its natural size, but the last, which makes up the target."""
-        signed = self.factors(node, 1)
-        factors = [(part, exponent) for part, exponent in signed if part is not None]
+        Rowwise factors go first, so that the last is a constant such as a rate or a width, if there
+        is one. A product with a linear parameter needs no target, and a rowwise one that was given
+        none is made of order one.
+        """
+        with_signs = self.factors(node, 1)
+        factors = [(factor, exponent) for factor, exponent in with_signs if factor is not None]
         factors.sort(
-            key=lambda f: (not self.program.rowwise[f[0]], self.parts(f[0])[0] in _SUMS, f[1])
+            key=lambda f: (not self.program.rowwise[f[0]], self.operation(f[0])[0] in _SUMS, f[1])
         )
-        if self.is_scaled(node):
+        if self.has_linear(node):
             target = None
         elif self.program.rowwise[node]:
-            target = target or self.chance.order_one
-        for i, (part, exponent) in enumerate(factors):
+            target = target or self.sampler.order_one
+        for i, (factor, exponent) in enumerate(factors):
             others = factors[:i] + factors[i + 1 :]
 
-            def remainder(
+            def factor_target(
                 others: list[tuple[int, float]] = others, exponent: float = exponent
             ) -> Array:
                 assert target
-                rest = np.prod([self.length(*other, role) for other in others], axis=0)
-                self.column = self.only_column([other for other, _ in others])
-                return np.asarray(
-                    ((-1) ** (len(signed) - len(factors)) * target() / rest) ** exponent
-                )
+                rest = np.prod([self.typical_size(*other, role) for other in others], axis=0)
+                # A wave's target reads this, so it must be set before the target is drawn.
+                self.wave_column = self.only_column([other for other, _ in others])
+                sign = (-1) ** (len(with_signs) - len(factors))
+                return np.asarray((sign * target() / rest) ** exponent)
 
-            last = target and not any(self.is_open(other) for other, _ in others)
-            dividing = exponent < 0 and self.program.rowwise[part]
-            inner_role = "pole" if dividing else "shape" if role == "wave" and not last else role
-            self.size(part, remainder if last else None, inner_role)
+            is_last = target and not any(self.is_open(other) for other, _ in others)
+            is_divisor = exponent < 0 and self.program.rowwise[factor]
+            # In sin(w * (x - c)), c is a position along x and not a phase.
+            factor_role: _Role = (
+                "pole" if is_divisor else "shape" if role == "wave" and not is_last else role
+            )
+            self.size(factor, factor_target if is_last else None, factor_role)
 
-    def sum(self, args: list[int], sign: float, target: _Target, role: str, level: _Target) -> None:
-        """Size the term that is closed or varies with x, then the other in proportion."""
-        rowwise, chance = self.program.rowwise, self.chance
+    def size_sum(
+        self, args: list[int], sign: float, target: _Target, role: _Role, level: _Target
+    ) -> None:
+        """Close `args[0] + sign * args[1]`: first one operand, then the other to suit it.
+
+        The first is one that is closed already, or else one that is rowwise.
+        """
+        rowwise, sampler = self.program.rowwise, self.sampler
         first, second = sorted(args, key=lambda arg: (self.is_open(arg), not rowwise[arg]))
         flip = sign if first == args[1] else 1.0  # the sum is flip * (first + sign * second)
         self.size(first, target, role)
         if not self.is_open(second):
             return
-        if self.is_scaled(first) or self.is_scaled(second) or (target and rowwise[second]):
+        if self.has_linear(first) or self.has_linear(second) or (target and rowwise[second]):
+            # These are separate terms, each of which may be as large as the whole.
             return self.size(second, target, role, level)
-        values = self.probe(first)
-        alike = values[:, 0] * chance.decades(0.05, 20) * chance.sign(0.8)
+        values = self.evaluate(first)
+        comparable = values[:, 0] * sampler.log_uniform(0.05, 20) * sampler.sign(0.8)
         if rowwise[second] or not rowwise[first]:
+            # Two constants can meet a target exactly. Otherwise the second is made comparable.
             exact = (
                 target and not rowwise[second] and (lambda: sign * (flip * target() - values[:, 0]))
             )
             return self.size(
-                second, exact or (lambda: np.where(alike != 0, alike, chance.order_one())), role
+                second,
+                exact or (lambda: np.where(comparable != 0, comparable, sampler.order_one())),
+                role,
             )
+        # What is left is a constant that shifts a rowwise value, as in x - c.
         if role == "wave":
-            return self.size(second, lambda: np.pi * (2 * chance.unit() - 1), "shape")
+            return self.size(second, lambda: np.pi * (2 * sampler.uniform() - 1), "shape")
+        # The sum crosses zero (or `level`) at a random row with the shift `inside`, and crosses
+        # zero a random margin beyond the data with the shift `outside`.
         inside = -values[:, 0] + (flip * level() if level else 0)
-        gap = _spread(values) * chance.decades(0.003, 10)
-        outside = -chance.mix(
-            (3, np.fmin.reduce(values, axis=1) - gap), (1, np.fmax.reduce(values, axis=1) + gap)
+        margin = _finite_range(values) * sampler.log_uniform(0.003, 10)
+        outside = -sampler.mix(
+            (3, np.fmin.reduce(values, axis=1) - margin),
+            (1, np.fmax.reduce(values, axis=1) + margin),
         )
-        shares = (1, 3, 4) if role == "pole" else (8, 1, 1)
-        offset = chance.mix(*zip(shares, (inside, outside, sign * alike)))
-        return self.size(second, lambda: sign * offset, role)
+        weights = (1, 3, 4) if role == "pole" else (8, 1, 1)
+        shift = sampler.mix(*zip(weights, (inside, outside, sign * comparable)))
+        return self.size(second, lambda: sign * shift, role)
 
 
-def _spread(values: Array) -> Array:
+def _finite_range(values: Array) -> Array:
+    """The range of each row, in which a value that is not finite counts as the row's first."""
     return np.asarray(np.ptp(np.where(np.isfinite(values), values, values[:, :1]), axis=1))

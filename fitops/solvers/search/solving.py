@@ -1,4 +1,17 @@
-"""Solve nonlinear problems from whatever start is given, and say what the answer is worth."""
+"""The entry point: solve nonlinear problems from a full start, a partial one, or none.
+
+`solve` takes each member (curve) of a batch through these steps:
+
+1. A *full* start, with a value for every nonlinear parameter, is taken to its local optimum. A
+   *partial* one is completed by the search in `stages.py`, which uses the given values as hints.
+2. If that gives a converged and significant fit, it stands, unless its residuals show a clear
+   pattern and a second opinion finds a clearly better fit without one.
+3. Every other member, including any without a start, is searched for without hints.
+4. Among parameters that give the same curve, the natural ones are chosen (`natural.py`).
+
+Significance is measured against the *null*, the fit without nonlinear terms (`evidence.py`). The
+p-value is returned with the fit, and it is the caller that reports `no_signal`.
+"""
 
 from functools import reduce
 from operator import or_
@@ -8,83 +21,97 @@ import numpy as np
 
 from fitops.solvers.iterative.polish import Outcome, cov_factor_of
 from fitops.solvers.iterative.problem import Problem
-from fitops.solvers.search.best import CLEAR_PATTERN, SAMPLE_ROWS, Best, Guess, finished
-from fitops.solvers.search.candidates import draw
+from fitops.solvers.search.best import CLEAR_PATTERN, SAMPLE_ROWS, BestFits, Guess, local_optimum
+from fitops.solvers.search.candidates import draw_candidates
 from fitops.solvers.search.evidence import FALSE_ALARMS, Null
-from fitops.solvers.search.natural import natural
-from fitops.solvers.search.residuals import correlation, in_order
-from fitops.solvers.search.sampling import Chance
+from fitops.solvers.search.natural import natural_params
+from fitops.solvers.search.residuals import lag_correlation, unit_residuals_by_x
+from fitops.solvers.search.sampling import Sampler
 from fitops.solvers.search.scanning import quick_scan
-from fitops.solvers.search.stages import is_simple, search
+from fitops.solvers.search.stages import is_scannable, search
 from fitops.solvers.search.views import sample, view_of
 from fitops.support.arrays import Array, any_along, every, put, some
 from fitops.support.errors import NOT_CONVERGED, OK, UNDETERMINED
 
-_CLEARLY_BETTER = 0.9  # share of the √RSS at which another optimum overrules a start
+# Another optimum overrules the one at the user's start only below this share of its √RSS. Nearer 1,
+# a deliberate choice among similar optima would be overruled; lower, more bad starts would stand.
+_CLEARLY_BETTER = 0.9
 
 
 class Finding(NamedTuple):
+    """The fit of each member, and how significant it is."""
+
     outcome: Outcome
-    chance: Array  # that noise would have fitted as well, given where the search looked
+    chance: Array  # the p-value: that noise would fit as well, given where the search looked
 
 
 def refit(problem: Problem, start: Array, null: Null) -> Outcome:
-    """The optimum near a start that has every nonlinear parameter."""
-    return finished(problem, _completed(problem, start), null, patient=True)
+    """The optimum near a (members, p) start that has every nonlinear parameter, with no search."""
+    return local_optimum(problem, _with_linear_filled(problem, start), null, patient=True)
 
 
 def solve(problem: Problem, start: Array, null: Null, guess: Guess | None, warm: bool) -> Finding:
-    """`start` is NaN where none is given. A `warm` one is trusted, and nothing else is tried."""
-    best, everyone = Best(problem, null, start, guess), np.arange(problem.size)
-    lacking = np.isnan(start.take(problem.nonlinear, axis=1))
-    complete = ~any_along(lacking, axis=1)
-    if len(given := everyone[complete]):
-        best.offer(given, _completed(best.part(given), start[given]), patient=True, warm=warm)
-    if not lacking.size or (warm and every(complete)):
-        return Finding(best.outcome, best.chance(everyone))
-    chance = best.local_chance(everyone)
-    if len(given) < problem.size and len(hinted := everyone[~complete & ~lacking.all(axis=1)]):
+    """Fit every member, searching for starting values wherever that is needed.
+
+    `start` has shape (members, p), with NaN where no value is given. `guess` is a catalogue model's
+    estimator, if it has one. A `warm` start comes from a fit to nearly the same data: if it is full
+    for every member, nothing else is tried.
+    """
+    best, everyone = BestFits(problem, null, start, guess), np.arange(problem.size)
+    missing = np.isnan(start.take(problem.nonlinear, axis=1))
+    is_full = ~any_along(missing, axis=1)
+    if len(started := everyone[is_full]):
+        filled = _with_linear_filled(best.problem_of(started), start[started])
+        best.offer(started, filled, patient=True, warm=warm)
+    if not missing.size or (warm and every(is_full)):  # The first means no nonlinear parameters.
+        return Finding(best.outcome, best.local_p_value(everyone))
+    p_value = best.p_value_from_start(everyone)
+    if len(started) < problem.size and len(hinted := everyone[~is_full & ~missing.all(axis=1)]):
         search(best, hinted)
-        chance[hinted] = best.searched_chance(hinted)
-    sound = (best.outcome.status == OK) & (chance <= FALSE_ALARMS)
-    if some(sound):
-        _second_opinion(best, everyone[sound], complete[sound])
-    if len(rest := everyone[~sound]):
+        p_value[hinted] = best.global_p_value(hinted)
+    accepted = (best.outcome.status == OK) & (p_value <= FALSE_ALARMS)
+    if some(accepted):
+        _second_opinion(best, everyone[accepted], is_full[accepted])
+    if len(rest := everyone[~accepted]):
         best.hints, best.agreed[:] = np.full(start.shape, np.nan), False
         search(best, rest)
-        chance[rest] = best.searched_chance(rest)
-        _own_up(best, rest[chance[rest] <= FALSE_ALARMS])
-    relocate(problem, best.outcome, natural(problem, best.outcome, start), null)
-    return Finding(best.outcome, chance)
+        p_value[rest] = best.global_p_value(rest)
+        _flag_failed_searches(best, rest[p_value[rest] <= FALSE_ALARMS])
+    relocate(problem, best.outcome, natural_params(problem, best.outcome, start), null)
+    return Finding(best.outcome, p_value)
 
 
-def _completed(problem: Problem, start: Array) -> Array:
-    if not some(lacking := np.isnan(start)):
+def _with_linear_filled(problem: Problem, start: Array) -> Array:
+    """The start, with all the linear parameters solved for in each member that lacks any."""
+    if not some(missing := np.isnan(start)):
         return start
     solved = problem.with_linear_solved(np.nan_to_num(start))
-    return np.where(lacking.any(axis=1, keepdims=True), solved, start)
+    return np.where(missing.any(axis=1, keepdims=True), solved, start)
 
 
-def _second_opinion(best: Best, members: Array, complete: Array) -> None:
-    """A start is respected, unless it leaves a clear pattern and another optimum leaves none.
+def _second_opinion(best: BestFits, members: Array, is_full: Array) -> None:
+    """Overrule a start whose fit leaves a clear pattern, if a clearly better optimum leaves none.
 
-    A whole start is meant to be quick, so that gets only a scan, and only if the model is simple.
+    `is_full` flags the members whose start was full. Such a fit is expected to be quick, so its
+    rival comes from a quick scan, and only if the model suits one. A partial start's rival comes
+    from a whole search without hints.
     """
-    if every(complete) and not is_simple(best):
+    if every(is_full) and not is_scannable(best):
         return
-    part = sample(best.part(members), SAMPLE_ROWS)
-    orders = in_order(part.x, part.residuals(best.fits(members).params))
-    doubtful = reduce(or_, (correlation(unit) > CLEAR_PATTERN for unit in orders))
+    # Most fits leave no pattern, so a cheap test on a sample of the rows comes first.
+    sampled = sample(best.problem_of(members), SAMPLE_ROWS)
+    orderings = unit_residuals_by_x(sampled.x, sampled.residuals(best.outcome_of(members).params))
+    doubtful = reduce(or_, (lag_correlation(unit) > CLEAR_PATTERN for unit in orderings))
     if not some(doubtful):
         return
     doubtful &= best.is_patterned(members)
-    for quick in (True, False):
-        if len(chosen := members[doubtful & (complete == quick)]) and (
-            is_simple(best) or not quick
+    for scan_only in (True, False):
+        if len(chosen := members[doubtful & (is_full == scan_only)]) and (
+            is_scannable(best) or not scan_only
         ):
-            rival = best.rival(chosen)
+            rival = best.fresh(chosen)
             everyone = np.arange(len(chosen))
-            if quick:
+            if scan_only:
                 rival.offer(everyone, quick_scan(rival.problem, rival.hints))
             else:
                 search(rival, everyone)
@@ -94,42 +121,55 @@ def _second_opinion(best: Best, members: Array, complete: Array) -> None:
             best.adopt(chosen, rival.outcome, better & clean)
 
 
-def _own_up(best: Best, members: Array) -> None:
-    """A pattern left beside idle or odd terms, in a fit that was found only once, is a failure.
+def _flag_failed_searches(best: BestFits, members: Array) -> None:
+    """Mark as NOT_CONVERGED the fits in which the search has probably missed the true optimum.
 
-    It is neither `ok`, nor `undetermined`, which is a fact about the data.
+    Such a fit was reached only once, leaves a pattern, and has a term that is undetermined or
+    implausible: the term is wasted while a feature goes unfitted. OK would be wrong, and
+    UNDETERMINED would blame the data. The exception is a redundant formula, which is undetermined
+    wherever the search ends, and so keeps its status.
     """
     status = best.outcome.status
     members = members[~best.agreed[members]]
     if len(members) and len(
-        members := members[(status[members] == UNDETERMINED) | best.is_odd(members)]
+        members := members[(status[members] == UNDETERMINED) | best.is_implausible(members)]
     ):
         for member in members[best.is_patterned(members)]:
-            one = best.problem.member(member)
-            if status[member] == OK or _can_be_determined(one, best.outcome.params[member]):
+            single = best.problem.member(member)
+            if status[member] == OK or _is_identifiable(single, best.outcome.params[member]):
                 status[member] = NOT_CONVERGED
+                # If no parameter is to blame in particular, then all are.
                 best.outcome.suspects[member] |= not best.outcome.suspects[member].any()
 
 
-def _can_be_determined(one: Problem, params: Array, count: int = 64) -> bool:
-    """Whether the parameters are independent anywhere; in a redundant formula they never are."""
-    view = view_of(one, SAMPLE_ROWS // 16, params)
-    points = draw(
-        Chance(view, count, np.random.default_rng(0), wild=0), np.full(len(params), np.nan)
+def _is_identifiable(problem: Problem, params: Array, count: int = 64) -> bool:
+    """Whether one member's Jacobian has full rank at any of `count` random points.
+
+    In a redundant formula, such as `a * b * x`, it never has.
+    """
+    view = view_of(problem, SAMPLE_ROWS // 16, params)
+    points = draw_candidates(
+        Sampler(view, count, np.random.default_rng(0), wild_share=0), np.full(len(params), np.nan)
     )
     inflation = cov_factor_of(view.problem.copies(count).linearize(points, exact=True))[1]
     return bool((inflation < 1e6).all(axis=1).any())
 
 
 def relocate(problem: Problem, outcome: Outcome, params: Array, null: Null) -> None:
-    """Move members to equivalent parameters, where their errors must be worked out again."""
+    """Move the outcome, in place, to (members, p) `params` that should give the same curves.
+
+    Members that move are polished again, since their covariance changes with their parameters. One
+    whose fit would then be significantly worse stays where it was.
+    """
     moved = params != outcome.params
     if some(moved) and some(moved := moved.any(axis=1) & (outcome.residual_norm < np.inf)):
         members = np.flatnonzero(moved)
-        again = finished(problem.take(members), params[members], null.take(members))
-        failed = outcome.status[members] == NOT_CONVERGED  # a verdict on the search, which stands
-        again.status[failed] = NOT_CONVERGED
-        again.suspects[failed] = outcome.suspects[members[failed]]
-        limit = outcome.residual_norm[members] * (1 + 5 / problem.n) ** 0.5  # as for an alias
-        same = again.residual_norm <= limit + 1e3 * problem.take(members).rounding()
-        put(outcome, members[same], [field[same] for field in again])
+        refitted = local_optimum(problem.take(members), params[members], null.take(members))
+        # NOT_CONVERGED may be a verdict on the whole search, which one more polish must not erase.
+        failed = outcome.status[members] == NOT_CONVERGED
+        refitted.status[failed] = NOT_CONVERGED
+        refitted.suspects[failed] = outcome.suspects[members[failed]]
+        # Allow a χ² of 5: a little more than `natural.py` allows the alias of a frequency.
+        limit = outcome.residual_norm[members] * (1 + 5 / problem.n) ** 0.5
+        as_good = refitted.residual_norm <= limit + 1e3 * problem.take(members).rounding()
+        put(outcome, members[as_good], [field[as_good] for field in refitted])

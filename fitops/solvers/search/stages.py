@@ -1,6 +1,23 @@
-"""The search, as a table of stages: the cheapest first, and the next only for members in doubt.
+"""The search, as a cascade of stages: the cheapest first, and the next only for members in doubt.
 
-It is seeded, and no member's answer depends on the others.
+Each line of `STAGES` says which problems the stage suits, how it proposes a start for each member
+(curve of the batch), and what evidence then lets a member stop. In order, the methods are:
+
+- guess: a catalogue model's estimate of its parameters.
+- pilots: scan one member, and try its start on all the others.
+- scans: rank random candidates, for at most two nonlinear parameters (`scanning.py`).
+- matching pursuit: build a sum up one term at a time (`pursuit.py`).
+- multistart: descend from many random candidates, for any model (`multistart.py`).
+
+The last two recur with other seeds and settings. They work on a *view*, a short stand-in for one
+member's data (`views.py`), but every start is polished and judged on all the rows by `BestFits`.
+
+The rules for stopping combine these tests from `best.py`. A fit is *convincing* if it leaves only
+noise and every term is far stronger than that noise. It is *clean*, which is weaker, if it leaves
+no pattern. It is *agreed* if two attempts reached it, which is how the search ends for a model that
+does not suit the data. If the stages run out, the best fit so far stands.
+
+All random draws are seeded, and no member's answer depends on the others in its batch.
 """
 
 from collections.abc import Callable
@@ -10,10 +27,10 @@ import numpy as np
 
 from fitops.solvers.calculus.evaluators import Traced
 from fitops.solvers.iterative.problem import Problem
-from fitops.solvers.search.best import FAINT, Best
-from fitops.solvers.search.edges import swept
-from fitops.solvers.search.multistart import funnel
-from fitops.solvers.search.pursuit import grow
+from fitops.solvers.search.best import FAINT_P_VALUE, BestFits
+from fitops.solvers.search.edges import sweep_knots
+from fitops.solvers.search.multistart import multistart
+from fitops.solvers.search.pursuit import matching_pursuit
 from fitops.solvers.search.scanning import (
     SCANNED_ROWS,
     differs_only_in_y,
@@ -21,128 +38,154 @@ from fitops.solvers.search.scanning import (
     wave_scan,
     wide_scan,
 )
-from fitops.solvers.search.terms import has_waves, is_sum, peaks_of, terms_of
-from fitops.solvers.search.views import can_average, shows_all, view_of
+from fitops.solvers.search.terms import is_sum, may_oscillate, peaks_of, terms_of
+from fitops.solvers.search.views import can_average, view_is_whole, view_of
 from fitops.support.arrays import Array
 from fitops.support.errors import OK, FitError, Status
 
-MAX_SEARCHED = 30  # nonlinear parameters
-_FUNNELLED = 9  # nonlinear parameters: with more, a sum of peaks is found by growth or not at all
-_SHORT, _MEDIUM, _LONG = 300, 3000, 50_000  # rows in a view
-_CROWD, _FOLLOWERS = 12, 0.2  # pilots go on while so many members are left, and this share follow
+# The most nonlinear parameters without a start. With more, a search would be slow and unlikely to
+# succeed, so it is refused.
+MAX_SEARCHED = 30
+# The most nonlinear parameters with which a sum of peaks gets a multistart. With more, it is found
+# by matching pursuit or not at all, and a multistart would only add time.
+_MAX_MULTISTART_PARAMS = 9
+# The rows in a view. Longer views cost more, and show narrower features and fainter waves.
+_SHORT, _MEDIUM, _LONG = 300, 3000, 50_000
+# A round of pilots costs a fit of every member that is left. It is worth that only while so many
+# are left, and the last round settled at least this share of them.
+_PILOT_MIN_MEMBERS, _PILOT_MIN_SUCCESS = 12, 0.2
 
 
-_Attempt: TypeAlias = Callable[[Best, Array], None]
-_Test: TypeAlias = Callable[[Best, Array], Array]
+# The array that these two are given holds the positions of the members that are still in doubt.
+_Attempt: TypeAlias = Callable[[BestFits, Array], None]
+_StopRule: TypeAlias = Callable[[BestFits, Array], Array]
+# From a problem and its hints to a start for each member, both of shape (members, p).
+_Scan: TypeAlias = Callable[[Problem, Array], Array]
 
 
 class Stage(NamedTuple):
-    suits: Callable[[Best], bool]  # which problems it is for
-    attempt: _Attempt  # offers the members a start
-    settles: _Test  # flags those that may then stop
+    """One step of the search."""
+
+    suits: Callable[[BestFits], bool]  # whether to run it on this problem
+    attempt: _Attempt  # offers each member a start
+    settles: _StopRule  # flags the members that need no further stage
 
 
 # Which problems a stage suits
 
 
-def _has_guess(best: Best) -> bool:
+def _has_guess(best: BestFits) -> bool:
+    """Whether the model can estimate its parameters, and there are no hints for that to ignore."""
     return best.guess is not None and bool(np.isnan(best.hints).all())
 
 
-def is_simple(best: Best) -> bool:
-    """Whether a few hundred candidates cover every shape that the model has."""
+def is_scannable(best: BestFits) -> bool:
+    """Whether there are so few nonlinear parameters that a few hundred candidates cover them."""
     return len(best.problem.nonlinear) <= 2
 
 
-def _is_simple_crowd(best: Best) -> bool:
-    alike = differs_only_in_y(best.problem._replace(roots=None))
-    return is_simple(best) and not alike and bool(np.isnan(best.hints).all())
+def _suits_pilots(best: BestFits) -> bool:
+    """Whether each member would need a separate scan, as when they differ in x, and has no hint."""
+    can_share_scan = differs_only_in_y(best.problem._replace(roots=None))
+    return is_scannable(best) and not can_share_scan and bool(np.isnan(best.hints).all())
 
 
-def _is_simple_and_short(best: Best) -> bool:
+def _suits_wide_scan(best: BestFits) -> bool:
+    """Whether thousands of candidates are cheap, and a scan sees all the rows."""
     problem = best.problem
-    return is_simple(best) and problem.n <= SCANNED_ROWS and isinstance(problem.model, Traced)
+    return is_scannable(best) and problem.n <= SCANNED_ROWS and isinstance(problem.model, Traced)
 
 
-def _is_long_wave(best: Best) -> bool:
+def _is_long_wave(best: BestFits) -> bool:
+    """Whether the model is a single wave, along one column with more rows than other scans see."""
     problem = best.problem
-    traced_wave = isinstance(problem.model, Traced) and has_waves(problem)
+    traced_wave = isinstance(problem.model, Traced) and may_oscillate(problem)
     long = problem.x.ndim == 2 and problem.n > SCANNED_ROWS
-    return traced_wave and long and is_simple(best) and len(terms_of(problem)) == 1
+    return traced_wave and long and is_scannable(best) and len(terms_of(problem)) == 1
 
 
-def _is_sum(best: Best) -> bool:
+def _is_sum(best: BestFits) -> bool:
     return is_sum(terms_of(best.problem))
 
 
-def _is_metered(best: Best) -> bool:
-    """Whether wild values cost far more than tame ones, as they do in an ODE."""
+def _has_work_budget(best: BestFits) -> bool:
+    """Whether a call may cost far more at extreme parameters, as it does when it solves an ODE."""
     model = best.problem.model
-    return not isinstance(model, Traced) and model.budget is not None and _suits_funnel(best)
+    return not isinstance(model, Traced) and model.budget is not None and _suits_multistart(best)
 
 
-def _is_sampled(best: Best) -> bool:
-    return not (shows_all(best.problem, _MEDIUM) or can_average(best.problem))
+def _is_subsampled(best: BestFits) -> bool:
+    """Whether even a medium view leaves rows out, and so may have missed a faint signal."""
+    return not (view_is_whole(best.problem, _MEDIUM) or can_average(best.problem))
 
 
-def _is_sampled_sum(best: Best) -> bool:
-    return _is_sum(best) and not (shows_all(best.problem, _SHORT) or can_average(best.problem))
+def _is_subsampled_sum(best: BestFits) -> bool:
+    """Whether the model is a sum, and the short view of the earlier pursuits leaves rows out."""
+    return _is_sum(best) and not (view_is_whole(best.problem, _SHORT) or can_average(best.problem))
 
 
-def _has_peaks(best: Best) -> bool:
+def _is_sum_of_peaks(best: BestFits) -> bool:
     return _is_sum(best) and bool(peaks_of(best.problem))
 
 
-def _suits_funnel(best: Best) -> bool:
-    return len(best.problem.nonlinear) <= _FUNNELLED or not _has_peaks(best)
+def _suits_multistart(best: BestFits) -> bool:
+    return len(best.problem.nonlinear) <= _MAX_MULTISTART_PARAMS or not _is_sum_of_peaks(best)
 
 
-# What it tries
+# What a stage tries
 
 
-def _guess(best: Best, members: Array) -> None:
+def _try_guess(best: BestFits, members: Array) -> None:
     assert best.guess
-    best.offer(members, best.guess(best.part(members)))
+    best.offer(members, best.guess(best.problem_of(members)))
 
 
-def _follow_pilots(best: Best, members: Array) -> None:
-    """Groups and windows are mostly alike, so one's start may spare the rest a scan each.
+def _try_pilots(best: BestFits, members: Array) -> None:
+    """Scan one member, the *pilot*, and start all the others from its result; then repeat.
 
-    Only a fit beyond doubt is kept, which any other start would have led to as well.
+    Groups and windows are mostly alike, so this may spare each of them a scan. Only a convincing
+    fit is kept. Other starts would have led to that too, so the choice of pilot does not show.
     """
-    while len(members) >= _CROWD:
+    while len(members) >= _PILOT_MIN_MEMBERS:
         pilot = members[len(members) // 2 :][:1]
         start = quick_scan(best.problem.take(pilot), best.hints[pilot])
-        rival, everyone = best.rival(members), np.arange(len(members))
+        rival, everyone = best.fresh(members), np.arange(len(members))
         rival.offer(everyone, rival.problem.with_linear_solved(start.repeat(len(members), axis=0)))
-        convinced = rival.is_convincing(everyone)
-        best.adopt(members, rival.outcome, convinced)
-        members = members[~convinced]
-        if convinced.mean() < _FOLLOWERS:
+        convincing = rival.is_convincing(everyone)
+        best.adopt(members, rival.outcome, convincing)
+        members = members[~convincing]
+        if convincing.mean() < _PILOT_MIN_SUCCESS:
             break
 
 
-def _scan(scan: Callable[[Problem, Array], Array]) -> _Attempt:
-    return lambda best, members: best.offer(members, scan(best.part(members), best.hints[members]))
+def _scan_together(scan: _Scan) -> _Attempt:
+    """An attempt that scans and polishes all the members as one batch."""
+    return lambda best, members: best.offer(
+        members, scan(best.problem_of(members), best.hints[members])
+    )
 
 
-def _scan_apart(scan: Callable[[Problem, Array], Array]) -> _Attempt:
-    """Members that share no candidates take the very steps that they would alone.
+def _scan_apart(scan: _Scan) -> _Attempt:
+    """An attempt that takes the members one at a time, unless they can share their candidates.
 
-    Where a far start ends can turn on rounding, which differs with the size of a batch.
+    Which optimum a distant start reaches can turn on rounding, and that differs with the size of a
+    batch. Taken singly, a member makes the very steps that it would in a fit by itself.
     """
 
-    def attempt(best: Best, members: Array) -> None:
+    def attempt(best: BestFits, members: Array) -> None:
         for chosen in [members] if differs_only_in_y(best.problem) else members[:, None]:
-            _scan(scan)(best, chosen)
+            _scan_together(scan)(best, chosen)
 
     return attempt
 
 
-def _each(method: Callable[..., Array], rows: int, seed: int, **settings: float) -> _Attempt:
-    """Search member by member, each on a view of about so many rows."""
+def _on_views(method: Callable[..., Array], rows: int, seed: int, **settings: float) -> _Attempt:
+    """An attempt that calls `method(view, hints, rng, **settings)` for each member's start.
 
-    def attempt(best: Best, members: Array) -> None:
+    The view has about `rows` rows, and more wherever the best fit so far leaves a bump.
+    """
+
+    def attempt(best: BestFits, members: Array) -> None:
         starts = []
         for i in members:
             view = view_of(best.problem.member(i), rows, best.outcome.params[i])
@@ -155,89 +198,134 @@ def _each(method: Callable[..., Array], rows: int, seed: int, **settings: float)
 # When a member may stop
 
 
-def _convincing_or_noise(best: Best, members: Array) -> Array:
+def _settled_by_quick_scan(best: BestFits, members: Array) -> Array:
+    """Stop if the fit is convincing, or close and agreed with the guess, or the curve is noise.
+
+    A model with knots has an optimum in every gap of x, so there a convincing fit is not enough.
+    """
     model = best.problem.model
     settled = best.is_convincing(members) & (
         not (isinstance(model, Traced) and model.program.knots)
     )
-    if _has_guess(best):  # a model that does not quite suit the data, and so leaves a pattern
+    if _has_guess(best):
+        # A model that does not quite suit the data leaves a pattern, and so is never convincing.
         settled |= best.agreed[members] & best.is_close(members)
     if len(rest := members[~settled]):
         settled[~settled] = best.is_noise(rest)
     return settled
 
 
-def _searched_through(rows: int) -> _Test:
-    """After a thorough attempt: it agrees with an earlier one, or it saw all and left nothing."""
+def _settled_by_thorough(rows: int) -> _StopRule:
+    """The rule after a thorough attempt on a view of so many rows: stop if agreed, or clean.
 
-    def settles(best: Best, members: Array) -> Array:
-        saw_all = shows_all(best.problem, rows) or can_average(best.problem)
+    If the view left rows out, clean is not enough, and the fit must be convincing.
+    """
+
+    def settles(best: BestFits, members: Array) -> Array:
+        saw_all = view_is_whole(best.problem, rows) or can_average(best.problem)
         enough = best.is_clean(members) if saw_all else best.is_convincing(members)
         return np.asarray(best.agreed[members] | enough)
 
     return settles
 
 
-def _agreed_or_plain(best: Best, members: Array) -> Array:
-    """After two growths: a plain fit that leaves nothing, found twice. For many peaks, either."""
-    plain = best.is_clean(members) & ~best.is_odd(members)
-    many = len(best.problem.nonlinear) > _FUNNELLED
-    settled: Array = best.agreed[members] | plain if many else best.agreed[members] & plain
+def _settled_by_pursuits(best: BestFits, members: Array) -> Array:
+    """After a second or later pursuit: stop if the fit is convincing, or both agreed and good.
+
+    A good fit is clean and has no implausible peak. With many parameters every further stage is
+    slow, so either agreed or good is enough.
+    """
+    good = best.is_clean(members) & ~best.is_implausible(members)
+    many = len(best.problem.nonlinear) > _MAX_MULTISTART_PARAMS
+    settled: Array = best.agreed[members] | good if many else best.agreed[members] & good
     return settled | best.is_convincing(members)
 
 
+# The names are only labels. The seeds differ, so that two stages which agree have done so from
+# different draws. `polarity` is 1 for peaks of the sign that the skew of y suggests, -1 for the
+# other sign, and by default allows both. `wild_share` is how often `Sampler.pool` gives a *wild*
+# value, of any magnitude, in place of a *tame* one on the scales of the data.
 STAGES = {
-    "guess": Stage(_has_guess, _guess, Best.is_convincing),
-    "pilots": Stage(_is_simple_crowd, _follow_pilots, Best.is_convincing),
-    "quick scan": Stage(is_simple, _scan(quick_scan), _convincing_or_noise),
-    "wide scan": Stage(_is_simple_and_short, _scan_apart(wide_scan), _searched_through(_SHORT)),
-    "wave scan": Stage(_is_long_wave, _scan_apart(wave_scan), Best.is_clean),
-    "growth one way": Stage(_is_sum, _each(grow, _SHORT, 0, lean=1), Best.is_convincing),
-    "growth either way": Stage(_is_sum, _each(grow, _SHORT, 1), _agreed_or_plain),
-    "growth the other way": Stage(_has_peaks, _each(grow, _SHORT, 6, lean=-1), _agreed_or_plain),
-    "growth in detail": Stage(_has_peaks, _each(grow, _MEDIUM, 7, lean=1), _agreed_or_plain),
-    "long growth": Stage(_is_sampled_sum, _each(grow, _LONG, 8), Best.is_clean),
-    "tame funnel": Stage(_is_metered, _each(funnel, _SHORT, 2, wild=0), Best.is_convincing),
-    "funnel": Stage(_suits_funnel, _each(funnel, _SHORT, 3), _searched_through(_SHORT)),
-    "wild funnel": Stage(
-        _suits_funnel, _each(funnel, _MEDIUM, 4, wild=0.4), _searched_through(_MEDIUM)
+    "guess": Stage(_has_guess, _try_guess, BestFits.is_convincing),
+    "pilots": Stage(_suits_pilots, _try_pilots, BestFits.is_convincing),
+    "quick scan": Stage(is_scannable, _scan_together(quick_scan), _settled_by_quick_scan),
+    "wide scan": Stage(_suits_wide_scan, _scan_apart(wide_scan), _settled_by_thorough(_SHORT)),
+    "wave scan": Stage(_is_long_wave, _scan_apart(wave_scan), BestFits.is_clean),
+    "pursuit, likely sign": Stage(
+        _is_sum, _on_views(matching_pursuit, _SHORT, seed=0, polarity=1), BestFits.is_convincing
     ),
-    "long funnel": Stage(_is_sampled, _each(funnel, _LONG, 5), Best.is_convincing),
+    "pursuit, either sign": Stage(
+        _is_sum, _on_views(matching_pursuit, _SHORT, seed=1), _settled_by_pursuits
+    ),
+    "pursuit, opposite sign": Stage(
+        _is_sum_of_peaks,
+        _on_views(matching_pursuit, _SHORT, seed=6, polarity=-1),
+        _settled_by_pursuits,
+    ),
+    "pursuit in detail": Stage(
+        _is_sum_of_peaks,
+        _on_views(matching_pursuit, _MEDIUM, seed=7, polarity=1),
+        _settled_by_pursuits,
+    ),
+    "long pursuit": Stage(
+        _is_subsampled_sum, _on_views(matching_pursuit, _LONG, seed=8), BestFits.is_clean
+    ),
+    "tame multistart": Stage(
+        _has_work_budget,
+        _on_views(multistart, _SHORT, seed=2, wild_share=0),
+        BestFits.is_convincing,
+    ),
+    "multistart": Stage(
+        _suits_multistart, _on_views(multistart, _SHORT, seed=3), _settled_by_thorough(_SHORT)
+    ),
+    "wild multistart": Stage(
+        _suits_multistart,
+        _on_views(multistart, _MEDIUM, seed=4, wild_share=0.4),
+        _settled_by_thorough(_MEDIUM),
+    ),
+    "long multistart": Stage(
+        _is_subsampled, _on_views(multistart, _LONG, seed=5), BestFits.is_convincing
+    ),
 }
 
 
-def search(best: Best, members: Array) -> None:
-    """Take these members through the stages."""
+def search(best: BestFits, members: Array) -> None:
+    """Take these members through the stages, leaving their fits in `best`."""
     _require_searchable(best, members)
     doubtful = members
     for stage in STAGES.values():
         if len(doubtful) and stage.suits(best):
             stage.attempt(best, doubtful)
             doubtful = doubtful[~stage.settles(best, doubtful)]
-    _persevere(best, members)
-    _sweep_knots(best, members)
+    _continue_unconverged(best, members)
+    _try_other_gaps(best, members)
 
 
-def _persevere(best: Best, members: Array) -> None:
-    """A clear signal with no optimum yet gets many more steps: some valleys are long."""
+def _continue_unconverged(best: BestFits, members: Array) -> None:
+    """Give many more steps to fits with a clear signal that are not OK: a valley may be long."""
     members = members[best.outcome.status[members] != OK]
-    if len(members) and len(members := members[best.searched_chance(members) <= FAINT]):
-        agreed = best.agreed.copy()  # this is no second attempt
+    if len(members) and len(members := members[best.global_p_value(members) <= FAINT_P_VALUE]):
+        agreed = best.agreed.copy()  # Continuing from the same point is not a second attempt.
         best.offer(members, best.outcome.params[members], patient=True)
         best.agreed = agreed
 
 
-def _sweep_knots(best: Best, members: Array) -> None:
-    """Around a corner, the next gap of x may hold an optimum that is a little better."""
+def _try_other_gaps(best: BestFits, members: Array) -> None:
+    """Move each knot (corner or jump) to other gaps of x, which may hold a slightly better optimum.
+
+    This is skipped for a lone nonlinear parameter in short data, which the scans cover densely.
+    """
     model = best.problem.model
     knots = list(model.program.knots) if isinstance(model, Traced) else []
-    scanned = len(best.problem.nonlinear) == 1 and best.problem.n <= SCANNED_ROWS  # in every gap
-    if knots and not scanned:
-        starts = [swept(best.problem.member(i), best.outcome.params[i], knots) for i in members]
+    covered = len(best.problem.nonlinear) == 1 and best.problem.n <= SCANNED_ROWS
+    if knots and not covered:
+        starts = [
+            sweep_knots(best.problem.member(i), best.outcome.params[i], knots) for i in members
+        ]
         best.offer(members, np.array(starts))
 
 
-def _require_searchable(best: Best, members: Array) -> None:
+def _require_searchable(best: BestFits, members: Array) -> None:
     unknown = np.isnan(best.hints[members][:, best.problem.nonlinear]).sum(axis=1)
     if unknown.max(initial=0) > MAX_SEARCHED:
         raise FitError(

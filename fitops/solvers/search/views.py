@@ -1,4 +1,11 @@
-"""Short stand-ins for long data, to search on."""
+"""Short stand-ins for long data, on which to search.
+
+A search evaluates the model thousands of times, so it works on a *view* of one curve: a few hundred
+or thousand rows spread over the data, with extra rows wherever the best fit so far leaves a *bump*,
+a run of residuals that stands out. Where it is safe, each row of the view is the weighted mean of
+a run of rows, which keeps a signal that is too faint to show in a sample. The start that is found
+on a view is always polished on all the rows.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -7,67 +14,88 @@ import numpy as np
 
 from fitops.solvers.calculus.evaluators import Traced
 from fitops.solvers.iterative.problem import Problem
-from fitops.solvers.search.residuals import bumps
-from fitops.solvers.search.terms import has_waves
+from fitops.solvers.search.residuals import find_bumps
+from fitops.solvers.search.terms import may_oscillate
 from fitops.support.arrays import Array, Entry
 
-_BUMPS = 10  # that a view shows in detail
-_DETAIL = np.linspace(-2.5, 2.5, 21)  # where it cuts around one, in widths
-_CALLED_ROWS = 4000  # a call works out all its rows anyway, so these many may as well be used
+# How many bumps get extra rows, and where those lie, in widths from the bump's middle. More of
+# either resolve more narrow features, and make every evaluation on the view slower.
+_DETAILED_BUMPS = 10
+_DETAIL_OFFSETS = np.linspace(-2.5, 2.5, 21)
+# A model that is not traced computes all its rows on every call, so a view saves only the solver's
+# arithmetic. Up to this many rows, that is not worth the loss of detail.
+_UNTRACED_WHOLE_ROWS = 4000
 
 
 class View(NamedTuple):
-    """One member, with its rows in order of x."""
+    """One member's problem, in a short form to search on and in full."""
 
-    problem: Problem  # of few rows
-    whole: Problem
+    problem: Problem  # of few rows, in order of x
+    whole: Problem  # of all the rows
 
     def holding(self, values: Mapping[int, Entry], zeros: tuple[int, ...] = ()) -> "View":
+        """The view in fewer parameters: some have these values, and some linear ones are zero."""
         return View(self.problem.holding(values, zeros), self.whole.holding(values, zeros))
 
 
 def sample(problem: Problem, count: int) -> Problem:
-    """About `count` rows from all over, and the ends. No stride, so no period can hide in it."""
+    """The problem on about `count` rows from all over the data, the same for every member."""
     return problem if problem.n <= count else problem.take_rows(_spread_rows(problem.n, count))
 
 
 def _spread_rows(n: int, count: int) -> Array:
+    """A stratified sample: one random row from each of `count` equal runs, and eight at each end.
+
+    A fixed stride could alias a periodic signal. The ends are where a fast decay shows.
+    """
     jitter = np.random.default_rng(0).random(count)
     return np.union1d(((np.arange(count) + jitter) * (n / count)).astype(int), np.r_[:8, n - 8 : n])
 
 
-def in_order_of_x(one: Problem) -> Problem:
-    key = one.x[0] if one.x.ndim == 2 else one.x[0, :, 0]
-    return one.take_rows(np.argsort(key, kind="stable")) if (key[1:] < key[:-1]).any() else one
+def sorted_by_x(problem: Problem) -> Problem:
+    """A problem of one member, with its rows sorted by the first column of x."""
+    x = problem.x[0] if problem.x.ndim == 2 else problem.x[0, :, 0]
+    return problem.take_rows(np.argsort(x, kind="stable")) if (x[1:] < x[:-1]).any() else problem
 
 
 def can_average(problem: Problem) -> bool:
-    """Whether means can stand for runs of rows, which keeps a signal too weak for a sample."""
-    return problem.x.ndim == 2 and not has_waves(problem)
+    """Whether the mean of a run of rows can stand for them.
+
+    It cannot if x has several columns, as neighbouring rows may then be far apart, nor if the model
+    may oscillate, as a mean would erase a fast wave.
+    """
+    return problem.x.ndim == 2 and not may_oscillate(problem)
 
 
-def shows_all(problem: Problem, count: int) -> bool:
-    """Whether a view of `count` rows is the data itself."""
-    least = 0 if isinstance(problem.model, Traced) else _CALLED_ROWS
-    return problem.n <= max(2 * count, least)
+def view_is_whole(problem: Problem, count: int) -> bool:
+    """Whether the data is so short that a view of about `count` rows just keeps all of them."""
+    always_whole = 0 if isinstance(problem.model, Traced) else _UNTRACED_WHOLE_ROWS
+    return problem.n <= max(2 * count, always_whole)
 
 
-def view_of(one: Problem, count: int, params: Array) -> View:
-    """About `count` rows, and more wherever the fit with these `params` leaves a bump."""
-    whole = in_order_of_x(one)
-    if shows_all(one, count):
+def view_of(problem: Problem, count: int, params: Array) -> View:
+    """A view of one member: about `count` rows, and more wherever the fit leaves a bump.
+
+    `params`, of shape (p,), is the best fit so far. If there is none, it is NaN, and the bumps are
+    those of y itself.
+    """
+    whole = sorted_by_x(problem)
+    if view_is_whole(problem, count):
         return View(whole, whole)
-    roots = np.ones(one.n) if whole.roots is None else whole.roots[0]
-    left = whole.residuals(params[None])[0] / roots
-    left = left if np.isfinite(left).all() else whole.y[0]
+    roots = np.ones(problem.n) if whole.roots is None else whole.roots[0]
+    residuals = whole.residuals(params[None])[0] / roots  # in the units of y
+    residuals = residuals if np.isfinite(residuals).all() else whole.y[0]
     weights = (roots / roots.max()) ** 2
-    runs = bumps(left / (np.abs(left).max() or 1.0), weights, _BUMPS)
-    detail = runs.mean(axis=1)[:, None] + np.maximum(np.diff(runs) + 1, 4) * _DETAIL
-    rows = np.union1d(_spread_rows(one.n, count), np.clip(detail, 0, one.n - 1).astype(int))
-    if not can_average(one):
+    bumps = find_bumps(residuals / (np.abs(residuals).max() or 1.0), weights, _DETAILED_BUMPS)
+    detail = bumps.mean(axis=1)[:, None] + np.maximum(np.diff(bumps) + 1, 4) * _DETAIL_OFFSETS
+    rows = np.union1d(_spread_rows(problem.n, count), np.clip(detail, 0, problem.n - 1).astype(int))
+    if not can_average(problem):
         return View(whole.take_rows(rows), whole)
-    # Only the residuals are averaged, so the slope of the curve within a run does no harm.
-    middles, masses = (rows + np.r_[rows[1:], one.n]) // 2, np.add.reduceat(weights, rows)
-    y = (whole.y[0] - left)[middles] + np.add.reduceat(left * weights, rows) / masses
-    short = whole.take_rows(middles)._replace(y=y[None], roots=roots.max() * masses[None] ** 0.5)
+    # Each chosen row begins a run, which becomes one row at its middle with the run's total weight.
+    # Its y is the fitted curve there plus the mean residual, so averaging does not blur that curve.
+    middles, run_weights = (rows + np.r_[rows[1:], problem.n]) // 2, np.add.reduceat(weights, rows)
+    y = (whole.y[0] - residuals)[middles] + np.add.reduceat(residuals * weights, rows) / run_weights
+    short = whole.take_rows(middles)._replace(
+        y=y[None], roots=roots.max() * run_weights[None] ** 0.5
+    )
     return View(short, whole)

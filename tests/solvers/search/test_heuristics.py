@@ -11,7 +11,7 @@ import fitops as fo
 from fitops import models as m
 from fitops.solvers.calculus.program import Program
 from fitops.solvers.search import stages
-from fitops.solvers.search.best import Best
+from fitops.solvers.search.best import BestFits
 from tests import problems
 from tests.common import close, peak, quiet
 
@@ -20,29 +20,29 @@ NEEDED = {
     "periodogram": ("faint wave", 3),
     "joint periodogram": ("oblique wave", 1),
     "mutants": ("absorption lines", 0),
-    "growth, and regrowth": ("6 gaussians", 1),
-    "growth the other way": ("five dips", 0),
-    "comb": ("peaks of either sign", 11),
-    "mixing shares": ("5 pseudo-Voigts", 0),
+    "pursuit, and replacing terms": ("6 gaussians", 1),
+    "pursuit, opposite sign": ("five dips", 0),
+    "evenly spread peaks": ("peaks of either sign", 11),
+    "mixing fractions": ("5 pseudo-Voigts", 0),
     "corners": ("three joined lines", 3),
     "sweep of the knots": ("noisy trapezium", 0),
     "edges that are not traced": ("step, by if", 0),
     "splits": ("close triplet", 20),
     "draws aimed at bumps": ("narrow absorption", 1),
     "wild values": ("SI decay", 2),
-    "growth in detail": ("narrow on a curve", 11),
-    "wild funnel": ("faint ringing", 4),
-    "long funnel": ("long faint ringing", 1),
+    "pursuit in detail": ("narrow on a curve", 11),
+    "wild multistart": ("faint ringing", 4),
+    "long multistart": ("long faint ringing", 1),
 }
 # The greatest work, in millions of values computed. Each lies between that with and without.
 CHEAPER = {
     "detail around bumps": ("narrow peak on a line", 2, 18),
     "averaged view": ("faint peak", 0, 20),
-    "growth either way": ("peaks of either sign", 2, 18),
-    "growth one way": ("6 gaussians", 2, 30),
-    "trades of unlike terms": ("unlike peaks", 4, 6.3),
+    "pursuit, either sign": ("peaks of either sign", 2, 18),
+    "pursuit, likely sign": ("6 gaussians", 2, 30),
+    "swaps of unlike terms": ("unlike peaks", 4, 6.3),
     "wide scan": ("few points", 0, 1.7),
-    "long growth": ("two faint waves", 0, 140),
+    "long pursuit": ("two faint waves", 0, 140),
     "wave scan": ("faint wave", 0, 40),
 }
 
@@ -165,7 +165,7 @@ def test_a_failed_search_is_neither_ok_nor_undetermined(centre, monkeypatch):
     def astray(best, members):  # it misses the peak at 6
         best.offer(members, np.array([[3, 2.5, 0.6, 2, centre, 0.8]]))
 
-    only = stages.Stage(lambda _: True, astray, Best.is_convincing)
+    only = stages.Stage(lambda _: True, astray, BestFits.is_convincing)
     monkeypatch.setattr(stages, "STAGES", {"astray": only})
     y = peak(X, 3, 2.5, 0.6) + peak(X, 2, 6, 0.5) + peak(X, 2, 10.3, 0.8) + NOISE[0]
     with pytest.raises(fo.FitError) as caught:
