@@ -13,13 +13,13 @@ from fitops.composing.scoring import with_scores
 from fitops.fitting.least_squares import linear_fit
 from fitops.models import line
 from fitops.results.scores import score
-from fitops.results.solutions.solution import Sums
+from fitops.results.solutions.solution import MeasuredSums
 from fitops.support.arrays import Entry
 from fitops.support.expression import ready_made
 
 
 @score(rewards_complexity=True)
-def r2(sums: Sums) -> Entry:
+def r2(sums: MeasuredSums) -> Entry:
     """Score any curve by its R², which is 1 - RSS/TSS.
 
     Parameters

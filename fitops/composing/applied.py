@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from toolz import keyfilter
 
-from fitops.composing.attempts import FitAll, member_by_member, require_some
+from fitops.composing.attempts import FitAll, member_by_member, raise_if_all_raised
 from fitops.composing.joint import in_step
 from fitops.composing.ladder import Composite, Rung, has_rung, layers
 from fitops.composing.lifting.rows_fitted import require_no_reports
@@ -209,7 +209,7 @@ class Applied(Application, Composite):
 
     @cached_property
     def _bare(self) -> Fitter:
-        """The inner fitter without the operators that only report on it, for `Refit.quickly`."""
+        """The inner fitter less the operators that only report on it, for `Refit.params_only`."""
         return _without_reports(self.inner)
 
     def _with_options(self, batch: Batch) -> Batch:
@@ -254,7 +254,7 @@ class Applied(Application, Composite):
             )
         if self.rung is Rung.USERS:
             require_no_reports(solution, batch)
-        return solution if jointly else require_some(solution)
+        return solution if jointly else raise_if_all_raised(solution)
 
     def _refusal(self, reason: str) -> TypeError:
         """The error for a user's code inside this operator that does what it cannot allow.

@@ -48,7 +48,7 @@ def failure(batch: Batch, error: FitError) -> Solution:
     return empty.marked(np.True_, STATUSES.index(error.status), lambda _: str(error))
 
 
-def require_some(solution: Solution) -> Solution:
+def raise_if_all_raised(solution: Solution) -> Solution:
     """Raise the solution's error if every attempt in it raised. Otherwise drop that error."""
     if solution.causes.error and not solution.params:
         raise solution.causes.error
@@ -68,7 +68,7 @@ def member_by_member(inner: Fitter, fit: Callable[[Batch], Solution], batch: Bat
         one = batch.take(place := slice(member, member + 1))
         return place, attempt(fit, one).measured(one).self_contained()
 
-    return require_some(assemble(map(part, range(batch.size)), batch.size))
+    return raise_if_all_raised(assemble(map(part, range(batch.size)), batch.size))
 
 
 def require_room(fitter: Fitter, members: int) -> None:
@@ -129,7 +129,7 @@ def fit_screened(fit_all: FitAll, screened: Screened) -> Solution:
     batches = usable_batches(
         batch, omitted, counts if has_invalid is None else counts * ~has_invalid
     )
-    return labelled(
+    return with_counts_and_invalid(
         fit_batches(fit_all, batches, batch, batch.size), counts, has_invalid, complaint
     )
 
@@ -161,7 +161,9 @@ def usable_batches(
             yield members, part
 
 
-def labelled(solution: Solution, counts: Array, invalid: Array | None, complaint: str) -> Solution:
+def with_counts_and_invalid(
+    solution: Solution, counts: Array, invalid: Array | None, complaint: str
+) -> Solution:
     """Fill in each member's number of rows, and give the `invalid` members their status.
 
     `counts` has the usable rows of each member. If an operator fitted other rows than it was given,
@@ -174,4 +176,4 @@ def labelled(solution: Solution, counts: Array, invalid: Array | None, complaint
     reason = complaint if invalid.sum() == 1 else f"One of several invalid members: {complaint}"
     if solution.causes.error and invalid.all():
         solution = solution.with_error(FitError(complaint))
-    return solution.overruled(invalid, INVALID_DATA, lambda _: reason)
+    return solution.with_status(invalid, INVALID_DATA, lambda _: reason)

@@ -134,7 +134,7 @@ class Refit:
             )
         return solution.with_rows(altered=True)
 
-    def quickly(self, batch: Batch) -> Solution:
+    def params_only(self, batch: Batch) -> Solution:
         """Fit for the parameters and curves only, as an operator's intermediate refits do.
 
         The data is not checked, and scores, resampling and missing sums are not worked out.
@@ -143,7 +143,7 @@ class Refit:
         ((_, solution),) = fit_all([(slice(None), batch)])
         return solution
 
-    def judging(self, batch: Batch) -> Batch:
+    def guarded(self, batch: Batch) -> Batch:
         """The batch, marked so that a user's code inside is checked for what it does to the data.
 
         An operator that adjusts the data calls this before it fits. See `lifting/rows_fitted.py`.
@@ -153,7 +153,7 @@ class Refit:
     def ignored_rows(self, solution: Solution, batch: Batch) -> Array | None:
         """Flags (members, n) for the rows that a user's operator omitted; None if there are none.
 
-        The solution must be of a batch from `judging`. If it was fitted to other data than that
+        The solution must be of a batch from `guarded`. If it was fitted to other data than that
         batch, its residuals there mean nothing, and the nesting is refused.
         """
         if solution.rows.left_out is None:

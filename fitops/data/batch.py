@@ -33,22 +33,22 @@ NOTHING: Mapping[Any, Never] = MappingProxyType({})  # an empty mapping that is 
 # travels in context variables. While it fits one curve of many, this one holds the shape of the
 # user's batch and the curve's flat position in it. The fitter can then pick the right value out of
 # an option that has one for each curve.
-CURVE_IN_HAND: ContextVar[tuple[tuple[int, ...], int] | None] = ContextVar("curve", default=None)
+CURRENT_CURVE: ContextVar[tuple[tuple[int, ...], int] | None] = ContextVar("curve", default=None)
 # This one holds that curve's `Hints.form`.
-FORM_IN_HAND: ContextVar[Mapping[str, float]] = ContextVar("form", default=NOTHING)
+CURRENT_FORM: ContextVar[Mapping[str, float]] = ContextVar("form", default=NOTHING)
 
 
 @contextmanager
-def curve_in_hand(
+def current_curve(
     shape: tuple[int, ...], position: int, form: Mapping[str, float] = NOTHING
 ) -> Iterator[None]:
-    """Set `CURVE_IN_HAND` and `FORM_IN_HAND` for a block. An empty `form` keeps the outer one."""
-    tokens = CURVE_IN_HAND.set((shape, position)), FORM_IN_HAND.set(form or FORM_IN_HAND.get())
+    """Set `CURRENT_CURVE` and `CURRENT_FORM` for a block. An empty `form` keeps the outer one."""
+    tokens = CURRENT_CURVE.set((shape, position)), CURRENT_FORM.set(form or CURRENT_FORM.get())
     try:
         yield
     finally:
-        CURVE_IN_HAND.reset(tokens[0])
-        FORM_IN_HAND.reset(tokens[1])
+        CURRENT_CURVE.reset(tokens[0])
+        CURRENT_FORM.reset(tokens[1])
 
 
 class Outputs(NamedTuple):
@@ -391,7 +391,7 @@ class Batch(NamedTuple):
         self._require_errors_to_follow(arrays)
         changed = self.with_guard(screened=False)
         if "y" in arrays:
-            y = np.broadcast_to(self.like_rows(arrays["y"], "y"), self.y.shape)
+            y = np.broadcast_to(self.broadcast_to_rows(arrays["y"], "y"), self.y.shape)
             changed = changed._replace(y=y)
         if arrays.keys() & set(BY_ROW):
             changed = changed._replace(noise=self._noise_with(arrays))
@@ -422,9 +422,11 @@ class Batch(NamedTuple):
         elif not self.noise.independent:
             return self.noise
         given = given_noise({**kept, **arrays})
-        return noise_from({name: self.like_rows(values, name) for name, values in given.items()})
+        return noise_from(
+            {name: self.broadcast_to_rows(values, name) for name, values in given.items()}
+        )
 
-    def like_rows(self, values: object, name: str, columns: bool = False) -> Array:
+    def broadcast_to_rows(self, values: object, name: str, columns: bool = False) -> Array:
         """Read values as floats, and broadcast them to shape (members or 1, n).
 
         With `columns`, a third axis is allowed. `name` is what an error calls the values.
@@ -441,7 +443,7 @@ class Batch(NamedTuple):
 
     def _with_other_x(self, values: object) -> "Batch":
         """Return the batch with x replaced, and without what described only the old x."""
-        x = self.like_rows(values, "x", columns=True)
+        x = self.broadcast_to_rows(values, "x", columns=True)
         source = self.source._replace(original=None, refusal=None)
         # The new x of the omitted rows is unknown, so a model that reads all of x gets NaN.
         full_x = self.origin.full_x and self.origin.full_x._replace(
@@ -582,7 +584,7 @@ class Batch(NamedTuple):
             return values.reshape(())[()]
         if isinstance(value, ByMember):
             return values.copy()
-        shape, members = (not self.origin.shape and CURVE_IN_HAND.get()) or (
+        shape, members = (not self.origin.shape and CURRENT_CURVE.get()) or (
             self.origin.shape,
             self.origin.members,
         )

@@ -101,10 +101,10 @@ class Covariance(Noise):
     def whiten(self, residuals: Array, members: int | Index | None = None) -> Array:
         inverse = self.inverse_factor
         inverse = inverse if members is None else of_member(inverse, members)
-        return mixed(inverse, residuals)
+        return matvec(inverse, residuals)
 
     def unwhiten(self, residuals: Array) -> Array:
-        return mixed(self.factor, residuals)
+        return matvec(self.factor, residuals)
 
     def uncorrelated(self) -> Sigmas:
         return Sigmas(np.sqrt(self.matrix.diagonal()[self.indices]))
@@ -130,7 +130,7 @@ class Covariance(Noise):
             "the rows are correlated. Leave it out, or give yerr= in place of ycov=."
         )
 
-    roots = weights = reweighted = stretched = _refuse
+    root_weights = weights = reweighted = propagated = _refuse
 
     def deviation(self, sigma: Entry) -> Entry:
         return self.uncorrelated().values
@@ -151,7 +151,7 @@ def _lower_inverse(lower: Array) -> Array:
     return inverse
 
 
-def mixed(matrices: Array, vectors: Array) -> Array:
+def matvec(matrices: Array, vectors: Array) -> Array:
     """Return each member's matrix times its vector, of which `vectors` has one to a row.
 
     `matrices` has shape (members, n, n), or else (1, n, n) or (n, n) if one serves all members.

@@ -10,10 +10,10 @@ Errors in x call for orthogonal distance regression, which minimises
 
 over the parameters of f and over each row's *foot point* t, where the curve is nearest to that row.
 ODRPACK solves for both together. Here they alternate, so that any fitter can be used.
-`toward_curve` takes one Newton step in every t, and linearises f there. That leaves an ordinary
-weighted fit, with the effective variance yerr**2 + (f'(t) * xerr)**2. Since the distance to a bent
-curve can have several local minima, `nearest` looks for better foot points by multistart. The loop
-around these steps is in `composing/refitting/orthogonal.py`.
+`linearized_at_foot_points` takes one Newton step in every t, and linearises f there. That leaves an
+ordinary weighted fit, with the effective variance yerr**2 + (f'(t) * xerr)**2. Since the distance
+to a bent curve can have several local minima, `best_foot_points` looks for better foot points by
+multistart. The loop around these steps is in `composing/refitting/orthogonal.py`.
 """
 
 import math
@@ -130,8 +130,8 @@ def likelihood_of(batch: Batch, predict: Predict, family: Family | None) -> Like
     foot = batch.x
     for step in range(_MAX_FOOT_STEPS):
         # The multistart runs once, after a first step has brought the foot points near the curve.
-        linearized = toward_curve(
-            batch, predict, nearest(batch, predict, foot) if step == 1 else foot
+        linearized = linearized_at_foot_points(
+            batch, predict, best_foot_points(batch, predict, foot) if step == 1 else foot
         )
         foot, previous = linearized.x, foot
         moving = np.abs(foot - previous) > _FOOT_TOLERANCE * batch.noise.xerr + np.spacing(foot)
@@ -140,7 +140,7 @@ def likelihood_of(batch: Batch, predict: Predict, family: Family | None) -> Like
     return Likelihood(norm(linearized.weighted(linearized.y - predict(linearized))) ** 2)
 
 
-def nearest(batch: Batch, predict: Predict, foot: Array) -> Array:
+def best_foot_points(batch: Batch, predict: Predict, foot: Array) -> Array:
     """Return the best foot point for each row, from three starts: `foot`, and either side of x.
 
     Where the curve bends within a row's errors, as at a peak, its other flank may be nearer than
@@ -163,7 +163,7 @@ def nearest(batch: Batch, predict: Predict, foot: Array) -> Array:
     candidates = []
     for candidate in (foot, batch.x - reach, batch.x + reach):
         for _ in range(_STEPS_PER_START):
-            candidate = toward_curve(batch, predict, candidate).x
+            candidate = linearized_at_foot_points(batch, predict, candidate).x
         candidates.append(candidate)
     best = np.nan_to_num([*map(distance, candidates)], nan=np.inf).argmin(axis=0)
     return np.asarray(np.choose(best, candidates))
@@ -176,7 +176,7 @@ def _curve_at(batch: Batch, predict: Predict, x: Array) -> Array:
     )
 
 
-def toward_curve(batch: Batch, predict: Predict, foot: Array) -> Batch:
+def linearized_at_foot_points(batch: Batch, predict: Predict, foot: Array) -> Batch:
     """Take one Newton step from the foot points `foot`, and return the linearised problem there.
 
     The result has no errors in x, and fitting it is a step toward the orthogonal fit. Its x is the

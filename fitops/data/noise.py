@@ -45,23 +45,23 @@ class Noise:
     values: Array | None = None  # the weights, or the errors in y
     xerr: Array | None = None  # the errors in x
 
-    def roots(self, members: int | Index | None = None) -> Array | None:
+    def root_weights(self, members: int | Index | None = None) -> Array | None:
         """Return the square roots of the weights, which multiply residuals; None if all are 1."""
         return None
 
     def weights(self) -> Array | None:
-        """Return the weights, without the rounding of squaring `roots`; None if all are 1."""
+        """Return the weights, without the rounding of squaring their roots; None if all are 1."""
         return None
 
     def whiten(self, residuals: Array, members: int | Index | None = None) -> Array:
         """Return the residuals in units in which rows are independent and of equal variance."""
-        roots = self.roots(members)
-        return residuals if roots is None else residuals * roots
+        root_weights = self.root_weights(members)
+        return residuals if root_weights is None else residuals * root_weights
 
     def unwhiten(self, residuals: Array) -> Array:
         """Undo `whiten`, giving residuals in the units of y."""
-        roots = self.roots()
-        return residuals if roots is None else residuals / roots
+        root_weights = self.root_weights()
+        return residuals if root_weights is None else residuals / root_weights
 
     def uncorrelated(self) -> "Noise":
         """Return noise with the same variance in each row, and no correlation between rows."""
@@ -75,7 +75,7 @@ class Noise:
         """Return this noise with each row's weight multiplied by `weights`."""
         return Weights(weights)
 
-    def stretched(self, slope: Callable[[Array], Array]) -> "Noise":
+    def propagated(self, slope: Callable[[Array], Array]) -> "Noise":
         """Return the noise of g(y), by first-order propagation of absolute errors.
 
         `slope(errors)` must return |g'(y)| for each row. It is given the errors in y so that it can
@@ -143,7 +143,7 @@ class Weights(_ByRow):
 
     keyword = "weights"
 
-    def roots(self, members: int | Index | None = None) -> Array:
+    def root_weights(self, members: int | Index | None = None) -> Array:
         return np.sqrt(self._values_of(members))
 
     def weights(self) -> Array:
@@ -172,7 +172,7 @@ class Sigmas(_ByRow):
 
     keyword, absolute = "yerr", True
 
-    def roots(self, members: int | Index | None = None) -> Array:
+    def root_weights(self, members: int | Index | None = None) -> Array:
         return 1 / self._values_of(members)
 
     def weights(self) -> Array:
@@ -181,7 +181,7 @@ class Sigmas(_ByRow):
     def reweighted(self, weights: Array) -> Noise:
         return Sigmas(self.values / np.sqrt(weights))
 
-    def stretched(self, slope: Callable[[Array], Array]) -> Noise:
+    def propagated(self, slope: Callable[[Array], Array]) -> Noise:
         return Sigmas(self.values * slope(self.values))
 
     def deviation(self, sigma: Entry) -> Entry:
@@ -203,7 +203,7 @@ class BothSigmas(Sigmas):
     def map_arrays(self, change: Callable[[Array], Array]) -> Self:
         return type(self)(change(self.values), change(self.xerr))
 
-    def stretched(self, slope: Callable[[Array], Array]) -> Noise:
+    def propagated(self, slope: Callable[[Array], Array]) -> Noise:
         return BothSigmas(self.values * slope(self.values), self.xerr)
 
     def arrays(self) -> dict[str, Array]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fitops.data.batch import Batch
-from fitops.data.covariance import Covariance, mixed
+from fitops.data.covariance import Covariance, matvec
 from fitops.fitting.model_curves import NonlinearCurves
 from fitops.fitting.nonlinear import NonlinearFit
 from fitops.results.solutions.solution import Solution, Sums, total_and_weight_norms
@@ -42,7 +42,7 @@ class _Whitened(NamedTuple):
         )
         # Whitening would spread one derivative that is not finite to the other rows.
         finite = (np.nan_to_num(column, posinf=0, neginf=0) for column in jacobian)
-        return [mixed(self.inverse_factor, plane) for plane in (values, *finite)]
+        return [matvec(self.inverse_factor, plane) for plane in (values, *finite)]
 
 
 def fit_correlated(
@@ -58,7 +58,9 @@ def fit_correlated(
     # With no couplings there is no variable projection, so `polish` needs no more of an evaluator
     # than `_Whitened` has.
     model: Evaluator = _Whitened(problem.model, noise.inverse_factor)  # type: ignore[assignment]
-    problem = problem._replace(model=model, y=noise.whiten(batch.y), roots=None, couplings={})
+    problem = problem._replace(
+        model=model, y=noise.whiten(batch.y), root_weights=None, couplings={}
+    )
     outcome = polish(problem, start, patient=True)
     params = parameters.expanded(outcome.params)
     factor = parameters.expanded_factor(outcome.params, outcome.cov_factor)

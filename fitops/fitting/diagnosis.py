@@ -15,7 +15,7 @@ from fitops.fitting.design import Design
 from fitops.models.base import Model
 from fitops.results.solutions.solution import Solution
 from fitops.solvers.linear.reduction import summarize
-from fitops.solvers.linear.solving import entangled
+from fitops.solvers.linear.solving import collinear_columns
 from fitops.solvers.linear.summary import Summary
 from fitops.support.arrays import Flags, filled, map_arrays, of_member
 from fitops.support.errors import INVALID_DATA, TOO_FEW_POINTS, UNDETERMINED, counted, listed
@@ -71,7 +71,7 @@ class Diagnosis(NamedTuple):
         else:
             summary = map_arrays(lambda entry: of_member(entry, member), self.source)
         first = self.design.places.start
-        dependent = entangled(
+        dependent = collinear_columns(
             summary, [first + j for j in range(len(self.names)) if j not in self.pinned]
         )
         names = listed(self.names[j - first] for j in dependent)

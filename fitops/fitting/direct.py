@@ -21,7 +21,7 @@ from fitops.models.finished import finished_model
 from fitops.results.solutions.postponed import Postponed, Work
 from fitops.results.solutions.solution import Solution, Sums
 from fitops.solvers.linear.fitting import solved, solved_groups, solved_windows
-from fitops.solvers.linear.solving import Answer, entangled, solve
+from fitops.solvers.linear.solving import Answer, collinear_columns, solve
 from fitops.solvers.linear.summary import Summary
 from fitops.support.arrays import Array, Entry, every, map_arrays
 from fitops.support.errors import OK
@@ -122,7 +122,7 @@ class LinearFit(NamedTuple):
         pins, only_member = dict(self.pins), map_arrays(lambda entry: entry[0], summary)
         for j in reversed(range(len(answer.params))):
             free = [k for k in range(len(answer.params)) if k not in pins]
-            if j in free and len(free) > 1 and j in entangled(only_member, free):
+            if j in free and len(free) > 1 and j in collinear_columns(only_member, free):
                 pins[j] = 0.0
                 if every((fewer := solve(summary, pins)).determined):
                     return fewer._replace(determined=answer.determined)

@@ -1,7 +1,7 @@
 """The `Curves` of a fitted model: what a result uses for predictions, errors and its equation.
 
 `NonlinearCurves` evaluates the model at its parameters. `LinearCurves` evaluates the solver's
-`Frame`, the same curve about an origin inside the data, where its terms do not cancel.
+`LocalCurve`, the same curve about an origin inside the data, where its terms do not cancel.
 
 A fit must predict as it did when it was made, or refuse. If its model still runs a user's code,
 which might change, the curves keep a *fingerprint*: a few of the model's values, which are checked
@@ -23,7 +23,7 @@ from fitops.results.solutions.curves import FinishedCurves
 from fitops.solvers.calculus.bands import deviation
 from fitops.solvers.calculus.binding import bind
 from fitops.solvers.calculus.evaluators import Called, Evaluator
-from fitops.solvers.linear.solving import Frame
+from fitops.solvers.linear.solving import LocalCurve
 from fitops.support.arrays import Array, Entry, across, norm, side_by_side
 from fitops.support.errors import NoCurve, counted
 from fitops.support.expression import Function
@@ -157,7 +157,7 @@ class LinearCurves(ModelCurves):
     """The curves of a model that was solved directly, held about a local origin."""
 
     per_member = ("frame",)
-    frame: Frame
+    frame: LocalCurve
     places: slice  # where the model's parameters lie among the frame's coefficients
 
     @property

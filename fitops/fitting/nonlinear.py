@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.data.batch import FORM_IN_HAND, Batch
+from fitops.data.batch import CURRENT_FORM, Batch
 from fitops.fitting.model_curves import NonlinearCurves
 from fitops.fitting.parameters import ParameterMap
 from fitops.models.base import Model
@@ -29,10 +29,10 @@ from fitops.results.solutions.solution import (
 )
 from fitops.solvers.calculus.edges import possible_edges
 from fitops.solvers.calculus.evaluators import Evaluator, Traced
-from fitops.solvers.calculus.probing import examined
+from fitops.solvers.calculus.probing import probe_model
 from fitops.solvers.iterative.polish import Outcome
 from fitops.solvers.iterative.problem import Problem
-from fitops.solvers.search.evidence import FALSE_ALARMS, Null, null_of, patterned
+from fitops.solvers.search.evidence import SIGNIFICANCE_LEVEL, Null, leaves_pattern, null_of
 from fitops.solvers.search.solving import Finding, relocate, solve
 from fitops.solvers.search.views import sample
 from fitops.support.arrays import Array, Entry, are_bounded, filled, of_member, side_by_side, some
@@ -75,10 +75,10 @@ class NonlinearFit(NamedTuple):
         if isinstance(evaluator, Traced):
             couplings = evaluator.program.couplings
         else:
-            evaluator, couplings = examined(evaluator, start[0], lower, upper)
+            evaluator, couplings = probe_model(evaluator, start[0], lower, upper)
         # A short step shows that the optimum is near only if the model is smooth.
         smooth = isinstance(evaluator, Traced) and evaluator.program.smooth
-        data, slack = (batch.x, batch.y, batch.noise.roots()), batch.hints.slack * smooth
+        data, slack = (batch.x, batch.y, batch.noise.root_weights()), batch.hints.slack * smooth
         return Problem(evaluator, *data, lower, upper, couplings, batch.noise.absolute, slack)
 
     def fit(self, batch: Batch, start: Array, warm: bool, evaluator: Evaluator | None) -> Solution:
@@ -103,7 +103,7 @@ class NonlinearFit(NamedTuple):
         usually reports the model's canonical set. A fit of resampled data must instead match the
         original fit, whose parameters are the `form`. If it started warm, it already does.
         """
-        form, names = batch.hints.form or FORM_IN_HAND.get(), self.parameters.free_names
+        form, names = batch.hints.form or CURRENT_FORM.get(), self.parameters.free_names
         if form and form.keys() >= set(names):
             return (
                 None
@@ -176,7 +176,7 @@ class NonlinearFit(NamedTuple):
             return f"A tie puts {culprits} out of bounds. Bound what it is tied to."
 
         failed = outside.any(axis=1) & (solution.status <= AT_BOUND)
-        return solution.overruled(failed, NOT_CONVERGED, explain)
+        return solution.with_status(failed, NOT_CONVERGED, explain)
 
     def _can_lack_signal(self, problem: Problem) -> bool:
         """Return whether `no_signal` applies. It does not to a model that is linear as written.
@@ -221,11 +221,11 @@ class NonlinearFit(NamedTuple):
             rival = "a constant" if null.constant else "its linear terms alone"
             return (
                 f"No signal: {self.model} fits no better than {rival}, but for what noise would "
-                f"gain (p = {min(p_value[i], 1):.2g}, above {FALSE_ALARMS:g}), so its parameters "
-                f"mean little.{_shift_advice(problem, outcome, i)}"
+                f"gain (p = {min(p_value[i], 1):.2g}, above {SIGNIFICANCE_LEVEL:g}), so its "
+                f"parameters mean little.{_shift_advice(problem, outcome, i)}"
             )
 
-        lacks_signal = p_value > FALSE_ALARMS
+        lacks_signal = p_value > SIGNIFICANCE_LEVEL
         if not (some(outcome.status) or some(lacks_signal) or are_bounded(*self.parameters.limits)):
             return solution
         lacks_signal &= (outcome.residual_norm < np.inf) & self._can_lack_signal(problem)
@@ -261,7 +261,7 @@ def _amplitude_out_of_range(problem: Problem, outcome: Outcome, candidates: Arra
     found = np.zeros(problem.size, bool)
     for i in np.flatnonzero(candidates).tolist():
         if _shift_advice(problem, outcome, i):
-            found[i] = patterned(problem.member(i), outcome.params[i, None])[0]
+            found[i] = leaves_pattern(problem.member(i), outcome.params[i, None])[0]
     return found
 
 

@@ -13,11 +13,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from fitops.composing.attempts import attempt, failure, require_some
+from fitops.composing.attempts import attempt, failure, raise_if_all_raised
 from fitops.data.batch import Batch
 from fitops.fitting.model_curves import NonlinearCurves
 from fitops.results.solutions.assembly import Part, assemble
-from fitops.results.solutions.curves import treats_rows_alone
+from fitops.results.solutions.curves import is_pointwise
 from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array, any_along, filled
 from fitops.support.errors import FitError
@@ -45,7 +45,7 @@ def on_all_of_x(solution: Solution) -> Solution:
 
 def fit_with_omitted(fit: Callable[[Batch], Solution], batch: Batch) -> Solution:
     """Apply `fit` with all of x, and fall back on the kept rows where that is safe."""
-    return require_some(assemble(_parts(fit, batch), batch.size))
+    return raise_if_all_raised(assemble(_parts(fit, batch), batch.size))
 
 
 def _parts(fit: Callable[[Batch], Solution], batch: Batch) -> Iterator[Part]:
@@ -60,7 +60,7 @@ def _parts(fit: Callable[[Batch], Solution], batch: Batch) -> Iterator[Part]:
     if len(members := np.flatnonzero(retry)):
         kept = batch.take(members).with_origin(full_x=None)
         solution = attempt(fit, kept)
-        if np.any(solution.usable) and not treats_rows_alone(solution.curves, kept, reverse=False):
+        if np.any(solution.usable) and not is_pointwise(solution.curves, kept, reverse=False):
             solution = failure(kept, FitError(MISSING_X))
         # A member that fails both ways keeps its first failure.
         wanted = np.flatnonzero(missing[members] | solution.usable)

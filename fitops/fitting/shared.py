@@ -23,7 +23,7 @@ from fitops.solvers.calculus.edges import restore_edge_errors
 from fitops.solvers.iterative.marquardt import CONVERGED, STALLED, Run, distance_left, minimize
 from fitops.solvers.iterative.polish import Outcome
 from fitops.solvers.iterative.schur import Block, SharedProblem
-from fitops.solvers.search.evidence import chance_of, null_of
+from fitops.solvers.search.evidence import local_p_value, null_of
 from fitops.solvers.search.solving import Finding, refit, solve
 from fitops.support.arrays import Array, Entry, filled, norm, take
 from fitops.support.errors import FitError, Status, listed
@@ -131,7 +131,7 @@ def _solutions(
         null = null_of(block.problem, filled(norms[0], batch.size))
         # In the test for a signal, a curve is not charged for the shared parameters.
         null = null._replace(extra=max(null.extra - len(values), 1), dof=null.dof + len(values))
-        finding = Finding(whole, chance_of(null, whole.residual_norm, batch.noise.absolute))
+        finding = Finding(whole, local_p_value(null, whole.residual_norm, batch.noise.absolute))
         solution = setup.solution(batch, block.problem, finding, null, norms)
         solutions.append(solution._replace(scale=scale).with_minimized(joint_dof=dof))
     return solutions

@@ -86,7 +86,7 @@ def _swapped_positions(
     There is one list of positions for each swap that moves a shared parameter. Terms count as
     alike if they have equally many parameters.
     """
-    terms = [(*t.linear, *t.own) for t in terms_of(setup.problem(batch, params[None]))]
+    terms = [(*t.linear, *t.unshared) for t in terms_of(setup.problem(batch, params[None]))]
     swaps = (dict(zip(a + b, b + a)) for a in terms for b in terms if a < b and len(a) == len(b))
     return [[swap.get(j, j) for j in shared] for swap in swaps if swap.keys() & shared]
 

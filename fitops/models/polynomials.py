@@ -225,10 +225,6 @@ def line() -> Model:
     return Line()
 
 
-# These two are instances, whose docstrings doctest finds only if they are listed here.
-__test__ = {"constant": constant.__doc__, "line": line.__doc__}
-
-
 def polynomial(degree: int) -> Model:
     """Make the polynomial model `c0 + c1 * x + c2 * x**2 + ...` of a given degree.
 

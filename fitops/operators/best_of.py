@@ -22,7 +22,7 @@ from fitops.composing.attempts import attempt, member_by_member
 from fitops.composing.ladder import Composite, Rung
 from fitops.composing.operator import lift
 from fitops.composing.protocol import Fitter, FittingFunction, Traits
-from fitops.composing.refitting.losses import read_loss, rival_losses
+from fitops.composing.refitting.losses import read_loss, total_losses
 from fitops.composing.scoring import on_given_data, score_of
 from fitops.data.batch import Batch
 from fitops.operators.cross_validated import cross_validated
@@ -268,7 +268,7 @@ def _robust_criteria(
     """
     if not batch.n:
         return [np.full(1, np.nan)] * len(solutions)
-    losses = rival_losses(read_loss(loss), batch, solutions)
+    losses = total_losses(read_loss(loss), batch, solutions)
     return [
         2 * total + penalty(solution.sums.free + 1, batch.n)
         for total, solution in zip(losses, solutions)

@@ -26,7 +26,7 @@ from fitops.data.batch import Batch
 from fitops.data.inputs.gate import Screened
 from fitops.data.segments import batch_budget
 from fitops.results.solutions.assembly import assemble
-from fitops.results.solutions.curves import treats_rows_alone
+from fitops.results.solutions.curves import is_pointwise
 from fitops.results.solutions.fit_units import FitUnits, untransformed
 from fitops.results.solutions.resampled import with_draws
 from fitops.results.solutions.solution import Extra, Solution
@@ -130,13 +130,15 @@ def bootstrap(
     (8.5, True)
     """
     of_rows = resample == "rows"
-    solution = fit.screened(Screened(batch if of_rows else fit.judging(batch)))
+    solution = fit.screened(Screened(batch if of_rows else fit.guarded(batch)))
     if not np.any(solution.usable):
         return solution
     make_resampler = partial(_row_resampler if of_rows else _residual_resampler, fit)
     steps = _batches_of_draws(make_resampler, batch, solution, draws, seed)
     steps = tracked(steps, batch.hints.progress, batch.size * draws, lambda step: len(step[0]))
-    refits = assemble(((places, fit.quickly(drawn)) for places, drawn in steps), batch.size * draws)
+    refits = assemble(
+        ((places, fit.params_only(drawn)) for places, drawn in steps), batch.size * draws
+    )
     if of_rows and fit.traits.black_box:
         _require_no_hidden_rows(fit, batch, solution)
         _require_omission_by_value(fit, batch, solution, refits)
@@ -178,9 +180,7 @@ def _row_resampler(fit: Refit, batch: Batch, solution: Solution) -> _Resampler:
         raise TypeError(
             'Rows with ycov are correlated, so they cannot be resampled. Use resample="residuals".'
         )
-    if solution.curves.predicts and not treats_rows_alone(
-        solution.curves, solution.arranged(batch)
-    ):
+    if solution.curves.predicts and not is_pointwise(solution.curves, solution.arranged(batch)):
         raise FitError(
             "The model looks at more than one row, so rows cannot be resampled. "
             'Use resample="residuals".'
@@ -202,7 +202,7 @@ def _residual_resampler(fit: Refit, batch: Batch, solution: Solution) -> _Resamp
         )
     ignored = fit.ignored_rows(solution, batch)
     units, given = FitUnits(solution.curves, batch.size), batch
-    batch = units.entered(given)
+    batch = units.to_fit_units(given)
     used = np.ones(batch.y.shape, bool) if ignored is None else ~ignored
     predicted = np.where(used, units.forth(solution.predict(given)), batch.y)
     n_used = used.sum(axis=1)
@@ -225,7 +225,9 @@ def _residual_resampler(fit: Refit, batch: Batch, solution: Solution) -> _Resamp
         if "y" not in solution.curves.transformed:
             return drawn
         # The inner fitter transforms y itself, so it must get the draw in the user's units.
-        drawn = FitUnits(solution.curves.take(member_of_draw), len(member_of_draw)).left(drawn)
+        drawn = FitUnits(solution.curves.take(member_of_draw), len(member_of_draw)).to_user_units(
+            drawn
+        )
         return drawn._replace(y=np.where(used[member_of_draw], drawn.y, given.y[member_of_draw]))
 
     return resample
@@ -256,7 +258,7 @@ def _require_no_hidden_rows(fit: Refit, batch: Batch, solution: Solution) -> Non
     sample = batch.take(np.flatnonzero(filled(solution.usable, batch.size))[:1])
     for count in (batch.n - 1, batch.n + 1):
         with suppress(Exception):
-            if np.all(fit.quickly(sample.take_rows(np.arange(count)[None] % batch.n)).usable):
+            if np.all(fit.params_only(sample.take_rows(np.arange(count)[None] % batch.n)).usable):
                 return
     raise TypeError(
         f"{fit.fitter} fits these {batch.n} rows, but not one more or one fewer. If it holds "
@@ -279,7 +281,10 @@ def _require_omission_by_value(
     if n_kept == batch.n or n_differs[member].any() or batch.source.original is not None:
         return
     rotated = batch.take(place).take_rows(np.roll(np.arange(batch.n), 1 + batch.n // 3)[None])
-    other, first = fit.quickly(rotated.with_origin(rows=None, table_length=0)), solution.take(place)
+    other, first = (
+        fit.params_only(rotated.with_origin(rows=None, table_length=0)),
+        solution.take(place),
+    )
     same_names = other.params.keys() == first.params.keys()
     if not (same_names and np.allclose(other.table(), first.table(), 1e-4, 0, equal_nan=True)):
         raise fit.refusal("leaves rows out by their position, and resampling changes that")

@@ -24,7 +24,7 @@ from fitops.data.batch import Batch
 from fitops.data.inputs.gate import Screened
 from fitops.data.inputs.labels import RowLabels
 from fitops.data.segments import batch_budget
-from fitops.results.solutions.curves import treats_rows_alone
+from fitops.results.solutions.curves import is_pointwise
 from fitops.results.solutions.solution import Solution, sums_of
 from fitops.support.arrays import Array, blocks, filled
 from fitops.support.errors import (
@@ -114,7 +114,7 @@ def cross_validated(
     )
     if not np.any(solution.usable):
         return solution
-    if not treats_rows_alone(solution.curves, solution.arranged(batch)):
+    if not is_pointwise(solution.curves, solution.arranged(batch)):
         raise FitError(
             "cross_validated needs a model whose value at one x does not depend on the other x."
         )
@@ -125,7 +125,7 @@ def cross_validated(
         splits, batch.hints.progress, None, lambda split: len(split[1]), "fold"
     ):
         part = warm if len(members) == batch.size else warm.take(members)
-        trained = fit.quickly(part.take_rows(train_rows))
+        trained = fit.params_only(part.take_rows(train_rows))
         values = trained.predict(part.take_rows(test_rows))
         predicted[members[:, None, None], test_rows] = values.reshape(
             len(members), *test_rows.shape

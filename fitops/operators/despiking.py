@@ -10,7 +10,7 @@ narrow peak. So y is filtered in several ways, the last of which leaves it as it
 import numpy as np
 
 from fitops.composing.refit import Refit
-from fitops.composing.refitting.losses import LOSSES, rival_losses
+from fitops.composing.refitting.losses import LOSSES, total_losses
 from fitops.data.batch import Batch
 from fitops.results.solutions.assembly import assemble
 from fitops.results.solutions.solution import Solution
@@ -31,7 +31,7 @@ _SPIKE_STEPS = 4
 def fit_despiked(fit: Refit, batch: Batch) -> Solution:
     """For each member, the fit to a filtered y that explains the most rows of the true y."""
     tried = [_despiked(batch, *_FILTERS[0])]
-    best = fit.quickly(batch._replace(y=tried[0]))
+    best = fit.params_only(batch._replace(y=tried[0]))
     for settings in _FILTERS[1:]:
         y = _despiked(batch, *settings)
         is_new = np.all([(y != earlier).any(axis=1) for earlier in tried], axis=0)
@@ -39,7 +39,7 @@ def fit_despiked(fit: Refit, batch: Batch) -> Solution:
         # Only members whose y is new are refitted, except that a global fit needs them all.
         members = np.arange(batch.size) if fit.jointly and is_new.any() else np.flatnonzero(is_new)
         if len(members):
-            rival = fit.quickly(batch._replace(y=y).take(members))
+            rival = fit.params_only(batch._replace(y=y).take(members))
             wins = np.flatnonzero(_is_better(rival, best.take(members), batch.take(members)))
             if len(wins):
                 best = assemble(
@@ -50,7 +50,7 @@ def fit_despiked(fit: Refit, batch: Batch) -> Solution:
 
 def _is_better(rival: Solution, best: Solution, batch: Batch) -> Array:
     """Flags the members for which the rival has clearly the lower loss, or alone has a fit."""
-    rival_loss, best_loss = rival_losses(LOSSES["bisquare"], batch, [rival, best])
+    rival_loss, best_loss = total_losses(LOSSES["bisquare"], batch, [rival, best])
     return np.asarray(rival_loss < np.nan_to_num(best_loss, nan=np.inf) - _LOSS_MARGIN)
 
 

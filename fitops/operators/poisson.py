@@ -121,7 +121,7 @@ def poisson(fit: Refit, batch: Batch) -> Solution:
     negative = batch.y < 0
     if negative.any() and has_rung(fit.fitter, Rung.USERS):
         # A user's operator may omit those rows, which only a trial fit can show.
-        first = _PoissonIRLS(fit, batch).first(fit.judging(batch))
+        first = _PoissonIRLS(fit, batch).first(fit.guarded(batch))
         negative &= ~left_out_flags(first, batch)
     if not negative.any():
         return maximize_likelihood(batch)
@@ -246,9 +246,9 @@ class _PoissonIRLS(VarianceIRLS):
             has_rare = any_along((mean < _RARE_MEAN) & present.counted, 1)
             was_altered = has_rare | bool(self.offset_tables)
             final = final._replace(y=np.where(was_altered[:, None], mean, batch.y))
-        solution = self.fit.screened(Screened(self.handed_on(present, final)))
+        solution = self.fit.screened(Screened(self.for_inner_fitter(present, final)))
         if not self.fit.is_least_squares:
-            solution = self.unless_strayed(present, solution, 1.0)
+            solution = self.failed_if_curve_moved(present, solution, 1.0)
         counts, means = (np.where(present.counted, values, 0) for values in (batch.y, mean))
         root_deviance = np.sqrt(np.abs(Counts().deviance(batch._replace(y=counts), means)))
         solution = solution.unmeasured(ErrorScale(1.0, np.inf))

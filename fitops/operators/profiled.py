@@ -247,7 +247,7 @@ class _Profile:
         options = {**batch.options, self.name: pins[members].view(ByMember)}
         warm = None if start is None else dict(zip(best.params, start[members].T))
         batch = batch._replace(options=options).with_hints(warm=warm, slack=_REFIT_SLACK)
-        pinned = self.fit.quickly(batch).measured(batch)
+        pinned = self.fit.params_only(batch).measured(batch)
         if np.any(pinned.usable & (pinned.sums.n != filled(best.sums.n, best.size)[members])):
             raise TypeError(
                 "profiled needs all its refits to use the same rows. Omit the outliers first."

@@ -109,7 +109,7 @@ def with_ranking(
     # With too few points every criterion is +inf or NaN. A lone fitted candidate wins all the same.
     unranked = ~np.isfinite(values).any(axis=1) & ~(values == -np.inf).any(axis=1) & (n_fitted > 1)
     too_few = f"There are too few points for {criterion} to rank any candidate."
-    chosen = chosen.overruled(n_fitted == 0, ranking["status"][:, 0], all_failed).marked(
+    chosen = chosen.with_status(n_fitted == 0, ranking["status"][:, 0], all_failed).marked(
         unranked, TOO_FEW_POINTS, lambda _: too_few
     )
     extras = {

@@ -133,7 +133,7 @@ class VarianceIRLS(Scheme):
                 f"{self.name} needs real y. For errors in proportion to the modulus, give "
                 "weights=np.abs(y) ** -2."
             )
-        solution = self.fit.quickly(self.weighted(batch, self.last_variance))
+        solution = self.fit.params_only(self.weighted(batch, self.last_variance))
         if "y" in solution.curves.transformed or solution.minimized.family:
             raise TypeError(
                 f"{self.name} describes the noise in y, which a transform of y or another such "
@@ -205,9 +205,9 @@ class VarianceIRLS(Scheme):
         y = np.where(damped, mean + shrinkage * (batch.y - mean), batch.y)
         return self.weighted(batch._replace(y=y), np.where(damped, shrinkage, 1))
 
-    def handed_on(self, present: Round, adjusted: Batch) -> Batch:
+    def for_inner_fitter(self, present: Round, adjusted: Batch) -> Batch:
         """The adjusted data, arranged so that a user's operator still sees y as it was measured."""
-        return self.fit.as_measured(present.sparing(adjusted), present.batch.y)
+        return self.fit.as_measured(present.with_ignored_rows_restored(adjusted), present.batch.y)
 
     def weighted_by_curve(self, present: Round) -> Batch:
         """The batch with weights 1 / V(μ) and a warm start. This updates `last_variance`.

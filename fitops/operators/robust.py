@@ -29,7 +29,7 @@ from fitops.composing.operator import nested_by
 from fitops.composing.protocol import Fitter
 from fitops.composing.refit import Refit
 from fitops.composing.refitting.fixed_point import Round, Scheme, fixed_point
-from fitops.composing.refitting.losses import Elementwise, Loss, empty_bins, read_loss, scale_of
+from fitops.composing.refitting.losses import Elementwise, Loss, mad_scale, modal_rows, read_loss
 from fitops.data.batch import Batch
 from fitops.data.inputs.gate import Screened
 from fitops.operators.despiking import fit_despiked
@@ -112,7 +112,7 @@ def robust(
     >>> round(robust(linear_fit, "bisquare")(x, y).slope, 6)
     1.0
     """
-    scheme = _RobustIRLS(fit, read_loss(loss), empty_bins(batch.y))
+    scheme = _RobustIRLS(fit, read_loss(loss), modal_rows(batch.y))
     return fixed_point(scheme, batch).with_minimized(loss=loss)
 
 
@@ -131,7 +131,7 @@ class _RobustIRLS(Scheme):
 
     def first(self, batch: Batch) -> Solution:
         """The starting fit. It also shows whether a user's code does what `robust` must refuse."""
-        batch.noise.roots()  # raises for correlated rows, which cannot be weighted one by one
+        batch.noise.root_weights()  # raises for correlated rows, which have no weight each
         solution = self.ordinary_fit = None if self.fit.traits.iterative else super().first(batch)
         # That a user's function is nonlinear shows only in its result.
         if solution is None or solution.structure.iterative:
@@ -156,7 +156,9 @@ class _RobustIRLS(Scheme):
             residuals = np.where(np.isnan(others).all(axis=1, keepdims=True), residuals, others)
         pooled = self.fit.pooled(residuals)
         may_have_nan = residuals is not present.residuals or self.fit.jointly
-        scale = filled(scale_of(pooled, np.isnan(pooled) if may_have_nan else None), len(residuals))
+        scale = filled(
+            mad_scale(pooled, np.isnan(pooled) if may_have_nan else None), len(residuals)
+        )
         if present.batch.hints.unit_scale:  # set by `poisson`, which knows the size of the noise
             return np.maximum(scale / _MAX_POISSON_SCALE, 1)
         return scale
@@ -165,11 +167,13 @@ class _RobustIRLS(Scheme):
         """Data for the next refit, in which each row's weight times its residual is ψ(u)."""
         u = present.residuals / present.scale[:, None]
         if not self.fit.traits.takes_weights:
-            return present.observing(self.loss.psi(u))
+            return present.pseudo_observations(self.loss.psi(u))
         u += 1e-200  # avoids 0 / 0 in the weight of a row that lies on the curve
         clipped = u.clip(-_MAX_RESIDUAL, _MAX_RESIDUAL)
         weights = np.maximum(self.loss.psi(u) / clipped, _MIN_WEIGHT)
-        return present.observing(clipped)._replace(noise=present.batch.noise.reweighted(weights))
+        return present.pseudo_observations(clipped)._replace(
+            noise=present.batch.noise.reweighted(weights)
+        )
 
     def finished(self, present: Round) -> Solution:
         """The result: a last fit, to the pseudo-observations, with Huber's scale for its errors.
@@ -178,7 +182,7 @@ class _RobustIRLS(Scheme):
         covariance is free of the IRLS weights.
         """
         u = present.residuals / present.scale[:, None]
-        solution = self.fit.screened(Screened(present.observing(self.loss.psi(u))))
+        solution = self.fit.screened(Screened(present.pseudo_observations(self.loss.psi(u))))
         if self.fit.traits.black_box:
             solution = self._failed_if_it_reads_y(present, solution)
         u = self.fit.pooled(u if present.ignored is None else np.where(present.ignored, np.nan, u))
@@ -192,7 +196,7 @@ class _RobustIRLS(Scheme):
         )
         # Adding 0 * dof makes the deviation NaN where there are no degrees of freedom.
         deviation = present.scale * norm(self.loss.psi(u)) / np.sqrt(n - free + 0 * dof)
-        correction = _huber_correction(self.loss.slope(u) * counted, n, free)
+        correction = _huber_correction(self.loss.psi_prime(u) * counted, n, free)
         scale = ErrorScale(deviation * correction, dof)
         return solution.unmeasured(scale).with_minimized(estimator=Estimator.M_ESTIMATE)
 
@@ -204,7 +208,9 @@ class _RobustIRLS(Scheme):
         if self.fit.traits.takes_weights:
             # The weighted refits saw nearly the true y, so the last fit must give their curve.
             uses_all_rows = present.solution.rows.left_out is last.rows.left_out is None
-            return self.unless_strayed(present, last, present.scale) if uses_all_rows else last
+            return (
+                self.failed_if_curve_moved(present, last, present.scale) if uses_all_rows else last
+            )
         # Every refit was to pseudo-observations, so only the ordinary fit has the true pins.
         first = self.ordinary_fit and self.ordinary_fit.take(present.members)
         if first is None or first.params.keys() != last.params.keys():

@@ -125,7 +125,7 @@ def transformed(
     # Errors in x are dealt with outside a transform of x, unless a user's function takes them.
     if x and batch.xerr is not None:
         raise fit.refusal("takes xerr itself, in the units that it is given")
-    solution = fit.screened(_transformed_data(units, fit.judging(batch)))
+    solution = fit.screened(_transformed_data(units, fit.guarded(batch)))
     units = finished_units(units, batch)
     # The sums of squares are dropped here, to be taken again in the original units.
     restored = solution.unmeasured()._replace(

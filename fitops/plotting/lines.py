@@ -12,7 +12,7 @@ import numpy as np
 from fitops.data.batch import Batch
 from fitops.results.fit import Fit
 from fitops.results.scores import Curve
-from fitops.results.solutions.curves import treats_rows_alone
+from fitops.results.solutions.curves import is_pointwise
 from fitops.solvers.calculus.calling import as_predictions
 from fitops.support.arrays import Array
 from fitops.support.errors import FitError
@@ -38,7 +38,7 @@ def draw_curve(
 
     Only a `Fit` has a band and components. With None for `color`, it takes the axes' next one.
     """
-    if isinstance(curve, Fit) and not treats_rows_alone(curve._solution.curves, batch):
+    if isinstance(curve, Fit) and not is_pointwise(curve._solution.curves, batch):
         # This model's value at one x depends on the others, so on a grid it would be another curve.
         grid = (batch.origin.full_x or batch).x[0]
     else:

@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from fitops.data.inputs.alignment import row_labels
-from fitops.data.inputs.labels import Directory, Labels, by_name
+from fitops.data.inputs.labels import LabelIndex, Labels, by_name
 from fitops.data.inputs.layout import Layout
 from fitops.data.inputs.outputs import groups_of
 from fitops.data.inputs.points import read_points
@@ -105,9 +105,9 @@ class BatchFit(Fit):
         return Fit(self._solution.take(slice(member, member + 1)))
 
     @cached_property
-    def _directory(self) -> Directory | None:
+    def _directory(self) -> LabelIndex | None:
         """The index from labels to flat positions, or None if there are no labels."""
-        return self._layout.labels and Directory(self._layout.labels)
+        return self._layout.labels and LabelIndex(self._layout.labels)
 
     def _position_of(self, key: object) -> int:
         """Return the flat position of the member with this label or, failing that, this index."""

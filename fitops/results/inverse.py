@@ -14,7 +14,7 @@ import numpy as np
 
 from fitops.data.batch import Batch
 from fitops.data.inputs.numbers import as_floats
-from fitops.results.solutions.curves import predictions, treats_rows_alone
+from fitops.results.solutions.curves import is_pointwise, predictions
 from fitops.results.solutions.solution import Solution
 from fitops.support.arrays import Array, across, blocks, take
 from fitops.support.errors import FitError, counted, warn
@@ -111,7 +111,7 @@ def _invert(solution: Solution, readings: Batch, low: Array, high: Array) -> tup
 
     grid = low[:, None] + (high - low)[:, None] * np.linspace(0, 1, _GRID)
     scan = readings.take(slice(solution.size)).at(grid)  # once for all of a curve's readings
-    if not treats_rows_alone(curves, scan.at(grid[:, ::64])):
+    if not is_pointwise(curves, scan.at(grid[:, ::64])):
         raise FitError("inverse needs a model whose value at one x does not depend on the other x.")
     left, right, crossings = _bracket(grid, predictions(curves, scan) - readings.y, readings.y)
     before = excess(left)

@@ -127,7 +127,7 @@ def _likelihood_in_fit_units(solution: Solution, batch: Batch, predict: Predict)
     compared with that of a fit in any other units.
     """
     units, family = FitUnits(solution.curves, batch.size), solution.minimized.family
-    fit_batch, predicted = units.entered(batch), units.forth(predict(batch))
+    fit_batch, predicted = units.to_fit_units(batch), units.forth(predict(batch))
     if orthogonal := likelihood_of(fit_batch, lambda points: units.forth(predict(points)), None):
         return orthogonal
     if family is None:
@@ -310,10 +310,10 @@ def mae(residuals: Array, batch: Batch) -> Entry:
     >>> round(fo.mae(lambda x: 2 * x)([1, 2], [3, 1], weights=[3, 1]), 9)
     1.5
     """
-    roots = batch.noise.roots()
-    roots = np.ones((1, batch.n)) if roots is None else roots
+    root_weights = batch.noise.root_weights()
+    root_weights = np.ones((1, batch.n)) if root_weights is None else root_weights
     # Scaling by the greatest first keeps the squares from overflowing.
-    weights = (roots / roots.max(axis=1, keepdims=True, initial=0)) ** 2
+    weights = (root_weights / root_weights.max(axis=1, keepdims=True, initial=0)) ** 2
     mean: Array = (np.abs(residuals) * weights).sum(axis=1) / weights.sum(axis=1)
     return mean
 

@@ -44,7 +44,7 @@ from fitops.results.solutions.solution import (
 )
 from fitops.results.solutions.uncertainty import LINEARISED, DelegatedUncertainty, Uncertainty
 from fitops.results.solutions.units import TransformedCurves, TransformedUncertainty, Units
-from fitops.solvers.linear.solving import Frame
+from fitops.solvers.linear.solving import LocalCurve
 from fitops.storage.functions import C, Supplied, read_family, read_function, recognised
 from fitops.storage.values import Node, floats, integers, read_labels, unsealed
 from fitops.storage.writing import sample_of
@@ -221,7 +221,7 @@ class _Reader:
         square = np.pad(factor, [(0, 0), (0, 0), (0, count - factor.shape[2])])
         rows = [entries_of(row) for row in square.swapaxes(0, 1)]
         free = None if node["factor_about"] == "origin" else tuple(range(count))
-        frame = Frame(
+        frame = LocalCurve(
             design.basis, entries_of(floats(node["origin"])), entries_of(coefs), rows, free
         )
         model = finished_model(model, columns, node["row_by_row"])

@@ -233,7 +233,7 @@ def as_slice(indexes: Array) -> Index:
     return slice(first, last + 1) if last - first + 1 == len(indexes) else indexes
 
 
-def sorted_by(codes: Array) -> Array:
+def stable_argsort(codes: Array) -> Array:
     """A stable argsort of small whole numbers, such as group codes.
 
     Each code is packed into one integer with its position in the low bits. Sorting those integers

@@ -8,7 +8,7 @@ from scipy.special import voigt_profile
 
 import fitops as fo
 from fitops.models import constant, decay, gaussian, pseudo_voigt, sine, voigt
-from fitops.solvers.calculus.voigt import voigt_slopes
+from fitops.solvers.calculus.voigt import voigt_partials
 from tests.common import close, peak, quiet
 
 X = np.linspace(0, 20, 160)
@@ -123,7 +123,7 @@ def test_two_voigts_with_no_start():
 @pytest.mark.parametrize(("sd", "gamma"), [(1, 0.5), (0.01, 1), (1, 0.01)])
 def test_voigt_slopes_are_those_of_scipys_profile(sd, gamma):
     point = [np.array([-300, -41, -3, 0.2, 1, 39, 80]), sd, gamma]
-    for j, slope in enumerate(voigt_slopes(*point)):
+    for j, slope in enumerate(voigt_partials(*point)):
         step = 1e-4 * (np.arange(3) == j)
         above, below = (voigt_profile(*map(np.add, point, way * step)) for way in (1, -1))
         close(slope, (above - below) / 2e-4, 1e-4, 1e-14)

@@ -14,12 +14,12 @@ import numpy as np
 from toolz import valmap
 
 from fitops.composing.protocol import FittingFunction
-from fitops.data.batch import CURVE_IN_HAND, Batch, ByMember, Outputs, curve_in_hand
+from fitops.data.batch import CURRENT_CURVE, Batch, ByMember, Outputs, current_curve
 from fitops.data.inputs.containers import shape_of
 from fitops.data.inputs.outputs import as_given
 from fitops.results.batch_fit import BatchFit
 from fitops.results.fit import Fit
-from fitops.results.solutions.curves import treats_rows_alone
+from fitops.results.solutions.curves import is_pointwise
 from fitops.support.arrays import filled, of_member
 from fitops.support.errors import (
     FitError,
@@ -98,7 +98,7 @@ class Caller:
         """
         curves, one = fit._solution.curves, fit._solution.arranged(one)
         with suppress(NoCurve):
-            if not treats_rows_alone(curves, one.with_origin(full_x=None), reverse=False):
+            if not is_pointwise(curves, one.with_origin(full_x=None), reverse=False):
                 raise TypeError(
                     f"{self.name} gets only the rows that count, but its model reads all of x. "
                     "Write it as a @batch_operator, or mask the rows inside it: "
@@ -138,13 +138,13 @@ class Caller:
             k: v.item(member) if isinstance(v, ByMember) else v for k, v in batch.options.items()
         }
         position = 0 if batch.origin.members is None else of_member(batch.origin.members, member)
-        place = (not batch.origin.shape and CURVE_IN_HAND.get()) or (batch.origin.shape, position)
+        place = (not batch.origin.shape and CURRENT_CURVE.get()) or (batch.origin.shape, position)
         form = valmap(lambda entry: filled(entry, batch.size)[member], batch.hints.form or {})
         try:
             # A fitter of ours that the function calls learns here which curve it has, so that it
             # can pick its value from an option that has one for each curve. It must not warn,
             # since its status is kept, and the outermost call reports it.
-            with curve_in_hand(*place, form), without_fit_warnings():
+            with current_curve(*place, form), without_fit_warnings():
                 result = self.function(*data, *batch.args, **options, **noise)
         except (TypeError, ValueError) as error:
             if isinstance(error, NoiseOfOtherRows) and batch.guard.refusal:

@@ -20,7 +20,7 @@ from fitops.support.snapshot import snapshot
 
 
 @dataclass(frozen=True)
-class Elementwise:
+class FinishedFunction:
     """A user's elementwise function: its trace, or else a snapshot that is checked at each call."""
 
     function: Function
@@ -51,8 +51,8 @@ def finished_function(function: Function, values: Array) -> Function:
         except CurveChanged:
             recording = None
     if recording:
-        return Elementwise(recording, show(function))
-    return Elementwise(kept, show(function), fingerprint)
+        return FinishedFunction(recording, show(function))
+    return FinishedFunction(kept, show(function), fingerprint)
 
 
 def finished_units(units: Units, batch: Batch) -> Units:

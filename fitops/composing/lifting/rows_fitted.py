@@ -2,7 +2,7 @@
 
 An operator such as `robust` judges residuals, which is sound only if the code inside it fitted the
 data that it was given. It asks for these checks by putting a `refusal` in the batch's guard (see
-`Refit.judging`). A batch operator says which rows it left out, with `omit=`. A closure or a plug-in
+`Refit.guarded`). A batch operator says which rows it left out, with `omit=`. A closure or a plug-in
 cannot, so its result must show that it fitted all the rows unchanged.
 
 The answer is stored in the solution's `rows.left_out`: for each member, flags for the rows that

@@ -89,15 +89,17 @@ class Round(NamedTuple):
         arrays = take(list(self[3:]), kept)
         return Round(self.members[kept], self.batch.take(kept), self.solution.take(kept), *arrays)
 
-    def observing(self, u: Array) -> Batch:
+    def pseudo_observations(self, u: Array) -> Batch:
         """The batch with pseudo-observations for y: the curve, plus `u` (m, n) times the scale.
 
         `u` is whitened, as the residuals are. The refit starts from the present parameters.
         """
         y = self.predicted + self.batch.noise.unwhiten(u * self.scale[:, None])
-        return self.sparing(self.batch._replace(y=y).with_hints(warm=self.solution.params))
+        return self.with_ignored_rows_restored(
+            self.batch._replace(y=y).with_hints(warm=self.solution.params)
+        )
 
-    def sparing(self, adjusted: Batch) -> Batch:
+    def with_ignored_rows_restored(self, adjusted: Batch) -> Batch:
         """The `adjusted` batch, with the measured y put back in the ignored rows.
 
         A user's operator may choose the rows to omit by their y, and must find the same ones again.
@@ -112,7 +114,7 @@ class Scheme:
 
     A subclass sets `name` and `fit`, and defines `scale`, `adjusted` and `finished`. Each round
     calls `residuals`, `scale` and `may_stop`. It then calls `finished` for the members that have
-    converged, and `adjusted` and `handed_on` for the rest.
+    converged, and `adjusted` and `for_inner_fitter` for the rest.
     """
 
     name: str  # of the operator, for messages
@@ -120,7 +122,7 @@ class Scheme:
 
     def first(self, batch: Batch) -> Solution:
         """The fit that the iteration starts from. By default it is to the data as given."""
-        return self.fit.quickly(batch)
+        return self.fit.params_only(batch)
 
     def residuals(self, present: Round, values: Array) -> Array:
         """Whiten `values`, which are (m, n) in the units of y, so that all rows count alike."""
@@ -138,15 +140,15 @@ class Scheme:
         """The data for the next refit: its ordinary fit is a step towards the fixed point."""
         raise NotImplementedError
 
-    def handed_on(self, present: Round, adjusted: Batch) -> Batch:
+    def for_inner_fitter(self, present: Round, adjusted: Batch) -> Batch:
         """The batch that the fitter gets, from the adjusted data after any relaxation."""
-        return present.sparing(adjusted)
+        return present.with_ignored_rows_restored(adjusted)
 
     def finished(self, present: Round) -> Solution:
         """The final solution, with its errors, for members that are leaving the loop."""
         raise NotImplementedError
 
-    def unless_strayed(self, present: Round, last: Solution, scale: Entry) -> Solution:
+    def failed_if_curve_moved(self, present: Round, last: Solution, scale: Entry) -> Solution:
         """The `last` fit, with those members failed whose curve differs from the converged one.
 
         To get its errors, a scheme may make its last fit to other values of y, chosen so that least
@@ -169,7 +171,7 @@ class Scheme:
 
 def fixed_point(scheme: Scheme, batch: Batch) -> Solution:
     """Iterate a scheme on every member of the batch, until each has converged or failed."""
-    batch = scheme.fit.judging(batch)
+    batch = scheme.fit.guarded(batch)
     solution = scheme.first(batch)
     if not np.any(solution.usable):
         return solution
@@ -210,7 +212,9 @@ def _iterate(scheme: Scheme, batch: Batch, solution: Solution) -> Iterator[Part]
         last_predicted, always_omitted = present.predicted, present.ignored
         slack = _SLACK if refit < _INEXACT_REFITS and not scheme.fit.jointly else 0.0
         adjusted = relaxation.relaxed(members, present.solution, scheme.adjusted(present))
-        solution = scheme.fit.quickly(scheme.handed_on(present, adjusted).with_hints(slack=slack))
+        solution = scheme.fit.params_only(
+            scheme.for_inner_fitter(present, adjusted).with_hints(slack=slack)
+        )
 
 
 def _begin_round(

@@ -15,10 +15,10 @@ residuals' median. The iteration that uses all this is in `operators/robust.py`.
 The textbook assumes continuous, symmetric noise. These functions serve where that fails:
 
 - `rounding_of` gives a floor for s, which would be zero if most rows were fitted exactly.
-- `empty_bins` finds the rows to leave out of s when y is counts that are mostly equal.
+- `modal_rows` finds the rows to leave out of s when y is counts that are mostly equal.
 - `skew_offsets` removes the bias that a symmetric loss has on Poisson counts.
 
-`rival_losses` compares several fits to the same data by their total loss. Arrays of residuals or
+`total_losses` compares several fits to the same data by their total loss. Arrays of residuals or
 of y have shape (members, n), where a member is one curve of the batch. They are *whitened* if they
 are scaled so that every row's noise has the same size.
 """
@@ -51,7 +51,7 @@ _SAMPLED_ROWS = 64
 # Steps of Newton's method in `skew_offsets`. Fewer would leave some of the bias, and each costs a
 # sum over all counts for every mean.
 _NEWTON_STEPS = 6
-# The share of rows with one value at which `empty_bins` flags them. At a half the median residual
+# The share of rows with one value at which `modal_rows` flags them. At a half the median residual
 # can be zero, and it is already too small a little below that. A much lower share would drop rows
 # from a scale that was sound.
 _DOMINANT_SHARE = 0.45
@@ -62,7 +62,7 @@ class Loss(NamedTuple):
 
     rho: Elementwise  # ρ, the loss itself
     psi: Elementwise  # ψ = ρ′, the influence function
-    slope: Elementwise  # ψ′, which the standard errors of an M-estimate need
+    psi_prime: Elementwise  # ψ′, which the standard errors of an M-estimate need
 
 
 def _bisquare_taper(u: Array) -> Array:
@@ -140,7 +140,7 @@ def _integral(psi: Elementwise, u: Array) -> Array:
     return np.where(u < 0, below, above)
 
 
-def scale_of(residuals: Array, ignored: Array | None = None) -> Array:
+def mad_scale(residuals: Array, ignored: Array | None = None) -> Array:
     """The robust scale median|r| / 0.6745 of each member, over the rows that are not `ignored`."""
     sizes, middle = np.abs(residuals), (residuals.shape[1] - 1) // 2
     if ignored is not None:
@@ -165,14 +165,14 @@ def rounding_of(y: Array) -> Array:
     return 16 * EPSILON * upper_quartile + 1e-300
 
 
-def rival_losses(loss: Loss, batch: Batch, solutions: list[Solution]) -> list[Array]:
+def total_losses(loss: Loss, batch: Batch, solutions: list[Solution]) -> list[Array]:
     """Σ ρ(u) of each of several fits to one batch, as an array (members,) for each fit.
 
     All are measured at the smallest of their scales. At its own scale, a poor fit would look as
     good as any other, since its scale grows with its residuals.
     """
     residuals = [_comparable_residuals(solution, batch) for solution in solutions]
-    least_scale = np.fmin.reduce([*map(scale_of, residuals)])
+    least_scale = np.fmin.reduce([*map(mad_scale, residuals)])
     scale = np.fmax(least_scale, rounding_of(batch.weighted(batch.y)))[:, None]
     return [loss.rho(of_one_fit / scale).sum(axis=1) for of_one_fit in residuals]
 
@@ -184,7 +184,7 @@ def _comparable_residuals(solution: Solution, batch: Batch) -> Array:
     divided by the geometric mean of the transform's derivative, which gives them the size of y's.
     """
     units = FitUnits(solution.curves, batch.size)
-    transformed = units.entered(batch)
+    transformed = units.to_fit_units(batch)
     residuals = transformed.weighted(transformed.y - units.forth(solution.predict(batch)))
     return np.asarray(residuals / np.exp(units.log_jacobian(batch) / batch.n)[:, None])
 
@@ -211,12 +211,12 @@ def skew_offsets(loss: Loss, means: Array, damped: bool) -> Array:
     for _ in range(_NEWTON_STEPS):
         sigma = np.sqrt(np.maximum((counts + offsets) * damped, means))
         u = (counts + offsets - means) / sigma
-        influence, slope = loss.psi(u) * sigma, loss.slope(u)
-        offsets -= (probabilities * influence).sum(axis=0) / (probabilities * slope).sum(axis=0)
+        influence, psi_prime = loss.psi(u) * sigma, loss.psi_prime(u)
+        offsets -= (probabilities * influence).sum(axis=0) / (probabilities * psi_prime).sum(axis=0)
     return offsets
 
 
-def empty_bins(y: Array) -> Array | None:
+def modal_rows(y: Array) -> Array | None:
     """Flags for the rows with the commonest value, if y is counts and that value dominates.
 
     A sparse histogram, with mostly zeros, is the usual case. A curve can fit those rows exactly, so

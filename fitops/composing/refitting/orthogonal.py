@@ -9,7 +9,8 @@ row, when distances are measured in the row's errors. For a straight line this i
 
 ODRPACK solves for the parameters and all the ξ together. We alternate between the two, so that a
 fitter which knows nothing of errors in x can do the fitting. The first fit ignores `xerr`. Each
-round of `fixed_point` then does this (the first two steps are `toward_curve`, in `data/`):
+round of `fixed_point` then does this (the first two steps are `linearized_at_foot_points`, in
+`data/`):
 
 1. Move each ξ one Newton step towards its foot point on the present curve.
 2. Replace the curve near ξ by its tangent, of slope s. The row's term of χ² is then that of an
@@ -39,10 +40,10 @@ from fitops.composing.protocol import Fitter
 from fitops.composing.refit import Refit
 from fitops.composing.refitting.fixed_point import Round, Scheme, fixed_point
 from fitops.data.batch import Batch
-from fitops.data.families import nearest, toward_curve
+from fitops.data.families import best_foot_points, linearized_at_foot_points
 from fitops.data.inputs.gate import Screened
 from fitops.data.noise import Sigmas, Weights
-from fitops.results.solutions.curves import predictions, treats_rows_alone
+from fitops.results.solutions.curves import is_pointwise, predictions
 from fitops.results.solutions.solution import (
     ErrorScale,
     Solution,
@@ -100,7 +101,7 @@ class _OrthogonalDistance(Scheme):
 
     def first(self, batch: Batch) -> Solution:
         """Fit without the errors in x, and refuse a fitter for which ODR cannot work."""
-        solution = self.fit.quickly(self._for_fitter(batch))
+        solution = self.fit.params_only(self._for_fitter(batch))
         if solution.minimized.family:
             raise TypeError("poisson and reweighted take the noise from the curve, not from yerr.")
         if "y" in solution.curves.transformed:
@@ -113,7 +114,7 @@ class _OrthogonalDistance(Scheme):
                 f"{self.fit.fitter} takes only weights. With xerr, the edge of a step needs "
                 "absolute errors: let the function take (x, y, yerr)."
             )
-        if np.any(solution.usable) and not treats_rows_alone(solution.curves, batch):
+        if np.any(solution.usable) and not is_pointwise(solution.curves, batch):
             raise FitError(
                 "xerr needs a model whose value at one x does not depend on the other x."
             )
@@ -128,8 +129,8 @@ class _OrthogonalDistance(Scheme):
         predict = partial(predictions, present.solution.curves)
         foot_x = self.foot_x[present.members]
         if next(self.rounds) in _FLANK_SEARCH_ROUNDS:
-            foot_x = nearest(present.batch, predict, foot_x)
-        linearised = toward_curve(present.batch, predict, foot_x)
+            foot_x = best_foot_points(present.batch, predict, foot_x)
+        linearised = linearized_at_foot_points(present.batch, predict, foot_x)
         self.foot_x[present.members] = linearised.x
         return self._for_fitter(linearised).with_hints(warm=present.solution.params)
 

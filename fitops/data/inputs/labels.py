@@ -28,7 +28,7 @@ from fitops.data.inputs.containers import (
     unit_conversion_of,
 )
 from fitops.data.inputs.numbers import is_missing, unwrapped
-from fitops.support.arrays import Array, sorted_by
+from fitops.support.arrays import Array, stable_argsort
 from fitops.support.errors import FitError
 
 # Columns longer than this are factorised by hashing. On short ones, building the table costs more
@@ -71,7 +71,7 @@ class Labels(NamedTuple):
         return cls(tuple(names), columns)
 
 
-class Directory:
+class LabelIndex:
     """A hash index from a label to its position in some `Labels`."""
 
     def __init__(self, labels: Labels) -> None:
@@ -135,7 +135,7 @@ class Groups(NamedTuple):
     def runs(self) -> tuple[Array, Array, Array]:
         """Return `order, starts, stops`, where group g is the rows `order[starts[g]:stops[g]]`."""
         sizes = np.bincount(self.codes, minlength=self.size)
-        return sorted_by(self.codes), sizes.cumsum() - sizes, sizes.cumsum()
+        return stable_argsort(self.codes), sizes.cumsum() - sizes, sizes.cumsum()
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,14 +50,14 @@ def require_one_output(batch: Batch, user: str) -> None:
         )
 
 
-def cells_a_row(batch: Batch) -> int:
+def cells_per_row(batch: Batch) -> int:
     """Return how many rows of the batch one of the user's rows became."""
     return batch.source.outputs.cells if batch.source.outputs else 1
 
 
 def groups_of(table: Batch, by: object) -> Groups:
     """Read `by`, which labels the user's rows, as groups of the table's rows, which are cells."""
-    cells = cells_a_row(table)
+    cells = cells_per_row(table)
     groups = read_groups(by, table.n // cells)
     return groups if cells == 1 else groups._replace(codes=groups.codes.repeat(cells))
 

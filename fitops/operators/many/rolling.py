@@ -20,7 +20,7 @@ from fitops.composing.protocol import Fitter
 from fitops.data.inputs.gate import Screened
 from fitops.data.inputs.labels import read_groups
 from fitops.data.inputs.layout import Layout
-from fitops.data.inputs.outputs import cells_a_row
+from fitops.data.inputs.outputs import cells_per_row
 from fitops.data.inputs.spans import read_span, span_starts
 from fitops.operators.many.grouped import read_table
 from fitops.operators.many.segmented import Segments, require_fitter
@@ -229,7 +229,7 @@ class Panel(NamedTuple):
         """The window of each row: from its place in `starts` to the row itself."""
         stops, order = np.arange(1, len(starts) + 1), self.order
         # With several outputs, each of the user's rows is that many rows of the table.
-        if (cells := cells_a_row(self.screened.batch)) > 1:
+        if (cells := cells_per_row(self.screened.batch)) > 1:
             starts, stops = starts * cells, stops * cells
             order = None if order is None else (cells * order[:, None] + np.arange(cells)).ravel()
         return Segments.of(self.screened, starts, stops, order)
@@ -258,7 +258,7 @@ class Windows:
         **options: object,
     ) -> BatchFit:
         screened = read_table(x, y, args, options, by, on)
-        n = screened.batch.n // cells_a_row(screened.batch)
+        n = screened.batch.n // cells_per_row(screened.batch)
         series = (None, np.array([0]), np.array([n])) if by is None else read_groups(by, n).runs()
         solution, expected = self.fit(Panel(screened, *series), on)
         report_failures(solution, {**options, "by": by, "on": on}, expected)
@@ -271,7 +271,7 @@ class Windows:
         """
         starts, full = self._window_starts(panel, on)
         segments = panel.windows(starts)
-        least = (self.min_points or 0) * cells_a_row(segments.table)
+        least = (self.min_points or 0) * cells_per_row(segments.table)
         too_short = segments.stops - segments.starts < least if full is None else ~full
         if segments.invalid is not None and full is not None:
             # A window that is not full is not fitted, so an invalid row in it does not matter.
@@ -320,7 +320,7 @@ class Windows:
         (solution,) = tracked(
             [solution], table.hints.progress, solution.size, lambda done: done.size
         )
-        return solution if segments.invalid is None else segments.labelled(solution)
+        return solution if segments.invalid is None else segments.with_counts_and_invalid(solution)
 
 
 def _leading_failures(panel: Panel, solution: Solution, starts: Array) -> Flags:

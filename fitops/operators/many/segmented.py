@@ -16,12 +16,12 @@ import numpy as np
 from fitops.composing.applied import Settings, Spread
 from fitops.composing.attempts import (
     fit_batches,
-    labelled,
+    raise_if_all_raised,
     require_room,
-    require_some,
     usable_batches,
     usable_counts,
     way_to_fit,
+    with_counts_and_invalid,
 )
 from fitops.composing.lifting.plain import PlainFailure
 from fitops.composing.protocol import Fitter
@@ -81,11 +81,13 @@ class Segments(NamedTuple):
         else:
             batches = segment_batches(self.table, self.starts, self.stops, chosen)
         solution = fit_batches(way_to_fit(fitter, shared), batches, self.table, len(self.starts))
-        return unless_all_raised(self.labelled(solution))
+        return unless_all_raised(self.with_counts_and_invalid(solution))
 
-    def labelled(self, solution: Solution) -> Solution:
+    def with_counts_and_invalid(self, solution: Solution) -> Solution:
         """The solution with each segment's count of rows, and with the invalid ones failed."""
-        return labelled(solution, self.stops - self.starts, self.invalid, self.complaint)
+        return with_counts_and_invalid(
+            solution, self.stops - self.starts, self.invalid, self.complaint
+        )
 
 
 def _batches_with_full_x(
@@ -111,7 +113,7 @@ def unless_all_raised(solution: Solution) -> Solution:
     error = solution.causes.error
     if isinstance(error, PlainFailure) and error.__cause__ and not solution.params:
         raise error.__cause__
-    return require_some(solution)
+    return raise_if_all_raised(solution)
 
 
 def require_fitter(inner: object, operator: str) -> None:

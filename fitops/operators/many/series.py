@@ -11,7 +11,7 @@ import numpy as np
 
 from fitops.composing.applied import Spread
 from fitops.composing.attempts import require_room
-from fitops.data.batch import curve_in_hand
+from fitops.data.batch import current_curve
 from fitops.data.inputs.alignment import aligned
 from fitops.data.inputs.containers import is_lazy, materialized
 from fitops.data.inputs.gate import Screened
@@ -57,12 +57,12 @@ def fit_series(
     positions = None if on is None else _positions_end_to_end(on, np.shape(y), axis)
     require_room(windows.fitter, batch.y.size)
     # An option may hold a pin or a start for each series. One table could not tell them apart, so
-    # the series are then fitted one at a time, and `curve_in_hand` says whose value to take.
+    # the series are then fitted one at a time, and `current_curve` says whose value to take.
     one_at_a_time = any(np.iterable(value) for value in batch.options.values())
     parts, expected = [], np.empty(batch.y.size, bool)
     for series in blocks(batch.size, 1, 1 if one_at_a_time else batch.size):
         rows = slice(series.start * batch.n, series.stop * batch.n)
-        with curve_in_hand(batch.origin.shape, series.start):
+        with current_curve(batch.origin.shape, series.start):
             solution, expected[rows] = windows.fit(
                 _end_to_end(screened, series), None if positions is None else positions[rows]
             )

@@ -240,7 +240,7 @@ def predictions(curves: Curves, points: Batch) -> Array:
     return values if has_full_shape else np.broadcast_to(values, points.y.shape)
 
 
-def treats_rows_alone(curves: Curves, points: Batch, reverse: bool = True) -> bool:
+def is_pointwise(curves: Curves, points: Batch, reverse: bool = True) -> bool:
     """Test whether each row's prediction is independent of the other rows.
 
     Unless the curves are known to be pointwise, the last two thirds of the rows are predicted by

@@ -83,12 +83,12 @@ class FitUnits:
             values[members] = elementwise(back, values[members])
         return values
 
-    def entered(self, batch: Batch) -> Batch:
+    def to_fit_units(self, batch: Batch) -> Batch:
         """Return the batch with y and its errors in the fit's units."""
         return with_y_through(self.forth, batch) if self._transforms else batch
 
-    def left(self, batch: Batch) -> Batch:
-        """Return the batch with y and its errors in the user's units, which undoes `entered`."""
+    def to_user_units(self, batch: Batch) -> Batch:
+        """Undo `to_fit_units`: return the batch with y and its errors in the user's units."""
         return with_y_through(self.back, batch) if self._transforms else batch
 
     def log_jacobian(self, batch: Batch) -> Array:

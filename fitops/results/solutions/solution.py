@@ -409,10 +409,12 @@ class Solution(NamedTuple):
     # Statuses
 
     def marked(self, members: Flags, status: Entry, explain: Callable[[int], str]) -> "Solution":
-        """As `overruled`, but members that have already failed keep their status and reason."""
-        return self.overruled(members & self.usable, status, explain)
+        """As `with_status`, but members that have already failed keep their status and reason."""
+        return self.with_status(members & self.usable, status, explain)
 
-    def overruled(self, members: Flags, status: Entry, explain: Callable[[int], str]) -> "Solution":
+    def with_status(
+        self, members: Flags, status: Entry, explain: Callable[[int], str]
+    ) -> "Solution":
         """Return a copy in which the flagged `members` have `status`, whatever they had before.
 
         `explain(member)` returns a sentence that says why. It is called for the first few only.
@@ -520,7 +522,7 @@ def total_and_weight_norms(batch: Batch) -> tuple[Entry, Entry]:
     """Return √TSS about the weighted mean of y, and the root of the sum of the weights."""
     if batch.source.outputs or not batch.noise.independent:
         return _norms_by_projection(batch)
-    y, root_weights = batch.y, batch.noise.roots()
+    y, root_weights = batch.y, batch.noise.root_weights()
     if batch.size == 1:
         y, root_weights = y[0], None if root_weights is None else root_weights[0]
     # Subtracting the first value makes a constant y exactly zero, which its rounded mean may not.

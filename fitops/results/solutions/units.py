@@ -99,7 +99,7 @@ def elementwise(function: Transform, values: Array) -> Array:
 
 def with_y_through(function: Callable[[Array], Array], batch: Batch) -> Batch:
     """Return the batch with y transformed, and its absolute errors carried to first order."""
-    noise = batch.noise.stretched(partial(_abs_derivative, function, batch.y))
+    noise = batch.noise.propagated(partial(_abs_derivative, function, batch.y))
     return batch._replace(y=function(batch.y), noise=noise)
 
 

@@ -24,7 +24,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fitops.solvers.calculus.tracing import Graph, Symbol, Untraceable
-from fitops.solvers.calculus.voigt import voigt_slopes
+from fitops.solvers.calculus.voigt import voigt_partials
 from fitops.support.arrays import Array
 
 _Factor: TypeAlias = Symbol | float
@@ -87,7 +87,7 @@ _RULES: dict[str, Callable[..., list[list[_Factor]]]] = {
     "j0": lambda out, a: [[-1, _special().j1(a)]],
     "i0": lambda out, a: [[_special().i1(a)]],
     "voigt_profile": lambda out, *args: [
-        [out.graph.apply(part, out.graph.apply(voigt_slopes, *args))] for part in _VOIGT_PARTIALS
+        [out.graph.apply(part, out.graph.apply(voigt_partials, *args))] for part in _VOIGT_PARTIALS
     ],
 }
 _SYNONYMS = {"fabs": "absolute", "float_power": "power", "radians": "deg2rad"}

@@ -88,8 +88,8 @@ class Called(NamedTuple):
     """Calls the function for one member at a time, and takes derivatives by differences.
 
     The function may read all of x, so it always gets every row, and rows are selected afterwards.
-    The methods mean what those of `Traced` do. `probing.examined` sets `precision`, `on_trial`,
-    `probe` and `budget`.
+    The methods mean what those of `Traced` do. `probing.probe_model` sets `precision`,
+    `errors_as_nan`, `probe` and `budget`.
     """
 
     signature: Signature
@@ -97,7 +97,7 @@ class Called(NamedTuple):
     pins: dict[int, Entry]
     precision: float = EPSILON  # the relative rounding error of a prediction
     rows: Array | None = None  # (members or 1, k): the rows that are kept after a call
-    on_trial: bool = False  # whether an exception gives NaN, being put down to bad parameters
+    errors_as_nan: bool = False  # whether an exception gives NaN, being put down to bad parameters
     probe: tuple[float, ...] = ()  # parameters at which it works, with the linear ones set to zero
     budget: int | None = None  # the most work for one call (see `metering`), or None for no limit
     pointwise: bool = False
@@ -154,13 +154,13 @@ class Called(NamedTuple):
         return self._call(member, changed)
 
     def _call(self, member: int, point: Array) -> Array:
-        """One member's predictions within the budget; NaN if a call `on_trial` raises."""
+        """One member's predictions within the budget; NaN if a call `errors_as_nan` raises."""
         try:
             call = partial(self.call, member, point)
             values = metered(call, self.budget)[0] if self.budget else call()
             return values.astype(float, copy=False)
         except Exception:
-            if not self.on_trial:
+            if not self.errors_as_nan:
                 raise
             return np.full(self.x.shape[1], np.nan)
 

@@ -1,7 +1,7 @@
 """Find by experiment what a trace would have shown of a model that cannot be traced.
 
 The solvers use variable projection, so they need to know which parameters are linear, and which
-nonlinear ones each is *coupled* to: those that change the column that it multiplies. `examined`
+nonlinear ones each is *coupled* to: those that change the column that it multiplies. `probe_model`
 finds that out from the first member of a batch, in three steps:
 
 1. Try *probes*, seeded random parameter vectors, until a few give a finite curve that is not flat.
@@ -46,7 +46,7 @@ _STRAIGHT_WITHIN = 100
 _CLEAR_MARGIN = 1e3
 
 
-def examined(
+def probe_model(
     model: Called, start: Array, lower: _Limits, upper: _Limits
 ) -> tuple[Called, Couplings]:
     """Probe a model. Return it ready for the search, with the couplings of its linear parameters.
@@ -59,7 +59,7 @@ def examined(
     usable = prober.usable_points(start)
     points = list(islice(usable, _FEWEST_POINTS))
     if not points:
-        return model._replace(on_trial=True), {}
+        return model._replace(errors_as_nan=True), {}
     linear, undecided = prober.linear_parameters(points)
     if undecided:
         points += islice(usable, _MOST_POINTS - _FEWEST_POINTS)
@@ -67,7 +67,7 @@ def examined(
     found = prober.model
     probe = tuple(0.0 if j in linear else value for j, value in enumerate(points[0]))
     model = model._replace(
-        on_trial=True, precision=found.precision, budget=found.budget, probe=probe
+        errors_as_nan=True, precision=found.precision, budget=found.budget, probe=probe
     )
     return model, prober.couplings(points, linear)
 
@@ -76,7 +76,7 @@ class _Prober:
     """Runs the experiments on a model of one member, and notes its precision and budget."""
 
     def __init__(self, model: Called, lower: _Limits, upper: _Limits) -> None:
-        self.model, self.lower, self.upper = model._replace(on_trial=True), lower, upper
+        self.model, self.lower, self.upper = model._replace(errors_as_nan=True), lower, upper
 
     def usable_points(self, start: Array) -> Iterator[Array]:
         """Yield the probes, clipped to the bounds, at which the curve is finite and not flat.

@@ -24,7 +24,7 @@ _SERIES_FROM = 40
 _THINNEST = 1e-4
 
 
-def voigt_slopes(x: Array, sd: Array, gamma: Array) -> Array:
+def voigt_partials(x: Array, sd: Array, gamma: Array) -> Array:
     """The partial derivatives by x, by sd and by gamma, stacked along a new first axis.
 
     Near sd = 0 the profile depends on sd² alone, so its true derivative by sd vanishes. The one

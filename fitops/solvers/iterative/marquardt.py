@@ -427,15 +427,15 @@ def _damped_step(gram: Array, factor: Array | None, penalty: Array) -> Array:
     size, n_params = penalty.shape
     if factor is None:
         damped_gram = gram[:, :-1, :-1] + penalty[:, None] * np.eye(n_params)
-        return _each_solved(damped_gram, gram[:, :-1, -1:])
+        return _solve_each(damped_gram, gram[:, :-1, -1:])
     rows = np.zeros((size, 2 * n_params + 1, n_params + 1))
     rows[:, :n_params, :n_params] = np.sqrt(penalty)[:, None] * np.eye(n_params)
     rows[:, n_params:] = factor
     system = upper_factor(rows)[:, :n_params]
-    return _each_solved(system[:, :, :n_params], system[:, :, n_params:])
+    return _solve_each(system[:, :, :n_params], system[:, :, n_params:])
 
 
-def _each_solved(matrices: Array, targets: Array) -> Array:
+def _solve_each(matrices: Array, targets: Array) -> Array:
     """Solve (members, p, p) systems for (members, p, 1) targets, giving (members, p).
 
     NumPy raises if any system is singular. They are then solved one by one, so that only the
@@ -446,7 +446,7 @@ def _each_solved(matrices: Array, targets: Array) -> Array:
     except np.linalg.LinAlgError:
         if len(matrices) == 1:
             return np.full(targets.shape[:2], np.nan)
-        return np.concatenate([_each_solved(a[None], b[None]) for a, b in zip(matrices, targets)])
+        return np.concatenate([_solve_each(a[None], b[None]) for a, b in zip(matrices, targets)])
 
 
 def _penalty(relative_scale: Array, cap: float | tuple[float, ...], damping: Entry) -> Array:

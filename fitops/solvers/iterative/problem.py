@@ -98,7 +98,9 @@ class Problem(NamedTuple):
     model: Evaluator
     x: Array  # (members or 1, n[, columns])
     y: Array  # (members, n)
-    roots: Array | None  # (members or 1, n): the square roots of the weights, if there are any
+    root_weights: (
+        Array | None
+    )  # (members or 1, n): the square roots of the weights, if there are any
     lower: tuple[float, ...]  # each parameter's bounds, which are the same for all members
     upper: tuple[float, ...]
     # Maps each linear parameter to the nonlinear ones that its column depends on. For
@@ -174,8 +176,8 @@ class Problem(NamedTuple):
 
     def take(self, members: Index) -> "Problem":
         """Return the problem of some of the members. An index array may repeat them."""
-        model, x, roots = take([self.model, self.x, self.roots], members)
-        return Problem(model, x, self.y[members], roots, *self[4:])
+        model, x, root_weights = take([self.model, self.x, self.root_weights], members)
+        return Problem(model, x, self.y[members], root_weights, *self[4:])
 
     def copies(self, count: int) -> "Problem":
         """Repeat each member `count` times in a row, to solve it from several starts at once."""
@@ -201,14 +203,14 @@ class Problem(NamedTuple):
 
     def take_rows(self, rows: Index) -> "Problem":
         """Return the problem on some of the rows, the same ones for every member."""
-        roots = None if self.roots is None else self.roots[:, rows]
+        root_weights = None if self.root_weights is None else self.root_weights[:, rows]
         return Problem(
-            self.model.take_rows(rows), self.x[:, rows], self.y[:, rows], roots, *self[4:]
+            self.model.take_rows(rows), self.x[:, rows], self.y[:, rows], root_weights, *self[4:]
         )
 
     def weighted(self, values: Array) -> Array:
         """Multiply each value by the square root of its row's weight."""
-        return values if self.roots is None else values * self.roots
+        return values if self.root_weights is None else values * self.root_weights
 
     def rounding(self) -> Array:
         """Return each member's √RSS from rounding alone, at the precision of the model's values."""
@@ -278,8 +280,8 @@ class Problem(NamedTuple):
         for j in range(n_params):
             columns[j] = jacobian[j]
         np.subtract(self.y, values, out=columns[n_params])
-        if self.roots is not None:
-            columns *= self.roots
+        if self.root_weights is not None:
+            columns *= self.root_weights
         return columns.transpose(1, 0, 2)
 
     def with_linear_solved(self, params: Array) -> Array:
@@ -321,10 +323,10 @@ class Problem(NamedTuple):
             params[:, list(phases.values())] = 1
             columns += self.model.evaluate(params, list(phases))[1:]
         # Even without weights the product is needed, to give a constant column its n rows.
-        roots = np.ones((1, self.n)) if self.roots is None else self.roots
-        return offset, *orthogonalize([column * roots for column in columns], _DEPENDENT)
+        root_weights = np.ones((1, self.n)) if self.root_weights is None else self.root_weights
+        return offset, *orthogonalize([column * root_weights for column in columns], _DEPENDENT)
 
-    def plain_columns(self) -> list[Array]:
+    def wholly_linear_columns(self) -> list[Array]:
         """Return the unweighted columns of the linear parameters that depend on no nonlinear one.
 
         Those of a constant or sloping background are examples. Each broadcasts to (members, n).

@@ -33,7 +33,7 @@ from fitops.support.arrays import (
     put,
     room_for,
     some,
-    sorted_by,
+    stable_argsort,
     take,
 )
 from fitops.support.threads import in_parallel
@@ -122,7 +122,7 @@ def solved_groups(
     again: Array = ~(accurate & (first.rounding_error <= _LARGE_JOB_ERROR)) & (n > 0)
     if again.any():
         rows = np.flatnonzero(again[codes])
-        table = table.take_rows(rows[sorted_by(codes[rows])][None])
+        table = table.take_rows(rows[stable_argsort(codes[rows])][None])
         stops = np.cumsum(n * again)
         _solve_again(answer, basis, table, (stops - n, stops, np.flatnonzero(again)), pins)
     return answer

@@ -33,7 +33,7 @@ def group_summaries(basis: Basis, table: Batch, codes: Array, n: Array) -> tuple
 
     `table` is a batch of one, `codes` has the group of each row, and `n` has each group's size.
     """
-    x, roots = table.x[0], table.noise.roots(0)
+    x, root_weights = table.x[0], table.noise.root_weights(0)
     series = [*basis.features(x), table.y[0]]
     all_bins = _Bins(codes, len(n))
     span = [all_bins.extreme(f, x) for f in (np.minimum, np.maximum) if x.ndim == 1]
@@ -46,8 +46,8 @@ def group_summaries(basis: Basis, table: Batch, codes: Array, n: Array) -> tuple
         block_codes, bins = codes[rows], _Bins(codes[rows], len(n))
         *offsets, y = (v[rows] - origin.take(block_codes) for v, origin in zip(series, origins))
         columns: list[Any] = [None, *basis.expand(offsets), y]  # None stands for the ones
-        if roots is not None:
-            columns = [roots[rows], *(column * roots[rows] for column in columns[1:])]
+        if root_weights is not None:
+            columns = [root_weights[rows], *(column * root_weights[rows] for column in columns[1:])]
         for total, (left, right) in zip(sums, pairs_of(columns)):
             total += bins.total(right if left is None else left * right)
     margin = running_margin(np.minimum(n, step))

@@ -22,12 +22,13 @@ _MOST_LOSS = 1e8
 
 
 def choose_origins(
-    basis: Basis, series: list[Array], span: list[Entry], roots: Array | None
+    basis: Basis, series: list[Array], span: list[Entry], root_weights: Array | None
 ) -> list[Entry]:
     """The origin of each array in `series`, which holds the features and then y.
 
-    `span` is the least and greatest x, and `roots` are the square roots of the weights. An origin
-    that is one of the array's values makes a constant column exactly zero, which a mean might not.
+    `span` is the least and greatest x, and `root_weights` are the square roots of the weights. An
+    origin that is one of the array's values makes a constant column exactly zero, which a mean
+    might not.
     """
     middle = series[-1].shape[-1] // 2
     origins = [v.item(middle) if v.ndim == 1 else v[:, middle] for v in series]
@@ -37,16 +38,16 @@ def choose_origins(
             # A line whose x is near zero loses nothing with its origin at zero. If that holds for
             # all the members, the subtraction is skipped.
             origins[0] *= np.abs(origins[0]) > span[1] - span[0]
-    if roots is None:
+    if root_weights is None:
         return origins
-    least, greatest = extremes(roots)
+    least, greatest = extremes(root_weights)
     if not some(uneven := greatest > _UNEVEN * least):
         return origins
-    heaviest_row = np.broadcast_to(roots.argmax(axis=-1), series[-1].shape[:-1])[..., None]
+    heaviest_row = np.broadcast_to(root_weights.argmax(axis=-1), series[-1].shape[:-1])[..., None]
     broadcast = (np.broadcast_to(values, series[-1].shape) for values in series)
     heavy = [np.take_along_axis(values, heaviest_row, -1)[..., 0] for values in broadcast]
     if basis.single_column:  # powers of x are better conditioned about its weighted mean
-        weights = (roots / across(greatest)) ** 2
+        weights = (root_weights / across(greatest)) ** 2
         moment = np.vecdot(series[0] - heavy[0][..., None], weights)
         heavy[0] = heavy[0] + moment / weights.sum(axis=-1)
     return [np.where(uneven, weighted, usual)[()] for weighted, usual in zip(heavy, origins)]

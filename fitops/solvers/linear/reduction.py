@@ -185,8 +185,8 @@ def _local_columns(
     """
     x, y, noise = of_member(batch.x, members), batch.y[members], batch.noise
     n, span, features = y.shape[-1], extremes(x) if batch.x.ndim == 2 else [], basis.features(x)
-    roots = noise.uncorrelated().roots(members)
-    *origins, y_origin = choose_origins(basis, [*features, y], span, roots)
+    root_weights = noise.uncorrelated().root_weights(members)
+    *origins, y_origin = choose_origins(basis, [*features, y], span, root_weights)
     pairs = zip(features, origins)
     columns = basis.expand([v - across(o) if v.ndim == 1 or some(o) else v for v, o in pairs])
     y_origin, *trend_coefs = trend.about(basis, origins) if trend else [y_origin]
@@ -194,8 +194,8 @@ def _local_columns(
     columns.append(subtract_curve(local_y, trend_coefs, columns) if trend else local_y)
     origins.append(y_origin)
     ones = ONES[:n] if n <= PIECE else np.ones(n)
-    if roots is None:
+    if root_weights is None:
         return [ones, *columns], origins, span
     if noise.independent:
-        return [roots, *(column * roots for column in columns)], origins, span
+        return [root_weights, *(column * root_weights for column in columns)], origins, span
     return [noise.whiten(column, members) for column in (ones, *columns)], origins, span

@@ -18,7 +18,7 @@ import numpy as np
 
 from fitops.data.batch import Batch
 from fitops.solvers.linear.bases import Basis
-from fitops.solvers.linear.solving import Answer, Frame
+from fitops.solvers.linear.solving import Answer, LocalCurve
 from fitops.solvers.linear.triangles import inner
 from fitops.support.arrays import Array, Entry, across, every, norm, of_member
 from fitops.support.unrolling import unrolled
@@ -27,7 +27,7 @@ _SPLITTER = 2.0**27 + 1  # Veltkamp's constant, which splits a float into two ha
 # Residuals below this share of the variation in y are mere rounding. For a line or a constant, the
 # rounding of their products then cannot matter, and the gradient is summed in ordinary floats.
 _EXACT_FIT = 1e-13
-_Free: TypeAlias = tuple[int, ...] | None  # as in `Frame.free`
+_Free: TypeAlias = tuple[int, ...] | None  # as in `LocalCurve.free`
 
 
 class DoubleDouble:
@@ -91,7 +91,7 @@ def refined(answer: Answer, batch: Batch) -> Answer:
     params, coefs, changes = _newton_step(form, unknowns, origins, inverse, gradient)
     residuals = residuals - basis.evaluate(list(map(across, changes)), offsets)
     residual_norm = norm(residuals * np.sqrt(weights[0]) if weights else residuals)
-    frame = Frame(basis, origins, coefs, inverse, free)
+    frame = LocalCurve(basis, origins, coefs, inverse, free)
     return Answer(params, frame, answer.span, residual_norm, *answer[4:])
 
 

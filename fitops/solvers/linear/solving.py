@@ -10,7 +10,7 @@ pinned fit shifts R to raw columns, subtracts the pinned ones from y, and factor
 
 No pivoting or SVD is used to find the rank. A condition estimate from R and R⁻¹ says whether each
 member is determined, and how much rounding its parameters may have, which decides whether it is
-refined. Only to explain a failure does `entangled` take an SVD.
+refined. Only to explain a failure does `collinear_columns` take an SVD.
 """
 
 from collections.abc import Mapping
@@ -43,14 +43,14 @@ _SOLVER_TOLERANCE, _DATA_TOLERANCE = 2e-14, 2 * EPSILON
 # the variation in y. Predictions lose about that factor in accuracy, and a lower limit sends more
 # fits through the slower `_corrected_frame`.
 _MOST_CANCELLATION = 1e3
-# In `entangled`, a singular value below the first counts as zero, and a column is blamed if its
-# component in a null vector is above the second. Lower, that would blame columns for rounding.
+# In `collinear_columns`, a singular value below the first counts as zero, and a column is blamed if
+# its component in a null vector is above the second. Lower, that would blame columns for rounding.
 _NULL_SINGULAR_VALUE, _LEAST_COMPONENT = 1e-12, 1e-5
 
 _Statistics: TypeAlias = tuple[Entry, Flags, Entry, Entry, Entry, Flags]  # `Answer`'s last fields
 
 
-class Frame(NamedTuple):
+class LocalCurve(NamedTuple):
     """A fitted curve and its covariance about a local origin, where predictions are accurate."""
 
     basis: Basis
@@ -87,7 +87,7 @@ class Answer(NamedTuple):
     """The solution of a linear fit, for each member of a batch. All its sums are weighted."""
 
     params: list[Entry]  # the raw coefficients, pinned ones included
-    frame: Frame
+    frame: LocalCurve
     span: list[Entry]  # the least and greatest x, or empty if x has several columns
     residual_norm: Entry  # √RSS
     determined: Flags  # whether the free columns are independent, beyond rounding
@@ -102,15 +102,15 @@ def solve(summary: Summary, pins: Mapping[int, Entry]) -> Answer:
     basis, triangle, origins, span, _ = summary
     if not pins:
         params, coefs, inverse, statistics = _solve_free(basis.algebra, triangle, origins)
-        return Answer(params, Frame(basis, origins, coefs, inverse, None), span, *statistics)
+        return Answer(params, LocalCurve(basis, origins, coefs, inverse, None), span, *statistics)
     form, pin_values = (basis.algebra, tuple(pins)), list(pins.values())
     params, coefs, inverse, cancels, statistics = _solve_pinned(form, triangle, origins, pin_values)
     free = tuple(j for j in range(len(params)) if j not in pins)
     # Raw coefficients predict more accurately than local ones, above all near zero, unless their
     # terms cancel. So a member's frame has its origin at zero unless they do.
-    frame = Frame(basis, [0.0] * len(origins), params, inverse, free)
+    frame = LocalCurve(basis, [0.0] * len(origins), params, inverse, free)
     if some(cancels):
-        local = _corrected_frame(Frame(basis, origins, coefs, inverse, free), triangle)
+        local = _corrected_frame(LocalCurve(basis, origins, coefs, inverse, free), triangle)
         chosen: list[Entry] = [
             np.where(cancels, if_local, if_raw)[()]
             for if_local, if_raw in zip(local.origins + local.coefs, frame.origins + params)
@@ -169,7 +169,7 @@ def _solve_pinned(
     return params, coefs, inverse, cancels, statistics
 
 
-def _corrected_frame(frame: Frame, triangle: Triangle) -> Frame:
+def _corrected_frame(frame: LocalCurve, triangle: Triangle) -> LocalCurve:
     """Restore the digits that local coefficients lose when they are computed from raw ones.
 
     It takes one Newton step on the rows of R, in the directions that the pins leave free.
@@ -222,7 +222,7 @@ def _totals(triangle: Triangle, params: list[Entry]) -> tuple[Entry, Entry, Flag
     return total_norm, triangle[0][0], absolute(sum(params, total_norm)) < np.inf
 
 
-def entangled(summary: Summary, free: list[int]) -> list[int]:
+def collinear_columns(summary: Summary, free: list[int]) -> list[int]:
     """The indexes of the `free` columns that are collinear, in an undetermined fit of one member.
 
     Columns that are zero to within rounding, or constant if nothing is pinned, are returned alone.

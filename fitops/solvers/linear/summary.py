@@ -67,13 +67,13 @@ def tsqr(parts: Sequence[Summary], sizes: Sequence[int]) -> Summary:
         return parts[0]
     blocks = concatenated(parts, sizes)
     # With several members, every entry is an array. R[0, 0] is the root of a block's total weight.
-    roots, origins, ends = cast(
+    root_weights, origins, ends = cast(
         "tuple[Array, list[Array], list[Array]]",
         (blocks.triangle[0][0], blocks.origins, blocks.span),
     )
     # Each origin lies in or near its block's rows, so their weighted mean lies among the rows that
     # count most. It is taken relative to the heaviest block, so that equal origins stay exact.
-    shares = (roots / roots.max()) ** 2
+    shares = (root_weights / root_weights.max()) ** 2
     heaviest, shares = shares.argmax(), shares / shares.sum()
     centres = [each[heaviest] + ((each - each[heaviest]) * shares).sum() for each in origins]
     span: list[Entry] = [ends[0].min(), ends[1].max()] if ends else []

@@ -52,7 +52,7 @@ class WindowSums:
         self, basis: Basis, table: Batch, starts: Array, stops: Array, spans: bool
     ) -> None:
         self.basis, self.starts, self.stops = basis, starts, stops
-        x, self.roots = table.x[0], table.noise.roots(0)
+        x, self.root_weights = table.x[0], table.noise.root_weights(0)
         self.series = [*map(np.ascontiguousarray, [*basis.features(x), table.y[0]])]
         self.x, self.spans = x, spans and x.ndim == 1
         self.budget = min(_MOST_WINDOWS, max(_FEWEST_WINDOWS, _VALUES // (basis.count + 2) ** 2))
@@ -108,7 +108,7 @@ class WindowSums:
         sums = left.sums()
         sums += right.sums()
         count = float(n[0]) if n.min() == n.max() else 1.0 * n  # a scalar saves many array passes
-        gram = as_triangle([*[count] * (self.roots is None), *sums])
+        gram = as_triangle([*[count] * (self.root_weights is None), *sums])
         margin = running_margin(left.runs.count + right.runs.count)
         triangle, _, accurate = checked_cholesky(self.basis, gram, origins, margin)
         if not every(accurate):
@@ -144,12 +144,19 @@ class _Side:
         self.columns: list[Array] = [*windows.basis.expand(offsets), y]
         if windows.spans:
             self.x = values[0] if windows.basis.single_column else windows.x.take(rows, mode="clip")
-        self.weighted, self.core = windows.roots is not None, core
-        roots = np.ones((*rows.shape[:2], 1))
-        roots = roots if windows.roots is None else windows.roots.take(rows, mode="clip")
-        self.columns = [roots, *(c * roots if self.weighted else c for c in self.columns)]
+        self.weighted, self.core = windows.root_weights is not None, core
+        root_weights = np.ones((*rows.shape[:2], 1))
+        root_weights = (
+            root_weights
+            if windows.root_weights is None
+            else windows.root_weights.take(rows, mode="clip")
+        )
+        self.columns = [
+            root_weights,
+            *(c * root_weights if self.weighted else c for c in self.columns),
+        ]
         # Only the left side counts the anchor. Being the origin, it is zero in the other columns.
-        roots[0, 0] *= step < 0
+        root_weights[0, 0] *= step < 0
         if core:
             for column, core_rows in zip(self.columns, core.rows_about(origins)):
                 np.put(column, self.runs.places(np.arange(len(core_rows)), 0, 1), core_rows)

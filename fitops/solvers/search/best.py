@@ -22,7 +22,7 @@ from fitops.solvers.iterative.problem import Problem
 from fitops.solvers.search import evidence
 from fitops.solvers.search.corners import with_corners_settled
 from fitops.solvers.search.edges import with_edges_placed
-from fitops.solvers.search.evidence import FALSE_ALARMS, Null, ResidualStats
+from fitops.solvers.search.evidence import SIGNIFICANCE_LEVEL, Null, ResidualStats
 from fitops.solvers.search.residuals import noise_bump_chi2
 from fitops.solvers.search.scanning import SCANNED_ROWS
 from fitops.solvers.search.terms import count_implausible
@@ -48,8 +48,8 @@ _SAME_OPTIMUM = 1e-6
 # A signal with a global p-value above this is faint: noise does as well now and then in a batch.
 # Faint fits get no extra effort to converge, so a higher value spends more time on noise.
 FAINT_P_VALUE = 1e-3
-# A curve is given up as noise only if its p-value is this many times `FALSE_ALARMS`. With less,
-# signals that a further stage would find are lost; with more, flat curves take longer.
+# A curve is given up as noise only if its p-value is this many times `SIGNIFICANCE_LEVEL`. With
+# less, signals that a further stage would find are lost; with more, flat curves take longer.
 _NOISE_MARGIN = 4.0
 
 
@@ -126,7 +126,7 @@ class BestFits:
 
     def local_p_value(self, members: Array) -> Array:
         """The chance that noise would fit as well in one given place."""
-        return evidence.chance_of(
+        return evidence.local_p_value(
             self.null.take(members), self.outcome.residual_norm[members], self.problem.absolute
         )
 
@@ -138,7 +138,7 @@ class BestFits:
         is tested again with the pattern's sum of squares taken from both its RSS and the null's.
         """
         p_value = self.local_p_value(members) * _TRIALS_NEAR_START
-        if some(doubtful := (p_value > FALSE_ALARMS) & (self.outcome.status[members] == OK)):
+        if some(doubtful := (p_value > SIGNIFICANCE_LEVEL) & (self.outcome.status[members] == OK)):
             chosen, n = members[doubtful], self.problem.n
             lag = ResidualStats.of(self.problem_of(chosen), self.outcome.params[chosen]).correlation
             null, residual_norm = self.null.take(chosen), self.outcome.residual_norm[chosen]
@@ -146,7 +146,7 @@ class BestFits:
             pattern_share = np.where(lag > CLEAR_PATTERN, lag / n**0.5, 0)
             # Both norms are in units of the fit's √RSS from here on.
             null_norm = np.sqrt((null.residual_norm / residual_norm) ** 2 - pattern_share)
-            retested = evidence.chance_of(
+            retested = evidence.local_p_value(
                 null._replace(residual_norm=null_norm), np.sqrt(1 - pattern_share), False
             )
             p_value[doubtful] = np.minimum(p_value[doubtful], retested * _TRIALS_NEAR_START)
@@ -160,7 +160,7 @@ class BestFits:
         """
         local = self.local_p_value(members)
         p_value = local * evidence.max_trials_factor(self.problem)
-        if some(unsure := (p_value > FALSE_ALARMS) & (local < 1)):
+        if some(unsure := (p_value > SIGNIFICANCE_LEVEL) & (local < 1)):
             chosen = members[unsure]
             p_value[unsure] = local[unsure] * evidence.trials_factor(
                 self.problem_of(chosen), self.outcome.params[chosen]
@@ -169,7 +169,7 @@ class BestFits:
 
     def is_patterned(self, members: Array) -> Array:
         """Whether the residuals are clearly not noise."""
-        return evidence.patterned(self.problem_of(members), self.outcome.params[members])
+        return evidence.leaves_pattern(self.problem_of(members), self.outcome.params[members])
 
     def is_implausible(self, members: Array) -> Array:
         """Whether a sum has a peak that is far too tall, lies outside x, or cancels another."""
@@ -198,7 +198,7 @@ class BestFits:
         # A fit much worse than the null shows only that the optimum has not been found yet.
         rounding = self.problem_of(members).rounding()
         as_good = fits.residual_norm <= 1.1 * self.null.residual_norm[members] + 1e3 * rounding
-        insignificant = self.global_p_value(members) > _NOISE_MARGIN * FALSE_ALARMS
+        insignificant = self.global_p_value(members) > _NOISE_MARGIN * SIGNIFICANCE_LEVEL
         noise = as_good & (n <= SCANNED_ROWS) & insignificant
         if some(noise):
             stats = ResidualStats.of(self.problem_of(members[noise]), fits.params[noise])

@@ -1,14 +1,14 @@
 """Statistical tests of a fit: whether it shows a signal, and whether the search may stop.
 
 **Is there a signal?** The fit is compared with the *null*, the fit without nonlinear terms, by the
-F-test for nested models (`chance_of`). That p-value is local: it would hold if the feature's place
-and width had been fixed beforehand. A search tries many places and keeps the best, so noise does
-well far more often. This is the look-elsewhere effect, and it is corrected as by Bonferroni:
+F-test for nested models (`local_p_value`). That p-value is local: it would hold if the feature's
+place and width had been fixed beforehand. A search tries many places and keeps the best, so noise
+does well far more often. This is the look-elsewhere effect, and it is corrected as by Bonferroni:
 
     global p-value = local p-value × trials factor
 
 The trials factor, the number of independent places, is only a rough count (`trials_factor`). A fit
-whose global p-value is above `FALSE_ALARMS` is taken for noise.
+whose global p-value is above `SIGNIFICANCE_LEVEL` is taken for noise.
 
 **Could another optimum be better?** `is_convincing` says no if the fit has converged, its residuals
 look like noise, and its weakest term explains far more than any feature that could still hide in
@@ -41,7 +41,7 @@ from fitops.support.errors import OK
 
 # The significance level: the greatest share of fits to pure noise that may pass for a signal. A
 # lower one would refuse more faint but real signals.
-FALSE_ALARMS = 0.04
+SIGNIFICANCE_LEVEL = 0.04
 # The χ² by which a fit that is not OK must beat one that is. With less, parameters that drift off
 # to fit the noise would displace a true optimum; with more, a poor optimum would hide a better fit.
 _UNCONVERGED_CHI2 = 4.0
@@ -96,7 +96,9 @@ def null_of(problem: Problem, total_norm: Array) -> Null:
     wholly_linear = [k for k, shape in problem.couplings.items() if not shape]
     null = Null(total_norm, n_params - len(wholly_linear), problem.dof)
     by_row = [
-        column for column in problem.plain_columns() if np.ndim(column) and column.shape[1] > 1
+        column
+        for column in problem.wholly_linear_columns()
+        if np.ndim(column) and column.shape[1] > 1
     ]
     if not by_row:
         return null
@@ -112,7 +114,7 @@ def null_of(problem: Problem, total_norm: Array) -> Null:
     )
 
 
-def chance_of(null: Null, residual_norm: Array, absolute: bool) -> Array:
+def local_p_value(null: Null, residual_norm: Array, absolute: bool) -> Array:
     """The local p-value: an upper bound on the chance that noise would gain as much over the null.
 
     This is the F-test, in the form that RSS / (null's RSS) follows Beta(dof / 2, extra / 2). If the
@@ -156,7 +158,7 @@ def trials_factor(problem: Problem, params: Array) -> Array:
     its differences from row to row, relative to those of a straight ramp. That is multiplied by the
     number of widths, and raised to the number of terms, since each is placed separately.
     """
-    unweighted = problem._replace(roots=None)
+    unweighted = problem._replace(root_weights=None)
     curves = problem.y - unweighted.residuals(_without_wholly_linear(problem, params))
     places = np.ones(problem.size)
     for unit in unit_residuals_by_x(problem.x, curves - curves.mean(axis=1, keepdims=True)):
@@ -209,7 +211,7 @@ class ResidualStats(NamedTuple):
         return cls(correlation * inexact, bump_share * inexact)
 
 
-def patterned(problem: Problem, params: Array) -> Array:
+def leaves_pattern(problem: Problem, params: Array) -> Array:
     """Whether each member's residuals at these (members, p) parameters are clearly not noise."""
     return shows_pattern(*ResidualStats.of(problem, params), problem.n)
 

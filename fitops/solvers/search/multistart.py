@@ -26,7 +26,7 @@ from fitops.solvers.calculus.evaluators import Traced
 from fitops.solvers.iterative.polish import polish
 from fitops.solvers.iterative.problem import Problem
 from fitops.solvers.search.candidates import draw_candidates
-from fitops.solvers.search.evidence import merit, patterned
+from fitops.solvers.search.evidence import leaves_pattern, merit
 from fitops.solvers.search.sampling import Sampler
 from fitops.solvers.search.scanning import best_distinct, candidate_rss, descend, shortlist
 from fitops.solvers.search.terms import terms_of
@@ -105,7 +105,7 @@ def _patience(problem: Problem, best: Array) -> int:
     It grows with the number of nonlinear parameters, and if the (1, p) best point leaves a pattern.
     """
     count = len(problem.nonlinear)
-    return (count > 1) + (count > 3) + bool(patterned(problem, best)[0])
+    return (count > 1) + (count > 3) + bool(leaves_pattern(problem, best)[0])
 
 
 def _mutation_groups(problem: Problem) -> Array:

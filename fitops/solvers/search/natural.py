@@ -170,7 +170,9 @@ class _SymmetryMoves:
         A pair is compared by one unshared parameter: the first for which either has a start, or
         else the first of all. A swap of unlike terms changes the RSS, and so is not kept.
         """
-        for first, second in combinations((term.own for term in self.terms if term.own), 2):
+        for first, second in combinations(
+            (term.unshared for term in self.terms if term.unshared), 2
+        ):
             if len(first) == len(second):
                 hinted = ~np.isnan(start[:, first]) | ~np.isnan(start[:, second])
                 members, key = np.arange(len(start)), hinted.argmax(axis=1)

@@ -33,7 +33,7 @@ from fitops.solvers.calculus.evaluators import Traced
 from fitops.solvers.iterative.polish import cov_factor_of
 from fitops.solvers.iterative.problem import Problem
 from fitops.solvers.search.candidates import draw_candidates
-from fitops.solvers.search.evidence import patterned
+from fitops.solvers.search.evidence import leaves_pattern
 from fitops.solvers.search.sampling import Sampler
 from fitops.solvers.search.scanning import candidate_rss, descend, shortlist
 from fitops.solvers.search.terms import (
@@ -218,7 +218,9 @@ class _Pursuit:
         problem = self.view.problem
         given = {j: self.hints[j] for j in problem.nonlinear if not np.isnan(self.hints[j])}
         if not all(
-            (given.keys() - self.fractions) & {*term.own} for term in self.terms if term.own
+            (given.keys() - self.fractions) & {*term.unshared}
+            for term in self.terms
+            if term.unshared
         ):
             return self.add_terms_greedily()
         points = self.best_with_equal_shapes(2 * _MATCHES, {})
@@ -250,7 +252,7 @@ class _Pursuit:
         """
         problem = self.view.problem
         locations = problem.model.program.locations if isinstance(problem.model, Traced) else {}
-        centres = [j for peak in peaks_of(problem) for j in peak.own if j in locations]
+        centres = [j for peak in peaks_of(problem) for j in peak.unshared if j in locations]
         if not centres or problem.x.ndim == 3:
             return None
         # Each candidate has random quantiles of x for its first and last centres.
@@ -267,7 +269,7 @@ class _Pursuit:
         """
         problem, points = self.view.problem, self.candidates.copy()
         for term, kind in self.kinds.items():
-            points[:, term.own] = points[:, kind.own]
+            points[:, term.unshared] = points[:, kind.unshared]
         for j, values in placed.items():
             points[:, j] = values
         points = np.where(np.isnan(self.hints), points, self.hints)
@@ -283,7 +285,9 @@ class _Pursuit:
         """
         # The new term's fractions go back to their first values.
         params = np.where(
-            [j in term.own and j in self.fractions for j in range(len(params))], self.hints, params
+            [j in term.unshared and j in self.fractions for j in range(len(params))],
+            self.hints,
+            params,
         )
         view, free = self.submodel(present, params)
         columns = np.nan_to_num(view.problem.columns(params[None, free])[0], posinf=0, neginf=0)
@@ -348,7 +352,8 @@ class _Pursuit:
         for rank, term in enumerate(sorted(self.terms, key=significance.__getitem__)):
             sure = rank >= _ALWAYS_REPLACED and min(significance.values()) > _SURE_AMPLITUDE
             if sure and not (
-                patterned(problem, params[None])[0] or count_implausible(problem, params[None])[0]
+                leaves_pattern(problem, params[None])[0]
+                or count_implausible(problem, params[None])[0]
             ):
                 break
             others = [other for other in self.terms if other != term]
@@ -379,7 +384,7 @@ def _splits(params: Array, jacobian: dict[int, Array], old: Term, new: Term) -> 
     """
     curve = np.sum([params[k] * jacobian[k] for k in old.linear], axis=0)
     length = norm(curve)
-    pairs = [(j, twin) for j, twin in zip(old.own, new.own) if j in jacobian]
+    pairs = [(j, twin) for j, twin in zip(old.unshared, new.unshared) if j in jacobian]
     points = np.tile(params, (len(pairs), 1))
     for j, twin in pairs:
         points[:, twin] = params[j]

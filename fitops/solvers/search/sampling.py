@@ -127,17 +127,19 @@ class Sampler:
         It is drawn only once, so that a candidate's position and width belong to the same bump.
         """
         problem, x = self.problem, self.columns[0]
-        roots = np.ones(problem.n) if problem.roots is None else problem.roots[0]
+        root_weights = (
+            np.ones(problem.n) if problem.root_weights is None else problem.root_weights[0]
+        )
         unexplained = problem.y[0]
         if self.fitted:
-            unexplained = self.fitted[0].problem.residuals(self.fitted[1][None])[0] / roots
+            unexplained = self.fitted[0].problem.residuals(self.fitted[1][None])[0] / root_weights
         unexplained = np.nan_to_num(unexplained / np.abs(unexplained).max())
         if len(self.columns) > 1:
             # Neighbouring rows need not be near in x, so the most extreme rows serve as bumps.
-            extreme = np.argsort(-np.abs(unexplained - np.median(unexplained)) * roots)
+            extreme = np.argsort(-np.abs(unexplained - np.median(unexplained)) * root_weights)
             bumps = extreme[:_BUMPS, None].repeat(2, axis=1)
         else:
-            bumps = find_bumps(unexplained, (roots / roots.max()) ** 2, _BUMPS)
+            bumps = find_bumps(unexplained, (root_weights / root_weights.max()) ** 2, _BUMPS)
         first, last = bumps[self.ranks(len(bumps))].T
         rows = np.clip(first - 0.5 + (last - first + 1) * self.uniform(), 0, problem.n - 1)
         extent = x[np.minimum(last + 1, problem.n - 1)] - x[np.maximum(first - 1, 0)]
@@ -168,12 +170,12 @@ class Sampler:
         """
         whole = sample((self.fitted[0] if self.fitted else self.view).whole, _PERIODOGRAM_ROWS)
         signal = whole.residuals(self.fitted[1][None]) if self.fitted else whole.y
-        if whole.roots is not None:
+        if whole.root_weights is not None:
             # Each row should count by its weight. Residuals carry one root of it already.
-            roots = whole.roots / whole.roots.max()
+            root_weights = whole.root_weights / whole.root_weights.max()
             if not self.fitted:
-                signal = (signal - np.average(signal, weights=roots**2)) * roots
-            signal = signal * roots
+                signal = (signal - np.average(signal, weights=root_weights**2)) * root_weights
+            signal = signal * root_weights
         peaks = strongest_cycles(whole.x[0], signal[0], _PERIODOGRAM_PEAKS)
         return peaks[self.ranks(len(peaks))]
 

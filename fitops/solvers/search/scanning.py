@@ -92,7 +92,7 @@ def quick_scan(problem: Problem, hints: Array) -> Array:
     The ranking ignores weights, so that members which differ in those can still share one scan.
     """
     draws = _QUICK_DRAWS if isinstance(problem.model, Traced) else _QUICK_DRAWS // 2
-    starts = _scan(problem._replace(roots=None), hints, draws, 1, wild_share=0)
+    starts = _scan(problem._replace(root_weights=None), hints, draws, 1, wild_share=0)
     return problem.with_linear_solved(starts[:, 0])
 
 
@@ -156,7 +156,9 @@ def differs_only_in_y(problem: Problem) -> bool:
         model.inputs if isinstance(model, Traced) else [model.x, model.rows, *model.pins.values()]
     )
     return all(
-        len(np.atleast_1d(a)) == 1 for a in (problem.x, problem.roots, *inputs) if a is not None
+        len(np.atleast_1d(a)) == 1
+        for a in (problem.x, problem.root_weights, *inputs)
+        if a is not None
     )
 
 

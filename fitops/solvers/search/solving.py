@@ -23,7 +23,7 @@ from fitops.solvers.iterative.polish import Outcome, cov_factor_of
 from fitops.solvers.iterative.problem import Problem
 from fitops.solvers.search.best import CLEAR_PATTERN, SAMPLE_ROWS, BestFits, Guess, local_optimum
 from fitops.solvers.search.candidates import draw_candidates
-from fitops.solvers.search.evidence import FALSE_ALARMS, Null
+from fitops.solvers.search.evidence import SIGNIFICANCE_LEVEL, Null
 from fitops.solvers.search.natural import natural_params
 from fitops.solvers.search.residuals import lag_correlation, unit_residuals_by_x
 from fitops.solvers.search.sampling import Sampler
@@ -42,7 +42,7 @@ class Finding(NamedTuple):
     """The fit of each member, and how significant it is."""
 
     outcome: Outcome
-    chance: Array  # the p-value: that noise would fit as well, given where the search looked
+    p_value: Array  # the p-value: that noise would fit as well, given where the search looked
 
 
 def refit(problem: Problem, start: Array, null: Null) -> Outcome:
@@ -69,14 +69,14 @@ def solve(problem: Problem, start: Array, null: Null, guess: Guess | None, warm:
     if len(started) < problem.size and len(hinted := everyone[~is_full & ~missing.all(axis=1)]):
         search(best, hinted)
         p_value[hinted] = best.global_p_value(hinted)
-    accepted = (best.outcome.status == OK) & (p_value <= FALSE_ALARMS)
+    accepted = (best.outcome.status == OK) & (p_value <= SIGNIFICANCE_LEVEL)
     if some(accepted):
         _second_opinion(best, everyone[accepted], is_full[accepted])
     if len(rest := everyone[~accepted]):
         best.hints, best.agreed[:] = np.full(start.shape, np.nan), False
         search(best, rest)
         p_value[rest] = best.global_p_value(rest)
-        _flag_failed_searches(best, rest[p_value[rest] <= FALSE_ALARMS])
+        _flag_failed_searches(best, rest[p_value[rest] <= SIGNIFICANCE_LEVEL])
     relocate(problem, best.outcome, natural_params(problem, best.outcome, start), null)
     return Finding(best.outcome, p_value)
 

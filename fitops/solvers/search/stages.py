@@ -86,7 +86,7 @@ def is_scannable(best: BestFits) -> bool:
 
 def _suits_pilots(best: BestFits) -> bool:
     """Whether each member would need a separate scan, as when they differ in x, and has no hint."""
-    can_share_scan = differs_only_in_y(best.problem._replace(roots=None))
+    can_share_scan = differs_only_in_y(best.problem._replace(root_weights=None))
     return is_scannable(best) and not can_share_scan and bool(np.isnan(best.hints).all())
 
 

@@ -40,7 +40,7 @@ class Term(NamedTuple):
 
     linear: tuple[int, ...]  # the amplitudes that scale its shape
     nonlinear: tuple[int, ...]  # those that set its shape, which other terms may share
-    own: tuple[int, ...]  # the nonlinear ones that it shares with no other term
+    unshared: tuple[int, ...]  # the nonlinear ones that it shares with no other term
 
 
 def terms_of(problem: Problem) -> tuple[Term, ...]:
@@ -73,7 +73,7 @@ def is_sum(terms: Sequence[Term]) -> bool:
     Each needs an amplitude by which to switch it off, and at least two need an unshared parameter
     by which to move them separately.
     """
-    return all(term.linear for term in terms) and sum(bool(term.own) for term in terms) > 1
+    return all(term.linear for term in terms) and sum(bool(term.unshared) for term in terms) > 1
 
 
 def may_oscillate(problem: Problem) -> bool:
@@ -91,7 +91,7 @@ def peaks_of(problem: Problem) -> list[Term]:
     A peak has one amplitude and two or more nonlinear parameters, not all of them shared. A sine
     has the same, so a traced model that oscillates is taken to have no peaks.
     """
-    peaks = [t for t in terms_of(problem) if len(t.linear) == 1 < len(t.nonlinear) and t.own]
+    peaks = [t for t in terms_of(problem) if len(t.linear) == 1 < len(t.nonlinear) and t.unshared]
     oscillates = isinstance(problem.model, Traced) and may_oscillate(problem)
     return peaks if len(peaks) > 1 and not oscillates else []
 
@@ -153,7 +153,7 @@ def mixing_fractions(problem: Problem) -> list[int]:
     if not isinstance(problem.model, Traced):
         return []
     shapes_only = problem.model.holding(dict.fromkeys(problem.linear, 1.0)).program
-    unshared = {j for term in terms_of(problem) if len(term.own) > 1 for j in term.own}
+    unshared = {j for term in terms_of(problem) if len(term.unshared) > 1 for j in term.unshared}
     return [j for i, j in enumerate(problem.nonlinear) if i in shapes_only.linear and j in unshared]
 
 
@@ -169,12 +169,12 @@ def with_fractions_bounded(problem: Problem, fractions: list[int]) -> Problem:
 
 def can_swap(a: Term, b: Term) -> bool:
     """Whether two terms have equally many amplitudes, and equally many unshared parameters."""
-    return (len(a.linear), len(a.own)) == (len(b.linear), len(b.own))
+    return (len(a.linear), len(a.unshared)) == (len(b.linear), len(b.unshared))
 
 
 def swap_terms(points: Array, a: Term, b: Term) -> Array:
     """A copy of the points in which two terms exchange amplitudes and unshared parameters."""
-    return swap_params(points, (*a.linear, *a.own), (*b.linear, *b.own))
+    return swap_params(points, (*a.linear, *a.unshared), (*b.linear, *b.unshared))
 
 
 def swap_params(points: Array, first: tuple[int, ...], second: tuple[int, ...]) -> Array:

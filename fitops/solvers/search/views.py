@@ -82,10 +82,10 @@ def view_of(problem: Problem, count: int, params: Array) -> View:
     whole = sorted_by_x(problem)
     if view_is_whole(problem, count):
         return View(whole, whole)
-    roots = np.ones(problem.n) if whole.roots is None else whole.roots[0]
-    residuals = whole.residuals(params[None])[0] / roots  # in the units of y
+    root_weights = np.ones(problem.n) if whole.root_weights is None else whole.root_weights[0]
+    residuals = whole.residuals(params[None])[0] / root_weights  # in the units of y
     residuals = residuals if np.isfinite(residuals).all() else whole.y[0]
-    weights = (roots / roots.max()) ** 2
+    weights = (root_weights / root_weights.max()) ** 2
     bumps = find_bumps(residuals / (np.abs(residuals).max() or 1.0), weights, _DETAILED_BUMPS)
     detail = bumps.mean(axis=1)[:, None] + np.maximum(np.diff(bumps) + 1, 4) * _DETAIL_OFFSETS
     rows = np.union1d(_spread_rows(problem.n, count), np.clip(detail, 0, problem.n - 1).astype(int))
@@ -96,6 +96,6 @@ def view_of(problem: Problem, count: int, params: Array) -> View:
     middles, run_weights = (rows + np.r_[rows[1:], problem.n]) // 2, np.add.reduceat(weights, rows)
     y = (whole.y[0] - residuals)[middles] + np.add.reduceat(residuals * weights, rows) / run_weights
     short = whole.take_rows(middles)._replace(
-        y=y[None], roots=roots.max() * run_weights[None] ** 0.5
+        y=y[None], root_weights=root_weights.max() * run_weights[None] ** 0.5
     )
     return View(short, whole)

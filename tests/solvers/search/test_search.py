@@ -9,7 +9,7 @@ from scipy.optimize import curve_fit, least_squares
 
 import fitops as fo
 from fitops import models as m
-from fitops.solvers.iterative.marquardt import _each_solved
+from fitops.solvers.iterative.marquardt import _solve_each
 from tests import problems
 from tests.common import close, peak, quiet
 
@@ -63,7 +63,7 @@ def test_an_amplitude_beyond_float64_gets_advice():
 
 
 def test_a_singular_step_fails_only_its_own_member():
-    steps = _each_solved(np.array([np.ones((2, 2)), 2 * np.eye(2)]), np.ones((2, 2, 1)))
+    steps = _solve_each(np.array([np.ones((2, 2)), 2 * np.eye(2)]), np.ones((2, 2, 1)))
     close(steps, [[np.nan, np.nan], [0.5, 0.5]])
 
 
