@@ -317,7 +317,10 @@ class Applied(Application, Composite):
 
     def _fit_shared(self, batches: list[Batch], shared: tuple[str, ...]) -> list[Solution]:
         if not self.operator.rules.shares:
-            return super()._fit_shared(batches, shared)
+            raise TypeError(
+                f"{self.operator} does not work under shared=, which makes one fit of all the "
+                f"curves. Leave it out: each({self.inner}, shared=...)."
+            )
         return in_step(self._run, lambda asked: self.inner.fit_shared(asked, shared), batches)
 
 

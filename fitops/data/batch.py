@@ -419,7 +419,7 @@ class Batch(NamedTuple):
         kept: dict[str, object] = {"weights": self.weights, "yerr": self.yerr, "xerr": self.xerr}
         if any(arrays.get(name) is not None for name in ("weights", "yerr")):
             kept = {"xerr": self.xerr}
-        elif not self.noise.independent:
+        elif not self.noise.independent and arrays.get("xerr") is None:
             return self.noise
         given = given_noise({**kept, **arrays})
         return noise_from(

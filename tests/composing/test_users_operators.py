@@ -370,6 +370,11 @@ class TestErrorsFollowTheirValues:
         with pytest.raises(TypeError, match=cure):
             operator(fo.linear_fit)(X, Y[0], **noise)
 
+    def test_xerr_is_not_dropped_beside_a_covariance(self):
+        operator = fo.batch_operator(lambda fit, batch: fit(batch.replace(xerr=1)))
+        with pytest.raises(fo.FitError, match="xerr needs yerr"):
+            operator(fo.linear_fit)(X, Y[0], ycov=np.eye(30))
+
     @pytest.mark.parametrize("noise", [{}, {"weights": 1 + X}, noise, noise | {"xerr": 0.3}])
     def test_what_is_not_named_stays(self, noise):
         @fo.batch_operator

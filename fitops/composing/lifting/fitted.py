@@ -44,10 +44,10 @@ def as_fitted(fitted_fn: FittedFunction) -> FittedFunction:
     if isinstance(fitted_fn, Model) or not is_scipy_form(fitted_fn):
         return fitted_fn
     formula = Formula(fitted_fn)
-    return partial(_spread_out, fitted_fn) if formula.is_variadic else formula
+    return partial(unpacked_params, fitted_fn) if formula.is_variadic else formula
 
 
-def _spread_out(function: FittedFunction, params: Iterable[object], x: object) -> object:
+def unpacked_params(function: FittedFunction, params: Iterable[object], x: object) -> object:
     """Call a function of the form `f(x, *params)`."""
     _refuse_curve_fits_pair(params)
     return function(x, *params)

@@ -39,28 +39,27 @@ def central_difference(
     `precision` is the relative rounding error of what it returns. One step serves all the rows.
     """
     ideal = precision ** (1 / 3)  # the relative size of a good step, and of the change it makes
-    step, height = ideal * (abs(value) or 1.0), np.abs(middle).max()
+    next_step, height = ideal * (abs(value) or 1.0), np.abs(middle).max()
     shrunk = False
     for _ in range(_TRIES):
         # Round the step to one that floating point can take exactly, and that is not zero.
-        step = max((value + step) - value, float(np.spacing(abs(value))))
+        step = max((value + next_step) - value, float(np.spacing(abs(value))))
         above, below = evaluate(value + step), evaluate(value - step)
         first, second = np.abs(above - below).max(), np.abs(above + below - 2 * middle).max()
         if not np.isfinite(first):
             if shrunk and np.isfinite(above).all() != np.isfinite(below).all():
                 break  # at the boundary of the function's domain
-            step, shrunk = step / _SHRINK_IF_NOT_FINITE, True
+            next_step, shrunk = step / _SHRINK_IF_NOT_FINITE, True
         elif second > _MOST_CURVATURE * ideal * first and max(first, second) > ideal * height:
-            step, shrunk = step / _SHRINK_IF_CURVED, True
+            next_step, shrunk = step / _SHRINK_IF_CURVED, True
         elif max(first, second) < ideal * height / _MOST_SHORTFALL and not shrunk:
-            step *= (
+            next_step = step * (
                 min(_MOST_GROWTH, ideal * height / max(first, second)) if first else _MOST_GROWTH
             )
         else:
             break
     if shrunk and np.isfinite(first) and second > _JUMP_SHARE * first > ideal * height:
         return np.zeros(middle.shape)  # no step is small enough, so this is a jump
-    step = step or 1.0
     central = (above - below) / (2 * step)
     one_sided = np.where(np.isfinite(above), above - middle, middle - below) / step
     return np.where(np.isfinite(central), central, one_sided)

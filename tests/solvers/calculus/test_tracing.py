@@ -7,6 +7,7 @@ from scipy.optimize import curve_fit
 
 import fitops as fo
 from fitops.solvers.calculus.binding import bind
+from fitops.solvers.calculus.differences import central_difference
 from fitops.solvers.calculus.evaluators import Called, Signature, Traced
 from fitops.support.arrays import take
 from tests.common import close, wig
@@ -93,3 +94,10 @@ def test_each_member_keeps_its_own_rows(f, kind):
     close(model.evaluate(sizes)[0], expected)
     part = take(model, np.array([2, 1])).take_rows(slice(1, None))
     close(part.evaluate(sizes[[2, 1]])[0], expected[[2, 1], 1:])
+
+
+def test_a_difference_that_uses_all_its_tries_divides_by_its_last_step():
+    def steep(value):
+        return np.array([1 + 1e20 * value + (1e20 * value) ** 2])
+
+    close(central_difference(steep, 0.0, steep(0.0), np.finfo(float).eps), [1e20], 1e-6)
