@@ -3,16 +3,19 @@
 The model gives each bin's mean μ directly: there is no link function. The likelihood is greatest
 where Σ (yᵢ − μᵢ) / μᵢ · ∂μᵢ/∂θ = 0, which is the condition of a least-squares fit with weights
 1 / μ. So any fitter that takes weights can be refitted with the last curve's weights until the
-curve stops moving. That is Fisher scoring, and `reweighted.py` has the steps that the two share.
+curve stops moving. That is Fisher scoring. Its steps are shared with the operator `reweighted`.
 
 Plain Fisher scoring fails where μ is near 0, so it is changed in these ways:
 
 - A tiny pseudocount is added to y. It acts as a logarithmic barrier, which keeps μ positive.
 - A bin's variance may fall only tenfold in a round, so a curve that dips below 0 can recover.
-- A count in a bin of small μ gets Newton's weight, y / μ², since scoring would oscillate there.
+- A count in a bin of small μ instead gets Newton's weight, y / μ², however great, since scoring
+  would oscillate there.
 - If the inner fitter is robust, y is offset to cancel the bias that its loss has on skewed noise.
+  The offsets are worked out for bins of weight 1, so with `weights=` that bias remains.
 
 The errors come from the Fisher information at the fitted curve, and are not scaled by residuals.
+The exception is a bin whose mean has vanished, where that information is infinite (see `finished`).
 """
 
 from itertools import count
@@ -36,24 +39,24 @@ from fitops.results.solutions.minimized import Estimator
 from fitops.results.solutions.solution import ErrorScale, Solution
 from fitops.support.arrays import Array, along_rows, any_along
 
-# Added to each count, so that the likelihood keeps the mean above zero. A larger one would bias
+# Added to the counts, so that the likelihood keeps the mean above zero. A larger one would bias
 # the fit, and a smaller one would let means, and so weights, grow more extreme.
 _PSEUDOCOUNT = 1e-8
-# The floor of a bin's variance, which keeps its weight finite. It must lie well below the
+# The floor of `variance`, which keeps its weight finite. It must lie well below the
 # pseudocount, or the barrier could not hold.
 _MIN_VARIANCE = 1e-12
 # A mean below this is as good as 0. It must lie well above the means that the pseudocount holds
 # up, and well below any that counts could measure.
 _NEGLIGIBLE_MEAN = 1e-5
-# In a bin whose mean is below this, a count is rare and gets Newton's step. That step alters y,
-# which a user's function may read, so it is kept to the bins where scoring would oscillate.
-_RARE_MEAN = 0.5
+# A bin whose mean is below this is *sparse*, and a count in it gets Newton's step. That step alters
+# y, which a user's function may read, so it is kept to the bins where scoring would oscillate.
+_SPARSE_MEAN = 0.5
 # A bin's variance stays above this share of its last one. Nearer to 1, the weights need more
 # rounds to follow a falling mean; nearer to 0, one overshoot would give a bin a huge weight.
 _MIN_VARIANCE_RATIO = 0.1
 # The means at which a robust fit's offsets are tabulated. Past the last, the offset is steady.
 _OFFSET_MEANS = np.geomspace(0.05, 100, 80)
-# After this many rounds, a robust fit no longer changes which bins it takes as rare. With fewer,
+# After this many rounds, a robust fit no longer changes which bins it takes as sparse. With fewer,
 # a poor early curve would decide; with no limit, a bin near the threshold could flip for ever.
 _RECLASSIFYING_ROUNDS = 6
 
@@ -98,11 +101,11 @@ def poisson(fit: Refit, batch: Batch) -> Solution:
     distribution. `deviance` is the Poisson deviance, and `aic`, `aicc` and `bic` use the Poisson
     likelihood. R² is of your own data and weights.
 
-    The fitted mean stays positive in every bin. If the true background is zero, a fitted one may
-    still be slightly negative, so bound it if that matters.
+    The fitted mean is not negative in any bin. If the true background is zero, the parameter for
+    it may still be slightly negative, so bound it if that matters.
 
-    With `robust` and no `weights`, residuals are measured in the counts' own deviation, and
-    corrected for their skew.
+    With `robust`, residuals are measured in Poisson standard deviations, and corrected for their
+    skew. With `weights` too they are not, which biases a fit to few counts downward.
 
     Examples
     --------
@@ -139,11 +142,13 @@ class _PoissonIRLS(VarianceIRLS):
     def __init__(self, fit: Refit, batch: Batch) -> None:
         super().__init__(fit, batch, Counts())
         # The rest is used only if the inner fitter is robust.
-        self.rare, self.rounds = np.zeros(batch.y.shape, bool), count()
-        self.offset_tables = []  # at `_OFFSET_MEANS`: for ordinary bins, and then for rare ones
+        self.sparse, self.rounds = np.zeros(batch.y.shape, bool), count()
+        self.offset_tables = []  # at `_OFFSET_MEANS`: for ordinary bins, and then for sparse ones
         if fit.traits.loss and batch.weighting is None:
             loss = read_loss(fit.traits.loss)
-            self.offset_tables = [skew_offsets(loss, _OFFSET_MEANS, rare) for rare in (False, True)]
+            self.offset_tables = [
+                skew_offsets(loss, _OFFSET_MEANS, sparse) for sparse in (False, True)
+            ]
 
     def first_variance(self, batch: Batch) -> Array:
         """1 + the mean count of the five bins around each, in order of x's first column.
@@ -169,11 +174,14 @@ class _PoissonIRLS(VarianceIRLS):
         return self.with_ignored_rows(variance.clip(_MIN_VARIANCE), present)
 
     def residuals(self, present: Round, values: Array) -> Array:
-        """Differences in y, in units of √(|μ| + 1): a count's deviation, but never less than 1."""
+        """Differences in y, in units of √(|μ| + 1): about a count's deviation, but never 0."""
         return np.asarray(values / np.sqrt(np.abs(present.predicted) + 1))
 
     def scale(self, present: Round) -> Array:
-        """A fixed size against which convergence is judged, since the noise of counts is known."""
+        """The size of `residuals` that convergence is judged against; more would stop sooner.
+
+        It is fixed, and not estimated from them, since the noise of counts is known.
+        """
         return np.full(present.batch.size, 10.0)
 
     def may_stop(self, present: Round) -> Array:
@@ -188,19 +196,19 @@ class _PoissonIRLS(VarianceIRLS):
     def adjusted(self, present: Round) -> Batch:
         """Data for the next refit: y with weights 1 / μ, but for counts in bins of small μ.
 
-        Such a count has so great a weight that it would drag the curve all the way up to it, and
-        in the next round the curve would fall back. Its residual is shrunk by μ / y, and its
-        weight raised to y / μ². That keeps the gradient of the likelihood, and is Newton's step.
+        There 1 / μ far understates the likelihood's curvature, y / μ², so the curve would overshoot
+        towards the count, and fall back in the next round. So the weight is raised to y / μ², and
+        the residual shrunk by μ / y. That keeps the gradient, and is Newton's step.
         """
-        mean, rare = present.predicted, present.predicted < _RARE_MEAN
+        mean, sparse = present.predicted, present.predicted < _SPARSE_MEAN
         if self.offset_tables:
-            present, rare = self._with_skew_offsets(present, rare)
-        batch = self.weighted_by_curve(present)
-        # A user's function may drop the rows where y is 0, so it gets as few pseudocounts as can
-        # be: only where the mean is about to reach zero.
+            present, sparse = self._with_skew_offsets(present, sparse)
+        batch = self.weighted_by_curve(present)  # which also updates `last_variance`
+        # Our least squares gets a pseudocount in every bin. A user's function may drop the rows
+        # where y is 0, so it gets one only where the mean is about to reach zero.
         gets_pseudocount = self.fit.is_least_squares or mean < _NEGLIGIBLE_MEAN
         y = batch.y + _PSEUDOCOUNT * gets_pseudocount
-        damped = (batch.y > mean) & (mean > 0) & rare
+        damped = (batch.y > mean) & (mean > 0) & sparse
         if not damped.any():
             return batch._replace(y=y)
         shrinkage = np.where(damped, mean / y, 1)
@@ -208,28 +216,31 @@ class _PoissonIRLS(VarianceIRLS):
         shrunk = present.batch._replace(y=mean + shrinkage * (y - mean), hints=batch.hints)
         return self.weighted(shrunk, variance)
 
-    def _with_skew_offsets(self, present: Round, rare: Array) -> tuple[Round, Array]:
-        """The round with y offset for a robust inner fitter, and flags for the bins taken as rare.
+    def _with_skew_offsets(self, present: Round, sparse: Array) -> tuple[Round, Array]:
+        """The round with y offset for a robust inner fitter, and flags for the sparse bins.
 
         Counts are skewed, so a robust loss cuts more from above the curve than from below, and
         would bias it downward. The offsets make the expected pull of each bin zero again.
         """
         if next(self.rounds) < _RECLASSIFYING_ROUNDS:
-            self.rare[present.members] = rare
-        rare = self.rare[present.members]
+            self.sparse[present.members] = sparse
+        sparse = self.sparse[present.members]
         offsets = (
             np.interp(present.predicted, [0, *_OFFSET_MEANS], [0, *table])
             for table in self.offset_tables
         )
-        y = present.batch.y + np.choose(rare, list(offsets))
-        return present._replace(batch=present.batch._replace(y=y).with_hints(unit_scale=True)), rare
+        y = present.batch.y + np.choose(sparse, list(offsets))
+        return present._replace(
+            batch=present.batch._replace(y=y).with_hints(unit_scale=True)
+        ), sparse
 
     def finished(self, present: Round) -> Solution:
-        """The result: a last fit, to the curve's own values, with weights 1 / μ.
+        """The result: a last fit with weights 1 / μ, to y = μ or, if they do as well, the counts.
 
         It gives the same parameters, and its covariance is the inverse of the Fisher information.
         A bin whose mean has vanished would seem to fix the curve there exactly. In truth the data
         cannot tell that mean from 1 / n, a single count in all the bins, so that is its variance.
+        Any mean that is not negligible keeps the textbook's variance, however small.
         """
         mean, batch = present.predicted, present.batch
         variance = np.where(mean < _NEGLIGIBLE_MEAN, 1 / batch.n, mean)
@@ -242,16 +253,16 @@ class _PoissonIRLS(VarianceIRLS):
             final = final._replace(noise=Sigmas(final.noise.unwhiten(np.ones(mean.shape))))
         else:
             # A user's function may read y, as for a pin. It gets the true counts if they give the
-            # same fit, which they do unless the refits have altered them.
-            has_rare = any_along((mean < _RARE_MEAN) & present.counted, 1)
-            was_altered = has_rare | bool(self.offset_tables)
-            final = final._replace(y=np.where(was_altered[:, None], mean, batch.y))
+            # same fit, which they do unless the refits may have altered them.
+            has_sparse = any_along((mean < _SPARSE_MEAN) & present.counted, 1)
+            may_be_altered = has_sparse | bool(self.offset_tables)
+            final = final._replace(y=np.where(may_be_altered[:, None], mean, batch.y))
         solution = self.fit.screened(Screened(self.for_inner_fitter(present, final)))
         if not self.fit.is_least_squares:
-            solution = self.failed_if_curve_moved(present, solution, 1.0)
+            solution = self.failed_if_curve_moved(present, solution, scale=1.0)
         counts, means = (np.where(present.counted, values, 0) for values in (batch.y, mean))
         root_deviance = np.sqrt(np.abs(Counts().deviance(batch._replace(y=counts), means)))
-        solution = solution.unmeasured(ErrorScale(1.0, np.inf))
+        solution = solution.unmeasured(ErrorScale(sigma=1.0, dof=np.inf))
         solution = solution.with_minimized(
             estimator=Estimator.POISSON, norm=root_deviance, family=self.family
         )

@@ -12,8 +12,12 @@ far v lies from the estimate, in standard errors. For a linear model τ equals t
 Each limit is found by a root search (`root_search.py`), and not from a grid. The two sides of all
 the members (the fits of the batch) are searched together, as one batch of pinned refits. Each refit
 starts from an extrapolation of the earlier ones, so the profile follows the valley of S in which
-the fit lies. A deeper valley nearby would make the interval too narrow, so if any of a member's
-profiles is skewed, its limits are checked by refits that are given no such start.
+the fit lies. A deeper valley nearby would make the interval too narrow. So if any of a member's
+profiles is *skewed*, with a limit more than 20% from the linearised one, its limits are checked by
+refits that are given no such start.
+
+A search may also end at a *jump*, where τ leaps from clearly below the target to above it. If the
+model is not finite beyond the jump, its domain ends there, and that is the limit.
 """
 
 from dataclasses import dataclass
@@ -43,8 +47,9 @@ from fitops.support.errors import AT_BOUND
 # A pinned refit may stop after a step of fewer standard errors than this. Its square is about the
 # error in χ², so a larger value blurs the limits, and a smaller one costs steps of the solver.
 _REFIT_SLACK = 2e-3
-# The most refits for one limit, which bounds the time spent on a profile that never closes. After
-# them a limit is infinite if no refit has reached the target, and otherwise NaN.
+# The most steps in the search for one limit, each of one or two refits. It bounds the time spent on
+# a profile that never closes. After them the side is open if no refit has reached the target, and
+# otherwise its limit is NaN.
 MAX_STEPS = 100
 # A refit whose rise is more than this many times the target may have left the valley, so no later
 # refit starts from it. Nearer to 1, good starts from just past the limit would be thrown away.
@@ -52,7 +57,7 @@ _MAX_OVERSHOOT = 1.2
 # In standard errors: a side that is still below the target here counts as open. A smaller value
 # would call some far limits infinite, and a larger one costs more refits on every open side.
 _MAX_DISTANCE = 1e7
-# In standard errors: a limit that lies nearer than this to 0 is taken to be at 0.
+# In standard errors: a jump this near to 0 is accepted as a limit, even if the refits there fail.
 _NEAR_ZERO = 1e-3
 
 
@@ -85,22 +90,24 @@ def profiled(fit: Refit, batch: Batch, level: float = 0.95) -> Solution:
     Fitter
         Call it as you would `fitting_fn`, with `(x, y, **options)`, to get a `Fit` whose
         `interval()` gives `(low, high)` for each parameter. A side that never closes is infinite,
-        or ends at the parameter's bound. A limit is NaN if the refits there fail.
+        or ends at the parameter's bound, or where the model stops being finite. A limit is NaN if
+        the refits there do not converge.
 
     Raises
     ------
     TypeError
         From the call: for `robust` and `reweighted` fits, which have no likelihood, so use
-        `bootstrap`; under `shared=`; and if the refits do not all use the same rows.
+        `bootstrap`; for `best_of`, which has no one model; under `shared=`; and if the refits do
+        not all use the same rows.
 
     Notes
     -----
     The parameters are unchanged. `stderr`, bands and the limits of tied parameters stay those of
     the linearised model. It needs SciPy, which the extra `stats` installs.
 
-    Each profile follows the valley that the fit lies in. If any of a fit's profiles is skewed, a
-    search looks for a deeper valley at each limit. One limit may take up to 100 refits, out to 10⁷
-    standard errors.
+    Each profile follows the valley that the fit lies in. If any limit is far from the linearised
+    one, a search looks for a deeper valley at each limit. The search for one limit takes up to 100
+    steps, out to 10⁷ standard errors.
 
     Examples
     --------
@@ -117,7 +124,7 @@ def profiled(fit: Refit, batch: Batch, level: float = 0.95) -> Solution:
     solution = fit.screened(Screened(batch))
     if not np.any(solution.usable):
         return solution
-    if "winner" in solution.extras:
+    if "winner" in solution.extras:  # as `best_of` reports, having chosen among models
         raise fit.refusal("returns a winner: a profile pins the parameters of one model")
     _require_likelihood(solution)
     errors = norm(required(solution.uncertainty.cov_factor(solution)))
@@ -167,7 +174,8 @@ class _Profile:
         # that point, and how the parameters were changing with distance there.
         self.path_params = np.array(best.table())
         self.path_distance, self.tangent = np.zeros(best.size), np.zeros(self.path_params.shape)
-        # Whether the latest refit that was not clearly short of the target failed to converge.
+        # Whether the latest refit that was not clearly short of the target stopped unconverged at a
+        # finite rise. A rise that is not finite is no failure: it lies outside the model's domain.
         self.failed = np.zeros(best.size, bool)
         self.target = filled(quantile(level, best.error_scale().dof), best.size)
         self.search = RootSearch(
@@ -193,6 +201,8 @@ class _Profile:
         if doubtful.any():
             search.reopen(doubtful, self._rise(doubtful, cold_start=True))
             self.follow()
+        # A side is open if it is still below the target at its bound, or when the steps run out, or
+        # if it ends so far out that only the limits of floating point can have stopped it.
         never_closed = search.active & (search.outside == np.inf)
         is_open = (search.inside >= search.farthest) | never_closed | search.overflowed(self.failed)
         found = self.estimate + search.trial * self.signed_error
@@ -221,6 +231,7 @@ class _Profile:
         not_short = wanted & ~(rise < CLEARLY_SHORT * target)
         self.failed = np.where(not_short, ~converged & (rise < np.inf), self.failed)
         # A cold start joins the path only if it found a deeper valley, whose tangent is unknown.
+        # An unconverged rise is only an upper bound, so it is trusted only below the target.
         allowed = CLEARLY_SHORT if cold_start else np.where(converged, _MAX_OVERSHOOT, 1)
         trusted = rise < target * allowed
         tangent = (params - self.path_params) / step * (not cold_start)
@@ -240,15 +251,15 @@ class _Profile:
         It returns, for all sides, τ, the parameters in shape (sides, parameters), and whether the
         refit converged.
         """
-        members = np.flatnonzero(wanted)
-        batch, best = self.batch.take(members), self.best
+        sides = np.flatnonzero(wanted)
+        batch, best = self.batch.take(sides), self.best
         pins = self.estimate + distance * self.signed_error
         pins = np.clip(pins, *np.sort([self.bound, self.estimate], axis=0))  # against rounding
-        options = {**batch.options, self.name: pins[members].view(ByMember)}
-        warm = None if start is None else dict(zip(best.params, start[members].T))
+        options = {**batch.options, self.name: pins[sides].view(ByMember)}
+        warm = None if start is None else dict(zip(best.params, start[sides].T))
         batch = batch._replace(options=options).with_hints(warm=warm, slack=_REFIT_SLACK)
         pinned = self.fit.params_only(batch).measured(batch)
-        if np.any(pinned.usable & (pinned.sums.n != filled(best.sums.n, best.size)[members])):
+        if np.any(pinned.usable & (pinned.sums.n != filled(best.sums.n, best.size)[sides])):
             raise TypeError(
                 "profiled needs all its refits to use the same rows. Omit the outliers first."
             )
@@ -256,7 +267,7 @@ class _Profile:
         converged = np.zeros_like(wanted)
         if pinned.objective_norm is not None and pinned.params:
             results = [pinned.objective_norm, pinned.table(), pinned.status <= AT_BOUND]
-            put([norms, params, converged], members, results)
+            put([norms, params, converged], sides, results)
         best_norm = cast(Entry, best.objective_norm)  # a fit that can predict has been measured
         # These are √S / σ. The difference of their squares is factored, so as not to overflow.
         refit, least = (root / best.error_scale().sigma for root in (norms, best_norm))

@@ -2,8 +2,8 @@
 
 Each *member* of the batch is an independent fit, with its own damping and its own ending. The
 members step together, and each leaves the loop when it ends. An *entry* is one number for each
-member: an array of shape (members,), or a scalar in a batch of one, where scalars are far quicker.
-Start reading at `minimize`.
+member: an array of shape (members,), or a scalar if all share it. A batch of one uses scalars
+throughout, since they are far quicker. Start reading at `minimize`.
 
 Scaling
 -------
@@ -17,12 +17,15 @@ In terms of those scaled columns:
 - A *reduction* is a fall in the RSS as a fraction of the present RSS. The linearisation predicts
   2 sᵀg - sᵀAs. For an undamped step, √(reduction × dof) is the step's length in standard errors.
 
+The residuals are stored as a last column. So a linearisation's `gram` is [[A, g], [gᵀ, 1]], and its
+`lengths` are (|J₁|, …, |Jₚ|, |r|), all infinite if the model is not finite.
+
 One iteration
 -------------
 1. `propose` solves (A + λD²) s = g, where λ is the damping. Dⱼ is the parameter's *scale*, the
    greatest recent length of its column, over the present length. So a parameter whose column
    suddenly fades stays damped, and does not run away.
-2. `check_convergence` ends a member if its step is negligible, even without damping.
+2. `check_convergence` ends a member if its step is negligible, and not merely because of λ.
 3. `accept_or_reject` takes the linearisation at the trial point, keeps that point unless the RSS
    rose, and sets λ from the gain ratio ρ = actual reduction / predicted reduction. If ρ > 0.8, λ is
    multiplied by 0.1, and otherwise by 1 - (2ρ - 1)³. Rejections in a row multiply it by 4, 8, 16,
@@ -57,7 +60,6 @@ import numpy as np
 
 from fitops.solvers.iterative.problem import Linearization, upper_factor
 from fitops.solvers.linear.triangles import (
-    Triangle,
     back_substitute,
     cholesky,
     forward_substitute,
@@ -93,8 +95,9 @@ _MAX_IDLE_STEPS = 12
 # The factors on the damping after a good step, and after the first rejection in a row. Nearer to
 # 1, it takes more steps to find the right damping; further from 1, it is more often overshot.
 _DAMPING_DECREASE, _FIRST_DAMPING_INCREASE = 0.1, 4.0
-# The longest step, in standard errors, that may count as the last. A greater value saves steps,
-# but may stop a parameter that is large beside its error before it has settled.
+# The longest step, in standard errors, that may count as the last, unless `slack` or rounding
+# allows more. A greater value saves steps, but may stop a parameter that is large beside its error
+# before it has settled.
 _LONGEST_LAST_STEP = 1e-4
 # The distance that may be left after the last step, in standard errors or as a fraction of each
 # parameter. A smaller value buys digits with more steps.
@@ -271,8 +274,8 @@ class _Stepper:
         limits = _bounds_and_caps(problem.lower, problem.upper, projected)
         self.lower, self.upper, self.bounded, self.scale_caps = limits
         # This is always added to the diagonal, so that dependent columns still give a step. It
-        # lies just above the rounding in A; any more would slow an ill-conditioned fit. QR adds
-        # its square root to R instead, and so can use a far smaller value.
+        # lies just above the rounding in A; any more would slow an ill-conditioned fit. QR works
+        # with its square root, and so can use a far smaller value.
         self.least_damping = 1e-28 if exact else 1e-14
         self.dof = max(1, problem.n - len(self.lower))
         self.y_rounding, self.slack = as_entry(problem.rounding()), problem.slack
@@ -305,7 +308,7 @@ class _Stepper:
             return _State(trial, at_trial, scales, damping, _FIRST_DAMPING_INCREASE, 0, predicted)
         rounding = self.rss_rounding(state)
         rejected = ~(actual >= -rounding)  # negated, so that NaN is rejected too
-        # This is 2ρ - 1. Where the prediction is lost in rounding, ρ means nothing and counts as 1.
+        # This is 2ρ - 1. If the prediction is negative or mere rounding, ρ counts as 1.
         centred_ratio = np.where(predicted > rounding, 2.0 * actual / predicted - 1.0, 1.0)
         change = np.where(centred_ratio > 0.6, _DAMPING_DECREASE, 1.0 - centred_ratio**3)
         next_increase: Entry = _FIRST_DAMPING_INCREASE
@@ -373,30 +376,31 @@ class _Stepper:
             return False, state.params
         # The reduction that would be predicted if the step only chased rounding errors. On exact
         # data the standard errors are themselves rounding, so it is this that ends the fit.
+        # It is (δ / |r|)², where `rss_rounding` is 2δ / |r|.
         floor = 0.25 * self.rss_rounding(state) ** 2
-        near, damped = ~(far & (predicted > floor)), predicted
+        near, if_damped = ~(far & (predicted > floor)), predicted
         if not (
             some(near)
-            and some(near := near & self._is_last_step(state, trial, predicted, floor, damped))
+            and some(near := near & self._is_last_step(state, trial, predicted, floor, if_damped))
         ):
             return False, state.params
         # A step can be short merely because it is damped, so the undamped step decides. With the
-        # normal equations that solve is skipped if λ is slight: it could matter only to an
-        # ill-conditioned member, which `polish` solves again by QR.
+        # normal equations that solve is skipped if every member's λ is slight: it could matter
+        # only to an ill-conditioned member, which `polish` solves again by QR.
         if state.linearization.factor is not None or some(state.damping > 1e-6):
             trial, predicted = self.propose(state, 0.0)
-            near &= self._is_last_step(state, trial, predicted, floor, damped)
+            near &= self._is_last_step(state, trial, predicted, floor, if_damped)
         converged = near & (_residual_norm(state.linearization) < np.inf)
         taken = np.isfinite(trial) if every(converged) else across(converged) & np.isfinite(trial)
         return converged, trial if every(taken) else np.where(taken, trial, state.params)
 
     def _is_last_step(
-        self, state: _State, trial: Array, predicted: Array, floor: Array, damped: Array
+        self, state: _State, trial: Array, predicted: Array, floor: Array, if_damped: Array
     ) -> Array:
         """Flag the members whose step to `trial` is so short that no other need follow it.
 
         That is so if the predicted reduction is under the rounding `floor`, or if what would be
-        left after the step is within `_TOLERANCE`. `damped` is the reduction predicted for this
+        left after the step is within `_TOLERANCE`. `if_damped` is the reduction predicted for this
         iteration's damped step, which shows the rate of convergence.
         """
         reduction = abs(predicted)
@@ -405,10 +409,11 @@ class _Stepper:
         if self.slack:
             return in_rounding | (in_errors <= self.slack)
         # What is left after a step is about its length times the rate of convergence. The rate
-        # is the ratio of this step's length to the previous one's, times 4 for safety.
-        rate = lesser(4.0 * (abs(damped) / state.last_predicted) ** 0.5, 1.0)
-        # No rate counts as better than 0.15. The covariance comes from the point before the last
-        # step, so that step must be short however little it leaves.
+        # is the ratio of this step's length to the previous one's, times 4 for safety. It is at
+        # most 1, and is 1 if there is no previous step to go by, which makes that ratio inf or NaN.
+        rate = lesser(4.0 * (abs(if_damped) / state.last_predicted) ** 0.5, 1.0)
+        # The rate is also taken as at least 0.15. The covariance comes from the point before the
+        # last step, so that step must be short however little it leaves.
         allowed = lesser(_TOLERANCE / rate, _TOLERANCE / 0.15)
         is_last: Array = in_rounding | (in_errors <= allowed)
         if every(is_last | (in_errors > _LONGEST_LAST_STEP)):
@@ -461,7 +466,7 @@ def _penalty(relative_scale: Array, cap: float | tuple[float, ...], damping: Ent
 @unrolled
 def _unrolled_step(
     form: tuple[tuple[float, ...], float],
-    gram: Triangle,
+    gram: list[list[Entry]],
     lengths: list[Entry],
     params: list[Entry],
     scales: list[Entry],

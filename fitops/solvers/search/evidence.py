@@ -1,9 +1,12 @@
 """Statistical tests of a fit: whether it shows a signal, and whether the search may stop.
 
-**Is there a signal?** The fit is compared with the *null*, the fit without nonlinear terms, by the
-F-test for nested models (`local_p_value`). That p-value is local: it would hold if the feature's
-place and width had been fixed beforehand. A search tries many places and keeps the best, so noise
-does well far more often. This is the look-elsewhere effect, and it is corrected as by Bonferroni:
+**Is there a signal?** The fit is compared with the *null* by the F-test (`local_p_value`). The null
+is a constant plus the model's *wholly linear* terms, those that no nonlinear parameter affects. If
+the model has no constant, the two are not nested, and the test is only approximate.
+
+That p-value is local: it would hold if the feature's place and width had been fixed beforehand. A
+search tries many places and keeps the best, so noise does well far more often. This is the
+look-elsewhere effect, and it is corrected as by Bonferroni:
 
     global p-value = local p-value × trials factor
 
@@ -16,7 +19,8 @@ them. This is a heuristic of ours and not a proof.
 
 Arrays have one value for each member (curve) of the batch. A *term* is a nonlinear shape with its
 amplitudes (`terms.py`), and a *bump* is a run of residuals that stands out (`residuals.py`). A χ²
-here is a sum of squares divided by the noise variance, which is estimated as RSS / dof.
+here is a sum of squares divided by the noise variance, which is estimated as RSS / dof. Only
+`local_p_value` uses *absolute* errors, whose size the user has given, so that the variance is 1.
 """
 
 import math
@@ -39,7 +43,7 @@ from fitops.solvers.search.terms import may_oscillate, penalized_norm, terms_of
 from fitops.support.arrays import Array, Entry, Index, as_entry, norm, some, unthreaded_dot
 from fitops.support.errors import OK
 
-# The significance level: the greatest share of fits to pure noise that may pass for a signal. A
+# The significance level: nominally, the share of fits to pure noise that may pass for a signal. A
 # lower one would refuse more faint but real signals.
 SIGNIFICANCE_LEVEL = 0.04
 # The χ² by which a fit that is not OK must beat one that is. With less, parameters that drift off
@@ -50,7 +54,7 @@ _UNCONVERGED_CHI2 = 4.0
 # stages, which costs time. Laxer ones let the search stop at an optimum that is not the best.
 # The weakest term must explain this many times the χ² that could hide in the residuals.
 _DOMINANCE = 8.0
-# Flipping a parameter's sign raises a doubt if it adds less than this share of the null's √RSS.
+# Flipping a parameter's sign raises a doubt unless it adds this share of the null's √RSS, or more.
 _MIRROR_LOSS = 0.4
 # A fit is rough if it leaves more than this share of the null's √RSS.
 ROUGH_FIT = 0.25
@@ -76,15 +80,20 @@ class Null(NamedTuple):
         return Null(self.residual_norm[members], *self[1:])
 
     def signal_ceiling(self, n: int) -> Array:
-        """The √RSS below which a fit to n rows has gained well more over the null than noise would.
+        """The √RSS below which a fit to n rows is clearly better than a fit to noise would be.
 
-        Noise gives up about one unit of χ² to each extra parameter, and its greatest bump, which is
-        counted twice for a margin. Costly steps are spent only on fits below this ceiling.
+        A fit to noise gains about 1 in χ² for each extra parameter, plus the χ² of the noise's
+        greatest bump, counted twice for a margin. Costly steps are spent only below this ceiling.
         """
         if self.dof <= 0:
             return np.full(len(self.residual_norm), np.inf)
         chi2_gain = self.extra + 2 * noise_bump_chi2(n)
         return self.residual_norm / math.sqrt(1 + chi2_gain / self.dof)
+
+
+def _wholly_linear(problem: Problem) -> list[int]:
+    """The linear parameters whose columns depend on no nonlinear one, such as a baseline's."""
+    return [k for k, depends_on in problem.couplings.items() if not depends_on]
 
 
 def null_of(problem: Problem, total_norm: Array) -> Null:
@@ -93,8 +102,7 @@ def null_of(problem: Problem, total_norm: Array) -> Null:
     if not nonlinear:
         # Pins have fixed every shape. Those shapes are what is tested, so the null is a constant.
         return Null(total_norm, max(n_params - 1, 1), problem.dof)
-    wholly_linear = [k for k, shape in problem.couplings.items() if not shape]
-    null = Null(total_norm, n_params - len(wholly_linear), problem.dof)
+    null = Null(total_norm, n_params - len(_wholly_linear(problem)), problem.dof)
     by_row = [
         column
         for column in problem.wholly_linear_columns()
@@ -115,7 +123,7 @@ def null_of(problem: Problem, total_norm: Array) -> Null:
 
 
 def local_p_value(null: Null, residual_norm: Array, absolute: bool) -> Array:
-    """The local p-value: an upper bound on the chance that noise would gain as much over the null.
+    """The local p-value: about the chance that noise would gain as much over the null.
 
     This is the F-test, in the form that RSS / (null's RSS) follows Beta(dof / 2, extra / 2). If the
     errors are `absolute` and the residuals bear them out, the χ² test of the gain is made too, and
@@ -127,6 +135,7 @@ def local_p_value(null: Null, residual_norm: Array, absolute: bool) -> Array:
         as_entry(residual_norm / null.residual_norm) ** 2, null.dof / 2, null.extra / 2
     )
     if absolute:
+        # χ² may lie up to two standard deviations above the value that is expected of it.
         errors_credible = residual_norm**2 < null.dof + 2 * math.sqrt(2 * null.dof)
         # The χ² test is the limit of the F-test as the degrees of freedom grow.
         chi2_gain, huge_dof = null.residual_norm**2 - residual_norm**2, 1e6
@@ -168,7 +177,10 @@ def trials_factor(problem: Problem, params: Array) -> Array:
 
 
 def max_trials_factor(problem: Problem) -> float:
-    """The `trials_factor` if every row were a place. The exponent is capped against overflow."""
+    """The `trials_factor` if every row were a place.
+
+    Against overflow it counts at most 20 terms. A fit that is significant even then is no noise.
+    """
     return float((problem.n * _trials_per_place(problem)) ** min(len(terms_of(problem)), 20))
 
 
@@ -180,7 +192,7 @@ def _trials_per_place(problem: Problem) -> float:
 def _without_wholly_linear(problem: Problem, params: Array) -> Array:
     """A copy of the parameters with those of the wholly linear terms, such as a baseline, at 0."""
     zeroed = params.copy()
-    zeroed[:, [k for k, shape in problem.couplings.items() if not shape]] = 0
+    zeroed[:, _wholly_linear(problem)] = 0
     return zeroed
 
 
@@ -245,16 +257,18 @@ def is_convincing(problem: Problem, outcome: Outcome, null: Null) -> Array:
 
 
 def _has_mirror(problem: Problem, outcome: Outcome, null: Null) -> Array:
-    """Whether flipping the sign of a parameter gives nearly, but not quite, as good a fit.
+    """Whether flipping the sign of a parameter gives a better fit, or one that is not far worse.
 
-    Another optimum may then lie near the flipped point. Only a model of one term with several
-    nonlinear parameters is tested. Phases, centres and parameters whose sign cannot matter are
-    skipped.
+    Another optimum may then lie near the flipped point. An equal fit is an exact symmetry, and
+    raises no doubt. Only a model of one term with several nonlinear parameters is tested. Phases,
+    centres and parameters whose sign cannot matter are skipped.
     """
     found = np.zeros(problem.size, bool)
     model, shape = problem.model, [j for j in problem.nonlinear if j not in problem.phases]
+    if len(shape) < 2 or len(terms_of(problem)) != 1:
+        return found
     skip = {*model.program.locations, *model.program.even} if isinstance(model, Traced) else set()
-    for j in set(shape) - skip if len(shape) > 1 == len(terms_of(problem)) else ():
+    for j in set(shape) - skip:
         flipped = outcome.params * np.where(np.arange(len(problem.lower)) == j, -1, 1)
         flipped = problem.with_linear_solved(np.clip(flipped, problem.lower, problem.upper))
         loss = problem.residual_norms(flipped) - outcome.residual_norm
@@ -280,7 +294,8 @@ def _weakest_term_chi2(problem: Problem, outcome: Outcome, null: Null) -> Array:
             chi2 = np.minimum(chi2, np.max(wald[:, term.linear], axis=1, initial=0))
     elif len(shape) == 2:
         # A lone term is ill determined if its two shape parameters can stand in for each other, or
-        # for the amplitude. So discount by their squared correlation, and cap by the amplitude.
+        # for the amplitude. So discount by their squared correlation, and cap at twice the
+        # amplitude's Wald statistic, which is a laxer cap than a term of a sum gets.
         first, second = (outcome.cov_factor[:, j] / unscaled_errors[:, j, None] for j in shape)
         chi2 = chi2 * (1 - np.vecdot(first, second) ** 2)
         if amplitudes := terms[0].linear:

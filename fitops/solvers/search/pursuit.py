@@ -4,9 +4,12 @@ Matching pursuit builds a fit greedily. It adds the candidate shape that best ma
 and repeats. Here a *term* is a nonlinear shape with its linear amplitudes (`terms.py`), and:
 
 1. Terms are added one at a time, and all those present are refitted after each. If the user has
-   given a starting value (a *hint*) for every term, they all start together instead.
-2. Each term in turn, the weakest first, is removed and added again, to undo early greedy mistakes.
-   Such passes are repeated while they improve the fit.
+   given a starting value (a *hint*) for the shape of every term, they all start together instead.
+2. A fit that starts from evenly spread peaks competes with that one.
+3. Each term in turn, the weakest first, is removed and added again, to undo early greedy mistakes.
+   Strong terms of a sound fit are spared. Then terms of different kinds try each other's places.
+   Such passes are repeated while they improve the fit, up to one for each term.
+4. A last descent frees every parameter. Whether the result is any good is for the caller to judge.
 
 Ours departs from the textbook in these ways:
 
@@ -16,8 +19,8 @@ Ours departs from the textbook in these ways:
   least squares. The adjustment is linearised, and includes their nonlinear parameters.
 - A new term may also come from splitting a present one in two. One peak that covers two overlapping
   ones leaves residuals that look like neither.
-- Fits are compared by *merit*, their √RSS with a penalty for implausible peaks, so that two huge
-  terms that cancel do not win.
+- Fits are compared by *merit*, their √RSS with a penalty for *implausible* peaks: those that are
+  far taller than the data, lie outside the range of x, or cancel each other.
 
 Everything here is for one curve, on a *view*, a short stand-in for its data (`views.py`). `params`
 has shape (p,) and `points` (count, p). Both always hold all the model's parameters, but the values
@@ -54,9 +57,10 @@ from fitops.support.arrays import Array, norm
 # The candidates for one term. More find narrow features more often, and take longer. A model that
 # is not traced needs more, since its draws do not know the scale of each parameter.
 _TRACED_DRAWS, _UNTRACED_DRAWS = 300, 600
-# To bound the time on long views, draws × rows is kept to the second, but draws never to under the
-# first.
-_FEWEST_DRAWS, _MAX_DRAWN_VALUES = 60, 2_000_000
+# The most draws × rows, which bounds the time on a long view.
+_MAX_DRAWN_VALUES = 2_000_000
+# However long the view, there are this many draws, or narrow features would be missed.
+_FEWEST_DRAWS = 60
 # The best-matching candidates that are refined. More guard against a misleading score, and cost
 # steps.
 _MATCHES = 4
@@ -74,15 +78,17 @@ _SPLIT_ANGLE = 0.35
 _ROUNDS = ((2, 6), (3, 2), (8, 1))
 _LAST_ROUNDS = ((3, 7), (4, 3), (8, 1))
 # So many of the weakest terms are replaced in every pass. The others are spared, to save time, if
-# every amplitude exceeds `_SURE_AMPLITUDE` standard errors and the fit shows no fault. Raising
-# either mends more misplaced terms, and costs more on fits that were right.
+# every term began the pass with an amplitude over `_SURE_AMPLITUDE` standard errors, and there is
+# no pattern in the residuals and no implausible peak. Raising either mends more misplaced terms,
+# and costs more on fits that were right.
 _ALWAYS_REPLACED = 2
 _SURE_AMPLITUDE = 15.0
 # The factor on the √RSS for each implausible peak, while all should have one sign. Nearer 1, peaks
 # of the wrong sign win early on; much larger, a true one could never be kept.
 _IMPLAUSIBLE_FACTOR = 1.5
-# The χ² that a trial must gain to be accepted. With less, mere further convergence to the same
-# optimum would earn another pass; with more, slightly better optima would be ignored.
+# What a trial must gain in merit² to be accepted, in units of the noise's variance, like a χ². With
+# less, mere further convergence to the same optimum would earn another pass; with more, slightly
+# better optima would be ignored.
 _LEAST_GAIN = 0.1
 
 
@@ -93,7 +99,8 @@ def matching_pursuit(
 
     A `polarity` of 1 favours peaks of the sign that the skew of y suggests, and -1 favours the
     other sign. At 0 both are allowed, but a broad peak with dips cut into it then often gets ahead
-    of the true peaks. The final steps are free of this preference.
+    of the true peaks. Only then is the even spread tried, since it suits peaks of both signs. The
+    final steps are free of this preference.
     """
     pursuit = _Pursuit(view, hints, rng, polarity)
     params = pursuit.first_fit()
@@ -213,7 +220,8 @@ class _Pursuit:
     def first_fit(self) -> Array:
         """Start all the terms together if each has a hint, and otherwise add them one at a time.
 
-        The hinted parameters are held at first, so that the others settle around them.
+        A hint counts if it is for a nonlinear parameter that belongs to that term alone, other than
+        a fraction. Nonlinear hints are held at first, so that the rest settle around them.
         """
         problem = self.view.problem
         given = {j: self.hints[j] for j in problem.nonlinear if not np.isnan(self.hints[j])}
@@ -237,7 +245,7 @@ class _Pursuit:
         present: list[Term] = []
         params = self.refit(present, self.candidates[rss.argmin()][None], (0, 1))[0]
         while len(present) < len(self.terms):
-            # Going backwards leaves the first missing term of each kind in the dictionary.
+            # Going backwards leaves the first missing term of each kind in `missing`.
             missing = {self.kinds[term]: term for term in self.terms[::-1] if term not in present}
             trials = {term: self.add_term(params, present, term) for term in missing.values()}
             term, (params, _) = min(trials.items(), key=lambda trial: trial[1][1])  # by merit
@@ -302,7 +310,7 @@ class _Pursuit:
         return self.refit([*present, term], np.concatenate(points), *rounds)
 
     def best_matches(self, params: Array, present: list[Term], term: Term, columns: Array) -> Array:
-        """`_MATCHES` copies of `params`, each with a different promising shape for the new term.
+        """`_MATCHES` copies of `params` with promising shapes for the new term, unlike if possible.
 
         `columns`, of shape (free parameters + 1, n), holds the Jacobian of the present fit and then
         its residuals. Let P project on that Jacobian, and r be the residuals less their projection.
@@ -375,12 +383,13 @@ class _Pursuit:
 
 
 def _splits(params: Array, jacobian: dict[int, Array], old: Term, new: Term) -> Array:
-    """Points in which `new` is a copy of `old`, and the two are moved apart in one parameter.
+    """Points in which `new` has the shape of `old`, and the two are moved apart in one parameter.
 
-    There is one for each free, unshared parameter: a centre gives two peaks side by side, and a
-    width gives a narrow one on a wide one. `jacobian` maps each free parameter to its column. The
-    step is the one that turns the term's curve, as a vector, by `_SPLIT_ANGLE`, so it needs no
-    knowledge of the parameter's meaning or units.
+    There is one for each free nonlinear parameter that belongs to `old` alone: a centre gives two
+    peaks side by side, and a width gives a narrow one on a wide one. The amplitudes are left for
+    `descend` to solve for. `jacobian` maps each free parameter to its column. The step is the one
+    that turns the term's curve, as a vector, by `_SPLIT_ANGLE`, so it needs no knowledge of the
+    parameter's meaning or units.
     """
     curve = np.sum([params[k] * jacobian[k] for k in old.linear], axis=0)
     length = norm(curve)
