@@ -99,8 +99,8 @@ def linear_r2() -> Fitter:
     y : array_like
         One value for each row.
     **options
-        `intercept=` or `slope=` pins that parameter. The noise (`weights`, `yerr`, `xerr`, `ycov`)
-        and `nan_policy` are as for any fit.
+        `intercept=` or `slope=` pins that parameter; several columns have `slope_0=` and so on.
+        The noise (`weights`, `yerr`, `xerr`, `ycov`) and `nan_policy` are as for any fit.
 
     Returns
     -------

@@ -78,9 +78,9 @@ def fitter(fit: Callable[[Batch], Solution], batch: Batch, fitted_fn: FittedFunc
 
     A plain function gives no standard errors. Put `bootstrap` around the pair to get them.
 
-    Pair the functions inside a transform: `transformed(fitter(fitting_fn, fitted_fn), ...)`. A
-    fitted function outside one must give the curve that the fit already has, in either the
-    caller's units or the transformed ones, or it is refused.
+    Pair the functions inside a transform: `transformed(fitter(fitting_fn, fitted_fn), ...)`. In
+    the other order, `fitter(transformed(f, ...), fitted_fn)`, the fit has a curve already, and
+    `fitted_fn` is refused unless it gives that curve, in your units or in the transformed ones.
 
     Examples
     --------

@@ -56,7 +56,8 @@ class Fitter(Named):
     A plain function `(x, y) -> params` works with every operator, but is called once for each
     curve. Subclass `Fitter` when your method can fit many curves at array speed, under `each` or
     `bootstrap` for example. Define `fit`, and declare `takes`. An instance is called as any other
-    fitter is, `plug_in(x, y, **options)`, and can be given to any operator.
+    fitter is, `plug_in(x, y, **options)`, and can be given to any operator. `profiled` pins each
+    parameter by keyword, so for that, list them in `takes` and read them from `batch.options`.
 
     Attributes
     ----------

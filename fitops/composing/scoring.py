@@ -105,9 +105,10 @@ def with_scores(
 
     Notes
     -----
-    Scores are of your own data and weights. Our operators that adjust the data, such as `robust`
-    and `transformed`, move inside this one in whatever order you write them. Around an operator of
-    yours that leaves rows out, the scores are of all the rows; inside it, of those that it kept.
+    Scores are of your own data and weights. So `robust(with_scores(f, ...))` runs as
+    `with_scores(robust(f), ...)`, and likewise for `transformed` and our other operators that
+    adjust the data. Around an operator of yours that leaves rows out, the scores are of all the
+    rows, while `rss` is of those that it kept. Inside it, both are of those that it kept.
 
     Under `yerr`, your score gets `weights = 1 / yerr**2`, unless it takes `yerr` itself. One that
     takes neither is refused on a weighted fit.

@@ -138,7 +138,7 @@ def least_squares(
     solver, works too, by finite differences. The search calls such a model some thousands of
     times, and ignores what it raises at wild values, so give `start` or `bounds` if it is slow or
     may not return. A model that reads all of x, as `x.mean()` does, gets the x of omitted rows
-    too. The edge of a step comes back in the middle of the best gap in x.
+    too. A step fits equally well anywhere between two neighbouring x, so it is put midway.
 
     If y has shape (n, k) and the model returns that shape, all the outputs are fitted together.
     Complex y needs a model that returns complex numbers. Parameters are always real.

@@ -248,7 +248,7 @@ def _logistic(x: Operand, height: Operand, center: Operand, scale: Operand) -> O
         - `height`: the level at which the curve saturates.
         - `center`: the x at which it is at half that level.
         - `scale`: the width of the step, in the units of x. A negative one makes the curve go from
-          `height` to 0.
+          `height` to 0. Beside a constant, a negative `height` can give the same falling step.
     x : array_like
         One number, or one column of numbers.
 
@@ -302,8 +302,8 @@ def _hill(x: Operand, bottom: Operand, top: Operand, ec50: Operand, slope: Opera
 
     Notes
     -----
-    A fit reports `top` above `bottom`, so a falling curve has a negative `slope`. In a sum, repeats
-    come back in order of `ec50`.
+    Unless a pin or a bound prevents it, a fit reports `top` above `bottom`, so a falling curve has
+    a negative `slope`. In a sum, repeats come back in order of `ec50`.
 
     Examples
     --------

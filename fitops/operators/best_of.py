@@ -77,7 +77,8 @@ def best_of(*fitters: FittingFunction, criterion: Criterion = aicc) -> Callable[
         If the criterion is R², which rewards every added parameter.
     TypeError
         If the candidates mix robust and ordinary fits, or differ in their loss, their kind of
-        noise, or the weights that are bound to them. Some of this shows only in the call.
+        noise, or in weights given to them beforehand, as by `partial`. Some of this shows only in
+        the call.
     FitError
         From the call, if every candidate fails, or if there are too few points to rank any.
 
@@ -96,8 +97,9 @@ def best_of(*fitters: FittingFunction, criterion: Criterion = aicc) -> Callable[
     `aicc` and `bic` allow for that. But if a transform has no derivative at some y, as `np.sqrt`
     has none at 0, those are NaN and the choice is refused.
 
-    A Gaussian criterion would see only the outliers, so `robust` candidates are ranked by twice
-    their robust loss, at the least of their scales, plus the criterion's penalty.
+    A Gaussian criterion would see only the outliers, so for `robust` candidates the robust loss
+    takes the place of the negative log likelihood. It is measured in one scale of residuals for
+    all: the smallest that any candidate found.
 
     Examples
     --------

@@ -108,8 +108,10 @@ def bootstrap(
     a transform of y, it is the transformed residuals that are drawn.
 
     Pass values that belong to rows as `weights=` or `yerr=`: inside a closure they could not follow
-    their rows. A function that hides them, or that leaves rows out by their position, is refused
-    with a TypeError. That is found out from a few more calls, after the draws.
+    their rows. A function that holds such values, or that leaves rows out by their position, is
+    refused with a TypeError. To check, it is called up to three more times after the draws.
+
+    Of `bootstrap` and `profiled` together, the outer one gives `interval()`.
 
     The result keeps each draw's parameters. Under `each` and its kin, draws × fits may be at most
     50,000,000, and every fit gets the draws that it would get alone.

@@ -102,8 +102,8 @@ def profiled(fit: Refit, batch: Batch, level: float = 0.95) -> Solution:
 
     Notes
     -----
-    The parameters are unchanged. `stderr`, bands and the limits of tied parameters stay those of
-    the linearised model. It needs SciPy, which the extra `stats` installs.
+    Only `interval()` shows the profile. The parameters, `stderr`, bands and the limits of tied
+    parameters stay those of `fitting_fn`. It needs SciPy, which the extra `stats` installs.
 
     Each profile follows the valley that the fit lies in. If any limit is far from the linearised
     one, a search looks for a deeper valley at each limit. The search for one limit takes up to 100

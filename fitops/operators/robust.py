@@ -92,10 +92,10 @@ def robust(
     -----
     This is the M-estimate of R's `MASS::rlm`. The tuning constant is 1.345 for "huber" and 4.685
     for "bisquare". It starts from the ordinary fit, and takes the scale s = median|r| / 0.6745 of
-    the residuals r anew in each round. A nonlinear fit starts from y with or without its spikes,
-    whichever explains more rows. For counts of which about half or more have one value, such as
-    0, s is taken over the other rows. A plug-in, or a function that takes no `weights`, is
-    refitted on clipped residuals, which gives the same answer.
+    the residuals r anew in each round. A nonlinear model is also fitted to y with its spikes
+    smoothed away, and starts from that fit if its loss is less. For counts of which about half or
+    more have one value, such as 0, s is taken over the other rows. A plug-in, or a function that
+    takes no `weights`, is refitted on clipped residuals, which gives the same answer.
 
     The errors are Huber's, also under `yerr`. With u = r / s, m the mean of ψ′(u), n rows and p
     parameters, the residual deviation is s·√(Σψ(u)² / (n − p))·(1 + p·var ψ′ / (n·m²)) / m. A

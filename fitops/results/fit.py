@@ -91,8 +91,8 @@ class Fit(View):
     the fit stores the curve's values at up to 64 of your x, checks them before each prediction, and
     raises `FitError` once they differ. A change that moves none of them goes unnoticed.
 
-    Two fits are equal if their parameters and scores are. A pickle may not open in another version
-    of fitops; to keep a result, use `to_json`.
+    Two fits are equal if their parameters and scores are, with NaN equal to NaN. A pickle may not
+    open in another version of fitops; to keep a result, use `to_json`.
 
     Examples
     --------
@@ -264,9 +264,11 @@ class Fit(View):
     @_unless_shadowed
     @quietly
     def rss(self) -> Any:
-        """The residual sum of squares, weighted if the fit is. With absolute errors it is χ².
+        """The residual sum of squares, weighted by your `weights`. With `yerr` or `ycov` it is χ².
 
-        A plain fitting function has one only if it is paired with a fitted function.
+        The weights that `poisson`, `reweighted` and `robust` work out play no part in it: judge a
+        `poisson` fit by its `deviance`. A plain fitting function has an RSS only if it is paired
+        with a fitted function.
 
         Examples
         --------
@@ -387,7 +389,7 @@ class Fit(View):
             Whether the band is to hold the true curve, or a new reading with its noise.
         weights, yerr : array_like, optional
             The relative weights or the absolute errors of the new readings. A prediction band needs
-            one of them after a weighted fit, and `yerr` after a fit with absolute errors.
+            one of them if the fit was given `weights`, and `yerr` if it was given absolute errors.
 
         Returns
         -------
@@ -496,7 +498,7 @@ class Fit(View):
             The range of x to search. The default is the range that was fitted.
         weights, yerr : array_like, optional
             The relative weights or the absolute errors of the new readings. One of them is needed
-            after a weighted fit, and `yerr` after a fit with absolute errors.
+            if the fit was given `weights`, and `yerr` if it was given absolute errors.
 
         Returns
         -------
@@ -667,7 +669,8 @@ class Fit(View):
             The JSON.
         fitting_fn : callable, optional
             The fitter that made the fit. It is needed if the fit used a model, transform or fitted
-            function of your own. For a closure, pass the fitter inside it.
+            function of your own. If the fit came from a function that called a fitter `f` and
+            returned its result, pass `f`.
 
         Returns
         -------

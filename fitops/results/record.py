@@ -8,7 +8,7 @@ from collections.abc import Iterator, KeysView, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from fitops.support.arrays import Array
 from fitops.support.errors import suggestion
@@ -17,8 +17,8 @@ from fitops.support.errors import suggestion
 class Record:
     """An immutable sequence whose items can also be read by name, as keys or as attributes.
 
-    Iteration gives the values, and equality compares only the values. `aliases` maps further names
-    to those of the items.
+    Iteration gives the values, and equality compares only the values. NaN marks a missing result,
+    and so equals NaN here. `aliases` maps further names to those of the items.
 
     >>> params = Record({"intercept": 1.0, "slope": 2.0})
     >>> params[1], params["slope"], params.slope
@@ -73,10 +73,11 @@ class Record:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Record | tuple | list):
             return NotImplemented
-        return len(self) == len(other) and all(map(np.array_equal, self, other))
+        return len(self) == len(other) and all(map(_same, self, other))
 
     def __hash__(self) -> int:
-        return hash(tuple(self))
+        # Python hashes each NaN differently, but equal records must hash alike.
+        return hash(tuple(None if _is_nan(value) else value for value in self))
 
     def __reduce__(self) -> tuple[object, ...]:
         return Record, (self._items, self._aliases)
@@ -86,6 +87,15 @@ class Record:
 
     def __repr__(self) -> str:
         return f"({', '.join(f'{name}={value!r}' for name, value in self._items.items())})"
+
+
+def _same(one: ArrayLike, other: ArrayLike) -> bool:
+    one, other = np.asarray(one), np.asarray(other)
+    return np.array_equal(one, other, equal_nan=one.dtype.kind == other.dtype.kind == "f")
+
+
+def _is_nan(value: object) -> bool:
+    return isinstance(value, float | np.floating) and bool(np.isnan(value))
 
 
 Sequence.register(Record)

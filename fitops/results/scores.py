@@ -265,7 +265,7 @@ def rmse(sums: MeasuredSums) -> Entry:
     Notes
     -----
     It is a weighted mean, and is not divided by the degrees of freedom. Under `yerr` the weights
-    are 1/yerr².
+    are 1/yerr². `xerr` is accepted, but does not change them.
 
     Examples
     --------
@@ -292,15 +292,14 @@ def mae(residuals: Array, batch: Batch) -> Entry:
     -------
     callable
         A function `(x, y, weights=None, **options) -> float` that scores the curve on those data.
-        `weights` are relative, and multiply squared residuals. The options are `yerr`, `xerr`,
-        `ycov` and `nan_policy`, as in a fit. It raises `FitError` if the curve is not finite at
-        some x.
+        `weights` are relative, and multiply squared residuals. The options are `yerr`, `xerr`
+        and `nan_policy`, as in a fit. It raises `FitError` if the curve is not finite at some x.
 
     Notes
     -----
     It is a weighted mean, and is not divided by the degrees of freedom. Under `yerr` the weights
-    are 1/yerr². It needs every residual, so `streamed` refuses it. It weighs each row by itself,
-    so it refuses `ycov`.
+    are 1/yerr². `xerr` is accepted, but does not change them. It needs every residual, so
+    `streamed` refuses it. It weighs each row by itself, so it refuses `ycov`.
 
     Examples
     --------

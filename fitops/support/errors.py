@@ -23,7 +23,8 @@ class Status(StrEnum):
     Attributes
     ----------
     OK
-        An optimum, with evidence that no better one is near at hand.
+        The fit converged, and the data determine its parameters. For a nonlinear model that is no
+        proof that a better optimum does not lie elsewhere.
     AT_BOUND
         An optimum with a parameter on its bound. `fit.ok` is true.
     NO_SIGNAL

@@ -131,8 +131,9 @@ def each(fitter: Fitter, shared: str | Iterable[str] = ()) -> Callable[..., Batc
     length, and so does `each(expanding(f))`. The result has the shape (series, n).
 
     Labels count for more than shapes. xarray arguments are matched to y by dimension, and labels
-    that disagree with y's are refused. With `axis=0`, a DataFrame x whose columns have names that
-    y's lack holds predictors. A Dask array is fitted block by block, by your current scheduler.
+    that disagree with y's are refused. With `axis=0` and two DataFrames, x's columns are the
+    predictors of every curve if their names are not among y's. A Dask array is fitted block by
+    block, by your current scheduler.
 
     A plain function's ValueError, RuntimeError or ArithmeticError fails only its curve. Other
     exceptions propagate, as does one that is raised for every curve. Its own keywords go unchanged

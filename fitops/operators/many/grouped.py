@@ -71,7 +71,7 @@ def grouped(fitter: Fitter, shared: str | Iterable[str] = ()) -> Callable[..., B
         Whether to show a bar.
     *args, **options
         Anything else goes to `fitting_fn` for every group, such as `start=` or the pin
-        `intercept=0`. Each group takes its own part of `xerr=` or `ycov=`.
+        `intercept=0`, which is one number for all. Each group takes its part of `xerr=` or `ycov=`.
 
     Returns
     -------

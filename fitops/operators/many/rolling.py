@@ -76,6 +76,7 @@ def rolling(
 
     x, y : array_like
         All n rows, in memory, as for a single fit. They are taken in the order given, not by x.
+        x must be numbers, so turn dates into days, say, which sets the unit of a slope.
     on : array_like, optional
         A number or a time for each row, in which `window` is measured. It must be sorted within
         each group of `by`.
@@ -117,7 +118,8 @@ def rolling(
     For a fitter that `streamed` accepts, such as `linear_fit` or `linear_r2`, the time is linear in
     the rows whatever the window, and a row that has left a window leaves no rounding error in it.
     The result then keeps a copy of the rows, and works out its errors and curves when you first
-    read one. Other fitters fit each window afresh.
+    read one. Other fitters fit each window afresh. A plain function does not say how many rows it
+    needs, so with `on=` it may be called on one row, unless you give `min_points`.
 
     Examples
     --------
@@ -135,6 +137,14 @@ def rolling(
     array([nan,  2.,  1.,  4.])
     >>> rolling(linear_fit, 2)(x, y, by=["a", "a", "b", "b"]).slope.round(6)
     array([nan,  1., nan,  5.])
+
+    The slope per day over each week of dates:
+
+    >>> import numpy as np
+    >>> dates = np.array(["2024-03-01", "2024-03-03", "2024-03-09"], "datetime64[D]")
+    >>> days = (dates - dates[0]) / np.timedelta64(1, "D")
+    >>> rolling(linear_fit, np.timedelta64(7, "D"))(days, [0, 2, 20], on=dates).slope.round(6)
+    array([nan,  1.,  3.])
     """
     return Windows(fitter, window, min_points)
 
@@ -154,7 +164,8 @@ def expanding(fitter: Fitter) -> Callable[..., BatchFit]:
     ----------
     fitting_fn : callable
         A fitter, such as `linear_fit` or `least_squares(model)`, with any operators around it; or
-        any function of `(x, y)`.
+        any function of `(x, y)`. Such a function is called from the first row on, so it should
+        raise ValueError if it has too few rows.
 
     Other Parameters
     ----------------

@@ -41,7 +41,7 @@ def streamed(fitter: Fitter) -> Callable[..., Fit]:
     Parameters
     ----------
     fitting_fn : callable
-        `least_squares` of a model that is linear in its parameters, without bounds, such as
+        `least_squares` of a model that is linear in its parameters, without bounds or ties, such as
         `linear_fit` or `least_squares(polynomial(3))`. It may have scores that need only sums of
         squares, which is any of ours but `mae`. A plug-in that can summarise its rows works too.
 

@@ -178,8 +178,9 @@ class Solution(NamedTuple):
     """The results of fitting every member of a batch, as a plug-in or a batch operator sees them.
 
     A plug-in's `Fitter.fit` builds one from the first four fields. A batch operator gets one from
-    `fit(batch)`, reads its `params`, `usable` and `predict(batch)`, and returns one. It is a named
-    tuple, so its methods return changed copies.
+    `fit(batch)`, reads its `params`, `usable` and `predict(batch)`, and returns one. Neither needs
+    the other fields and methods, which serve our own operators. It is a named tuple, so its methods
+    return changed copies.
 
     A *member* is one fit of the batch. Each number here is an *entry*: an array of shape (size,),
     or a scalar that all members share. The numbers of a member that failed mean nothing.
