@@ -61,13 +61,13 @@ def fit_together(
         raise FitError(
             f"The curves have too few points to determine {listed(names)}.", Status.TOO_FEW_POINTS
         )
-    run = minimize(problem, values[None], _OUTER_STEPS, exact=True)
+    run = minimize(problem, values[None], _OUTER_STEPS, by_qr=True)
     if len(choices) > 1:
         # The start was in doubt, so a curve may have been left in a local optimum that suited it.
         # Search each curve again at the shared values found, and keep that if it is truly better.
         again = [_block(*curves, shared, run.params[0]) for curves in zip(setups, batches, starts)]
         rival = SharedProblem(again, shared)
-        rerun = minimize(rival, run.params, _OUTER_STEPS, exact=True)
+        rerun = minimize(rival, run.params, _OUTER_STEPS, by_qr=True)
         if rerun.linearization.residual_norm[0] < run.linearization.residual_norm[0] * (1 - 1e-6):
             problem, run = rival, rerun
     _require_determined(problem, run, names)

@@ -2,11 +2,12 @@
 
 A *draw* is one resampled data set. Resampling rows picks n of the n rows, with replacement.
 Resampling residuals keeps every x, and adds to the fitted curve residuals that are picked in the
-same way; they are first whitened, centred, and inflated by √(n / (n − p)) for p parameters.
+same way. They are first whitened, centred unless the fit is robust, and inflated by √(n / (n − p))
+if the number of parameters p is known.
 
 The draws of all the members (the fits of the batch) become the members of larger batches, so the
 refits run at array speed, each starting from its member's own fit. This file makes and fits the
-draws, and refuses what resampling would get wrong without a sign. The errors, intervals and bands
+draws, and refuses what resampling would silently get wrong. The errors, intervals and bands
 are worked out from the refits in `results/solutions/resampled.py`.
 """
 
@@ -88,7 +89,7 @@ def bootstrap(
     Fitter
         Call it as you would `fitting_fn`, with `(x, y, **options)`, to get a `Fit`; `progress=True`
         shows a bar. The parameters are those of the fit to your own data. `stderr` is the standard
-        deviation of the draws, and `interval()` and `band(x)` come from their percentiles.
+        deviation of the draws' parameters. `interval()` and `band(x)` come from percentiles.
         `failed_draws` counts the draws whose fit failed. They are left out, with a warning.
 
     Raises
@@ -97,24 +98,26 @@ def bootstrap(
         From the call, if more than 10% of the draws fail, or if rows are resampled for a model
         whose value at one x depends on the other x.
     TypeError
-        From the call: for rows with `ycov=`; for residuals that differ in kind, as under
-        `poisson`, `reweighted`, `xerr=` and several outputs; and under `shared=`.
+        From the call: for rows with `ycov=`; for residuals that differ in distribution, as under
+        `poisson`, `reweighted`, `xerr=` and several outputs; under `shared=`; and as in the notes.
 
     Notes
     -----
     Below 30 degrees of freedom, percentiles are too narrow, so they are stretched about the fit by
-    the ratio of Student's t to its value at 30. With no degrees of freedom they are NaN. Each draw
-    keeps the fit's order of like terms, such as two peaks, and its multiple of 2π in a phase. After
-    a transform of y, it is the transformed residuals that are drawn.
+    about the ratio of Student's quantile for that level to its value at 30 degrees. With none they
+    are NaN. Each draw keeps the fit's order of like terms, such as two peaks, and its multiple of
+    2π in a phase. After a transform of y, it is the transformed residuals that are drawn.
 
     Pass values that belong to rows as `weights=` or `yerr=`: inside a closure they could not follow
-    their rows. A function that holds such values, or that leaves rows out by their position, is
-    refused with a TypeError. To check, it is called up to three more times after the draws.
+    their rows. When rows are resampled, up to three more calls test whether your function holds
+    such values, or leaves rows out by their position, and it is then refused. One that trims its
+    values to fit, as by `w[:len(x)]`, cannot be told.
 
     Of `bootstrap` and `profiled` together, the outer one gives `interval()`.
 
     The result keeps each draw's parameters. Under `each` and its kin, draws × fits may be at most
-    50,000,000, and every fit gets the draws that it would get alone.
+    50,000,000, and every fit gets the draws that it would get alone. So fits with equally many rows
+    draw the same row numbers.
 
     Examples
     --------
@@ -132,6 +135,7 @@ def bootstrap(
     (8.5, True)
     """
     of_rows = resample == "rows"
+    # Residuals mean nothing if a user's code inside fitted other data, which a guard detects.
     solution = fit.screened(Screened(batch if of_rows else fit.guarded(batch)))
     if not np.any(solution.usable):
         return solution
@@ -162,8 +166,9 @@ def _batches_of_draws(
     """
     values_per_draw = batch.x[0].size
     budget = batch_budget(batch.size * draws, values_per_draw, batch.hints.progress)
+    # Each refit starts from the fit, and is reported in its form: terms in the same order, say.
     batch = batch.with_hints(warm=solution.params, form=solution.params, progress=False)
-    batch = batch.with_guard(refusal=None)  # no one judges the residuals of a draw
+    batch = batch.with_guard(refusal=None)  # the residuals of a draw are never used
     members = np.flatnonzero(filled(solution.usable, batch.size))
     for group in blocks(len(members), draws * values_per_draw, budget):
         chosen, rng = members[group], np.random.default_rng(seed)
@@ -208,7 +213,7 @@ def _residual_resampler(fit: Refit, batch: Batch, solution: Solution) -> _Resamp
     used = np.ones(batch.y.shape, bool) if ignored is None else ~ignored
     predicted = np.where(used, units.forth(solution.predict(given)), batch.y)
     n_used = used.sum(axis=1)
-    pool = _centred_and_inflated(batch.weighted(batch.y - predicted), n_used, solution)
+    pool = _centred_and_inflated(batch.weighted(batch.y - predicted), used, solution)
     pool = along_rows(pool, np.argsort(~used, axis=1, kind="stable"))  # the used rows come first
 
     def resample(rows: Array) -> Batch:
@@ -235,17 +240,21 @@ def _residual_resampler(fit: Refit, batch: Batch, solution: Solution) -> _Resamp
     return resample
 
 
-def _centred_and_inflated(residuals: Array, n: Array, solution: Solution) -> Array:
-    """The (members, rows) residuals as a sample of the noise. Each member has `n` that count.
+def _centred_and_inflated(residuals: Array, used: Array, solution: Solution) -> Array:
+    """The (members, rows) residuals as a sample of the noise. Those not `used` are 0 on entry.
 
-    A robust fit's residuals are not centred: their mean is that of the outliers, and to subtract
+    We do not centre a robust fit's residuals: their mean is that of the outliers, and to subtract
     it would move all the other rows off the curve.
     """
+    n = used.sum(axis=1)
+    # Of the fits whose residuals may be resampled, only robust ones have no likelihood.
     mean, is_robust = residuals.sum(axis=1) / n, np.logical_not(solution.minimized.has_likelihood)
-    if untransformed(solution.curves).root(1.0) is None:
+    has_no_covariance = untransformed(solution.curves).root(1.0) is None
+    if has_no_covariance:
         # A plain function does not say whether it is robust. It is taken to be if the median of
         # its residuals is nearer to 0 than their mean.
-        is_robust = is_robust | (np.abs(np.median(residuals, axis=1)) < np.abs(mean))
+        median = np.nanmedian(np.where(used, residuals, np.nan), axis=1)
+        is_robust = is_robust | (np.abs(median) < np.abs(mean))
     # Residuals are smaller than the noise, since the fit has absorbed some of it.
     inflation = np.sqrt(n / np.maximum(n - np.nan_to_num(solution.sums.free), 1))
     return np.asarray((residuals - across(np.where(is_robust, 0, mean))) * across(inflation))
@@ -273,8 +282,9 @@ def _require_omission_by_value(
 ) -> None:
     """Refuse a user's code that leaves rows out by their position: other rows in each draw.
 
-    The signs are that every draw loses equally many rows, and that the fit changes when the same
-    rows come in another order. Only the first usable member is tested.
+    The signs are that every draw keeps as many rows as the fit did, and that the fit changes when
+    the same rows come in another order, rotated by a third. Only the first usable member is tested.
+    The test renumbers the rows, so it is skipped for a frame x, which is read by those numbers.
     """
     member = int(np.argmax(solution.usable))
     n_kept, place = filled(solution.sums.n, batch.size)[member], slice(member, member + 1)
@@ -288,7 +298,9 @@ def _require_omission_by_value(
         solution.take(place),
     )
     same_names = other.params.keys() == first.params.keys()
-    if not (same_names and np.allclose(other.table(), first.table(), 1e-4, 0, equal_nan=True)):
+    if not (
+        same_names and np.allclose(other.table(), first.table(), rtol=1e-4, atol=0, equal_nan=True)
+    ):
         raise fit.refusal("leaves rows out by their position, and resampling changes that")
 
 

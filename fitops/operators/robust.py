@@ -11,12 +11,17 @@ row pulls on the curve. Each round takes s anew, gives each row the weight ψ(u)
 
 It departs from the textbook in these ways:
 
-- A fitter that takes no weights is refitted to Huber's pseudo-observations, curve + s·ψ(u), which
-  have the same fixed point. The last fit is always to these, with the user's weights, so that
-  its covariance needs only Huber's correction of the scale.
-- A nonlinear fit starts from y with its spikes removed (`despiking.py`), since an ordinary fit
+- A fitter that takes no weights is refitted to Huber's *pseudo-observations*: y with each whitened
+  residual replaced by s·ψ(u). They have the same fixed point. The last fit is always to these, with
+  the user's weights, so that its covariance needs only Huber's correction of the scale.
+- In a weighted refit, a y more than 50 scales away is moved in to there, and its weight is raised
+  to keep the same pull.
+- A nonlinear fit may start from y with its spikes removed (`despiking.py`), since an ordinary fit
   could put a peak on an outlier and stay there.
 - For counts that mostly have one value, s is taken over the other rows, or it would collapse to 0.
+- `poisson` always runs outside `robust`, and whitens the counts. Then s is max(1, s / 1.5) instead.
+
+An *ignored* row is one that a user's operator inside has left out. It has no part in s.
 """
 
 from typing import Literal
@@ -39,13 +44,13 @@ from fitops.results.solutions.solution import ErrorScale, Solution
 from fitops.support.arrays import Array, Entry, Flags, filled, norm, take
 
 # Under `poisson` the scale should be 1, but by chance true counts can seem to have up to this.
-# Only the excess is taken for overdispersion. A smaller value would let chance widen the scale,
+# So the measured scale is divided by it. A smaller value would let chance widen the scale,
 # and a larger one would treat the ordinary scatter of overdispersed counts as outliers.
 _MAX_POISSON_SCALE = 1.5
 # A weighted refit sees no residual larger than this many scales, so that a huge outlier costs no
 # digits. A smaller value would weigh outliers more, and the curve would leave them more slowly.
 _MAX_RESIDUAL = 50.0
-# Every row of a batch must count, so a row that the loss rejects keeps this negligible weight.
+# Weights must be positive, so a row that the loss rejects keeps this negligible weight.
 _MIN_WEIGHT = 1e-12
 
 
@@ -84,7 +89,8 @@ def robust(
     ------
     TypeError
         From the call: with `ycov=`, or if your own code inside `fitting_fn` changes x, y or the
-        weights, or returns scores. The message says where to put `robust` instead.
+        weights, returns scores, or calls `poisson`, `reweighted` or `robust`. The message says
+        where to put `robust` instead.
     FitError
         From the call, with the status `not_converged`, if the fit has not settled in 500 refits.
 
@@ -95,11 +101,12 @@ def robust(
     the residuals r anew in each round. A nonlinear model is also fitted to y with its spikes
     smoothed away, and starts from that fit if its loss is less. For counts of which about half or
     more have one value, such as 0, s is taken over the other rows. A plug-in, or a function that
-    takes no `weights`, is refitted on clipped residuals, which gives the same answer.
+    takes no `weights`, is refitted to y with its outliers pulled in, which gives the same answer.
 
-    The errors are Huber's, also under `yerr`. With u = r / s, m the mean of ψ′(u), n rows and p
-    parameters, the residual deviation is s·√(Σψ(u)² / (n − p))·(1 + p·var ψ′ / (n·m²)) / m. A
-    robust fit has no likelihood, so for other intervals use `bootstrap`, not `profiled`.
+    The errors are Huber's, and scale with the residuals: `yerr` sets only relative weights. With
+    u = r / s, m the mean of ψ′(u), n rows and p parameters, the residual deviation is
+    s·√(Σψ(u)² / (n − p))·(1 + p·var ψ′ / (n·m²)) / m. A robust fit has no likelihood, so for other
+    intervals use `bootstrap`, not `profiled`.
 
     Examples
     --------
@@ -136,7 +143,7 @@ class _RobustIRLS(Scheme):
         # That a user's function is nonlinear shows only in its result.
         if solution is None or solution.structure.iterative:
             solution = fit_despiked(self.fit, batch)
-        if solution.minimized.family:
+        if solution.minimized.family:  # hidden in a user's code, so it could not move outside
             raise self.fit.refusal("has poisson or reweighted in it")
         if solution.minimized.loss and not self.fit.traits.loss:
             raise TypeError(
@@ -204,6 +211,8 @@ class _RobustIRLS(Scheme):
         """The `last` fit, with those members failed whose result depends on y's own values.
 
         A user's code may pin a parameter at, say, y[0]. Pseudo-observations would change that pin.
+        It goes unnoticed if the code leaves rows out, or is iterative and takes no weights, since
+        there is then no fit to the true y to compare with.
         """
         if self.fit.traits.takes_weights:
             # The weighted refits saw nearly the true y, so the last fit must give their curve.

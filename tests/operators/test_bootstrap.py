@@ -86,3 +86,17 @@ def test_draws_keep_the_fits_order_of_peaks_and_its_phase(around, model, truth):
     y = np.random.default_rng(0).normal(model(truth, x), 0.1)
     fitter = fo.least_squares(model)
     close(fo.bootstrap(around(fitter), 16)(x, y).stderr, fitter(x, y).stderr, 0.6)
+
+
+def test_omitted_rows_do_not_make_a_plain_function_seem_robust():
+    @fo.batch_operator
+    def below_15(fit, batch):
+        return fit(batch, omit=batch.x >= 15)
+
+    # This line cannot reach the data's offset, so its residuals must be centred.
+    ray = fo.fitter(lambda x, y: (x @ y / (x @ x),), lambda params, x: params[0] * x)
+    y = 2 * X + np.where(X <= 10, 3, -3.3) + wig(40) / 2
+    residuals = (y - ray(X[:14], y[:14])(X))[:14]
+    assert np.median(residuals) > residuals.mean() > 0
+    fit = fo.bootstrap(below_15(ray), 2000, resample="residuals")(X, y)
+    assert abs(np.mean(fit.interval(0.5)[0]) - fit[0]) < 0.2 * fit.stderr[0]

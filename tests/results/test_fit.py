@@ -169,3 +169,12 @@ def test_printed_values_have_the_digits_that_their_errors_call_for():
         close(float(re.findall(r"1550\.\d+", text)[-1]), fit.center, 0, fit.stderr.center / 10)
     total = np.sum((y - fit(x)) ** 2) / 1e-6
     assert f"χ² = {total:.6g}, dof = 17, χ²/dof = {total / 17:.4g}" in str(fit)
+
+
+def test_fits_that_hold_nan_equal_their_copies():
+    windows = fo.rolling(fo.linear_r2, 3)(X, Y)
+    assert np.isnan(windows.slope[0])
+    assert fo.Fit.from_json(windows.to_json()) == windows != fo.rolling(fo.linear_r2, 4)(X, Y)
+    no_errors = [fo.linear_fit([1, 2], [3, 5]).stderr for _ in range(2)]
+    assert np.isnan(no_errors).all()
+    assert len(set(no_errors)) == 1

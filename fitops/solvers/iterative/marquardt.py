@@ -44,7 +44,7 @@ Departures from the textbook
 - Bounds: a parameter is frozen while the negative gradient pushes it against its bound (an active
   set), and the trial point is clipped to the bounds.
 - By default the step comes from the normal equations, which are quick but square the condition
-  number. With `exact` it comes from QR factors. `polish.py` decides which members need that.
+  number. With `by_qr` it comes from QR factors. `polish.py` decides which members need that.
 - With `project` the method is variable projection. The Jacobian is not reduced, as Golub and
   Pereyra's is. Instead the linear parameters stay in the system, undamped unless they are bounded,
   which gives the others Kaufman's step. They are then solved for afresh at each trial point.
@@ -149,8 +149,8 @@ class Objective(Protocol):
     def with_linear_solved(self, params: Array) -> Array:
         """Return `params` with the `projected` ones at their best values for the others."""
 
-    def linearize(self, params: Array, exact: bool) -> Linearization:
-        """Return the scaled Jacobian and residuals, with their QR factor if `exact`."""
+    def linearize(self, params: Array, by_qr: bool) -> Linearization:
+        """Return the scaled Jacobian and residuals, with their QR factor if `by_qr`."""
 
 
 class Run(NamedTuple):
@@ -174,18 +174,18 @@ class _State(NamedTuple):
 
 
 def minimize(
-    problem: Objective, params: Array, steps: int, exact: bool = False, project: bool = False
+    problem: Objective, params: Array, steps: int, by_qr: bool = False, project: bool = False
 ) -> Run:
     """Minimise each member's RSS from `params`, of shape (members, p), in up to `steps` steps.
 
-    `exact` works from QR factors instead of the normal equations. `project` solves for the linear
+    `by_qr` works from QR factors instead of the normal equations. `project` solves for the linear
     parameters at every trial point (variable projection), which straightens the curved valleys
     that they make with the other parameters.
     """
     project = project and bool(problem.projected)
-    stepper = _Stepper(problem, exact, project)
+    stepper = _Stepper(problem, by_qr, project)
     params = problem.with_linear_solved(params) if project else params.copy()
-    initial = problem.linearize(params, exact)
+    initial = problem.linearize(params, by_qr)
     # Each member is written into `run` when it ends. `running` holds the places of the others.
     run, running = Run(params, initial, np.empty(len(params), int)), np.arange(len(params))
     # A member whose RSS is not finite has no direction to go in, so it starts as stalled.
@@ -220,7 +220,7 @@ def minimize(
             )
             problem = problem.take(going_on)
         trial = problem.with_linear_solved(trial) if project else trial
-        state = stepper.accept_or_reject(state, trial, problem.linearize(trial, exact), predicted)
+        state = stepper.accept_or_reject(state, trial, problem.linearize(trial, by_qr), predicted)
     return run
 
 
@@ -269,14 +269,14 @@ class _Stepper:
     in a batch of one, and never a Python float, so `~` and division by zero work on it alike.
     """
 
-    def __init__(self, problem: Objective, exact: bool, project: bool) -> None:
+    def __init__(self, problem: Objective, by_qr: bool, project: bool) -> None:
         projected = problem.projected if project else ()
         limits = _bounds_and_caps(problem.lower, problem.upper, projected)
         self.lower, self.upper, self.bounded, self.scale_caps = limits
         # This is always added to the diagonal, so that dependent columns still give a step. It
         # lies just above the rounding in A; any more would slow an ill-conditioned fit. QR works
         # with its square root, and so can use a far smaller value.
-        self.least_damping = 1e-28 if exact else 1e-14
+        self.least_damping = 1e-28 if by_qr else 1e-14
         self.dof = max(1, problem.n - len(self.lower))
         self.y_rounding, self.slack = as_entry(problem.rounding()), problem.slack
         self.all_as_predicted = False  # whether every member's last gain ratio was near 1

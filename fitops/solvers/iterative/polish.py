@@ -1,4 +1,4 @@
-"""Take a start to the nearest optimum, then give each member a covariance and a status.
+"""Take a start to a local optimum, then give each member a covariance and a status.
 
 `polish` runs Levenberg-Marquardt (`marquardt.py`) on a batch of independent fits, its *members*,
 in up to three passes. Each pass takes only the members that the one before did not settle.
@@ -9,15 +9,17 @@ in up to three passes. Each pass takes only the members that the one before did 
 3. The *long* pass is the careful one again with many more steps, for members that ran out of
    them. It runs only if the caller is `patient`.
 
+A run ends converged, *stalled* (many steps in a row made no progress), or out of steps.
+
 With R the triangular factor of the weighted Jacobian J, the covariance is σ²KKᵀ, where K = R⁻¹ and
-σ is the deviation of a point of unit weight. Results hold K, the *covariance factor*, since its
-square could overflow. The caller supplies σ.
+σ is the deviation of a point of unit weight. An outcome holds K, the *covariance factor* for
+σ = 1, since its square could overflow. σ is applied later, when a result reports its errors.
 
 Conditioning is measured for each parameter by its *inflation*: about how many times larger its
 standard error is than if all the others were known. That is the square root of the variance
-inflation factor, except that it sums the absolute values of a row of K instead of their squares.
-A member is `UNDETERMINED` if an inflation is too large to tell from infinity, given how accurately
-J is known. `_assess` has the full rules.
+inflation factor, except that it sums the absolute values of a row of K instead of their squares,
+for J's columns scaled to length one. A member is `UNDETERMINED` if an inflation is too large to
+tell from infinity, given how accurately J is known. `_assess` has the full rules.
 """
 
 from typing import NamedTuple
@@ -25,7 +27,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fitops.solvers.calculus.evaluators import Traced
-from fitops.solvers.iterative.marquardt import CONVERGED, STALLED, Run, distance_left, minimize
+from fitops.solvers.iterative.marquardt import (
+    CONVERGED,
+    STALLED,
+    UNFINISHED,
+    Run,
+    distance_left,
+    minimize,
+)
 from fitops.solvers.iterative.problem import Linearization, Problem
 from fitops.solvers.linear.triangles import Triangle, cholesky, inverse_rows
 from fitops.support.arrays import (
@@ -49,9 +58,10 @@ from fitops.support.unrolling import unrolled
 # give up on a fit that has no optimum.
 _QUICK_STEPS, _CAREFUL_STEPS, MAX_STEPS = 15, 40, 600
 # The most steps × rows in the long pass, which limits the time that a long curve takes to fail.
+# That pass still gets as many steps as the careful one.
 _LONG_PASS_WORK = 30_000_000
-# The greatest inflation at which the quick pass is trusted. The normal equations lose its square,
-# which leaves eight digits in the standard errors. A lower value sends more members to QR.
+# The greatest inflation at which the quick pass settles a member. The normal equations lose its
+# square, which leaves eight digits in the standard errors. A lower value sends more members to QR.
 _WELL_CONDITIONED = 3e3
 # The inflations that count as infinite: for an exact Jacobian factored by QR, and for any Jacobian
 # under the normal equations. Higher limits would let rounding hide a redundant parameter, and
@@ -77,7 +87,7 @@ def polish(
     A fit to pure noise may have no optimum, and slow passes would be wasted on it. So the careful
     pass takes only members whose √RSS is under the `ceiling`, the level that shows a signal. If
     `patient`, it takes every unsettled member with a finite RSS, and the `ceiling` decides which
-    go on to the long pass.
+    go on to the long pass. A member that a pass does not take keeps its last verdict.
     """
     run = minimize(problem, params, _QUICK_STEPS)
     cov_factor, inflation = cov_factor_of(run.linearization)
@@ -96,9 +106,9 @@ def polish(
         if not len(unsettled):
             break
         part = problem.take(unsettled)
-        run = minimize(part, outcome.params[unsettled], steps, exact=True, project=True)
+        run = minimize(part, outcome.params[unsettled], steps, by_qr=True, project=True)
         put(outcome, unsettled, _assess(part, run))
-        unsettled = unsettled[run.ending > STALLED]  # those that ran out of steps
+        unsettled = unsettled[run.ending == UNFINISHED]
     return outcome
 
 
@@ -107,7 +117,7 @@ def _assess(problem: Problem, run: Run) -> Outcome:
 
     The first of these rules that applies gives the status:
 
-    - NOT_CONVERGED if the RSS is not finite.
+    - NOT_CONVERGED if the model is not finite, for which a `Linearization` has an infinite RSS.
     - UNDETERMINED if the Jacobian is singular, to within its accuracy.
     - OK if the member converged, or stalled very near the optimum.
     - UNDETERMINED if a standard error dwarfs its parameter, as it does on a plateau.
@@ -149,6 +159,7 @@ def cov_factor_of(linearization: Linearization) -> tuple[Array, Array]:
     K is upper triangular, and K @ K.T is (JᵀJ)⁻¹. An inflation is 1 for a column of J that is
     orthogonal to all the others, and grows without limit as it comes to depend on them.
     """
+    # `gram` and `factor` are for columns of length one, the last of which is the residuals.
     lengths, gram, factor = linearization
     size, n_params = len(lengths), lengths.shape[1] - 1
     is_factored = factor is not None
@@ -174,7 +185,8 @@ def _null_space_parameters(linearization: Linearization, limit: float) -> Array:
     """Flag, in shape (members, p), the parameters that can move together and not change the curve.
 
     They are those with a part in a singular vector of the scaled Jacobian (or of its Gram matrix)
-    whose singular value is the least, or is under 1 / `limit`.
+    whose singular value is the least, or is under 1 / `limit`. The Gram matrix's singular values
+    are squares, so there the test is wider, and may name a weakly determined parameter too.
     """
     _, gram, factor = linearization
     matrices = (gram if factor is None else factor)[:, :-1, :-1]

@@ -228,13 +228,13 @@ class Problem(NamedTuple):
         norms = norm(self.residuals(params))
         return np.where(np.isnan(norms), np.inf, norms)
 
-    def linearize(self, params: Array, exact: bool = False) -> Linearization:
-        """Reduce [J, r] at `params` to its Gram matrix or, if `exact`, to its QR factor too.
+    def linearize(self, params: Array, by_qr: bool = False) -> Linearization:
+        """Reduce [J, r] at `params` to its Gram matrix or, if `by_qr`, to its QR factor too.
 
         QR is slower, but does not square the condition number, and copes with derivatives that
         are not finite.
         """
-        if exact:
+        if by_qr:
             careful = self._replace(model=carefully(self.model))
             factors = careful._reduce_tiles(params, _factor_of_columns)
             return Linearization.of_rows(factors.reshape(self.size, -1, factors.shape[-1]))
@@ -250,7 +250,7 @@ class Problem(NamedTuple):
             # A column is zero or not finite, or its squares are out of range. QR copes with these.
             unsafe = np.flatnonzero(~((lengths > TINY) & (lengths < HUGE)).all(axis=1))
             lengths[unsafe], gram[unsafe], _ = self.take(unsafe).linearize(
-                params[unsafe], exact=True
+                params[unsafe], by_qr=True
             )
         return Linearization(lengths, gram, None)
 

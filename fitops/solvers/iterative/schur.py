@@ -81,7 +81,7 @@ class SharedProblem:
 
     def residual_norms(self, params: Array) -> Array:
         """Return the √RSS of all the curves together, in shape (1,), after their inner fits."""
-        return self.linearize(params, exact=True).residual_norm
+        return self.linearize(params, by_qr=True).residual_norm
 
     def rounding(self) -> Array:
         """Return the joint √RSS that rounding in y alone would leave, in shape (1,)."""
@@ -89,10 +89,10 @@ class SharedProblem:
             norm(np.concatenate([block.problem.rounding() for block in self.blocks])[None])
         )
 
-    def linearize(self, params: Array, exact: bool) -> Linearization:
+    def linearize(self, params: Array, by_qr: bool) -> Linearization:
         """Run the inner fits at `params`, of shape (1, shared), and eliminate their parameters.
 
-        It always uses QR, whatever `exact` says.
+        It always uses QR, whatever `by_qr` says.
         """
         outcomes = [block.fit_individual(params[0], block.individual) for block in self.blocks]
         n_individual = len(self.individual)
@@ -141,7 +141,7 @@ class SharedProblem:
         column and keeps R the same shape for all the curves.
         """
         problem, params = block.problem, self.all_params(individual, shared)
-        lengths, _, factor = problem.linearize(params, exact=True)
+        lengths, _, factor = problem.linearize(params, by_qr=True)
         assert factor is not None
         order = [*self.individual, *self.shared, params.shape[1]]
         held = hold_at_bounds & problem.on_bound(params)

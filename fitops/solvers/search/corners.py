@@ -77,7 +77,7 @@ def _optimum_on_corner(problem: Problem, params: Array, knots: list[int]) -> Out
     for held in filter(None, [knots_on_points(problem, params, knots), *each_alone]):
         point, fit = fit_holding(problem, params, held)
         # The covariance is that of all the parameters, and must be far from singular.
-        cov_factor, inflation = cov_factor_of(problem.linearize(point[None], exact=True))
+        cov_factor, inflation = cov_factor_of(problem.linearize(point[None], by_qr=True))
         if fit.status != OK or fit.residual_norm > limit or not (inflation < 1e8).all():
             continue
         steps = _PROBE_DISTANCE * norm(cov_factor[0]) * problem.sigma(fit.residual_norm)

@@ -4,18 +4,21 @@ Many models have symmetries, and a random search may end at any of the equivalen
 the result predictable, these moves are tried in order:
 
 1. Aliasing: on evenly spaced x, a frequency above the Nyquist limit is folded below it.
-2. Signs: a nonlinear parameter takes the sign of its start, or else becomes positive.
+2. Signs: a nonlinear parameter takes the sign of its start or, if it has none, becomes positive.
 3. Phases: each is wrapped into (-π, π], with a positive amplitude if half a turn gives one.
-4. Mirrors: within a single term, interchangeable parameters, such as the two rates of a rise and
-   decay, are made positive and put in rising order.
-5. Label switching: like terms of a sum are matched to their starts, or else put in rising order.
+4. Mirrors: in a successful fit of a model of one term, interchangeable parameters, such as the two
+   rates of a rise and decay, are put in rising order, with as few negative as can be.
+5. Label switching: like terms of a sum are matched to their starts or, with none, put in rising
+   order.
 
 Moves 1, 3 and 4 apply only to members (curves) for which the user gave no start at all. A *term* is
-a nonlinear shape with its linear amplitudes (`terms.py`).
+a nonlinear shape with its linear amplitudes (`terms.py`). A *centre*, which a trace lists among its
+`locations`, is a parameter that is subtracted from x.
 
 No symmetry is derived from the formula. Each move is simply tried, with the linear parameters
 solved again, and kept only where it stays within bounds and the RSS does not rise. So this works
-for models that cannot be traced too. Only an alias may fit worse, by as much as noise explains.
+for models that cannot be traced too. Aliases and mirrors may also refit the other parameters, by
+variable projection. Only an alias may fit worse, each by as much as noise explains.
 """
 
 from collections.abc import Iterator
@@ -38,8 +41,8 @@ from fitops.support.errors import OK
 _OFF_GRID_STRETCH = 1.0137
 # The columns of x along which to look for aliases. Each one multiplies the trials.
 _MAX_ALIASED_COLUMNS = 3
-# The most nonlinear parameters among which to flip groups of signs or look for mirrors. With more,
-# the pairs and triples would cost too many trials.
+# Groups of signs are flipped among only so many of a term's nonlinear parameters, and a model that
+# has more gets no search for mirrors. With more, the pairs and triples would cost too many trials.
 _MAX_COMBINED = 6
 
 
@@ -77,7 +80,10 @@ class _SymmetryMoves:
 
     @cached_property
     def max_norm(self) -> Array:
-        """The greatest √RSS that counts as unchanged, allowing for convergence and rounding."""
+        """The greatest √RSS that counts as unchanged, allowing for convergence and rounding.
+
+        `_try_alias` raises it for a member when it adopts an alias that fits a little worse.
+        """
         return self.residual_norm * (1 + 1e-7) + 1e3 * self.problem.rounding()
 
     def try_move(self, wanted: Array, moved: Array) -> None:
@@ -167,8 +173,9 @@ class _SymmetryMoves:
     def order_terms(self, start: Array) -> None:
         """Swap pairs of like terms so that each is nearest its start, or else in rising order.
 
-        A pair is compared by one unshared parameter: the first for which either has a start, or
-        else the first of all. A swap of unlike terms changes the RSS, and so is not kept.
+        A pair is compared by one of the shape parameters that each has to itself: the first for
+        which either has a start, or else the first of all. A swap of unlike terms changes the RSS,
+        and so is not kept.
         """
         for first, second in combinations(
             (term.unshared for term in self.terms if term.unshared), 2
@@ -189,8 +196,10 @@ class _SymmetryMoves:
     def choose_mirrors(self, wanted: Array) -> None:
         """In a model of one term, prefer the fewest negative parameters, and then rising order.
 
-        Two nonlinear parameters can simply be swapped. With more, the others may have to change to
-        compensate, which takes a refit of each member. Centres are never flipped or swapped.
+        Two nonlinear parameters can simply be swapped, and `flip_signs` has seen to their signs.
+        With more, the others may have to change to compensate, which takes a refit of each member.
+        That is spared if a trace shows a wave, whose symmetries the earlier moves cover. Centres
+        are never flipped or swapped.
         """
         nonlinear, model = self.problem.nonlinear, self.problem.model
         centres = model.program.locations if isinstance(model, Traced) else {}
@@ -233,12 +242,14 @@ class _SymmetryMoves:
                 held = single.holding({i: trial[0, i], j: trial[0, j]})
                 run = minimize(held, trial[:, free], 20, project=True)
                 trial[:, free] = run.params
+                # A trial that is within 1% is worth the full refit below.
                 if run.linearization.residual_norm[0] <= 1.01 * self.max_norm[member]:
                     trials.append(trial)
         if not trials:
             return
         starts = np.clip(np.concatenate(trials), single.lower, single.upper)
         run = minimize(single.copies(len(starts)), starts, 30, project=True)
+        # A refit that ends within 1% of where the fit was has only come back to it.
         moved = (np.abs(run.params - params) > 1e-2 * np.abs(params)).any(axis=1)
         equals = run.params[moved & (run.linearization.residual_norm <= self.max_norm[member])]
 
@@ -300,7 +311,7 @@ class _SymmetryMoves:
 
         There is one array for each way to read the parameter that puts it above the limit. An alias
         may need another phase, so after the first trial, each other parameter of the term in turn
-        is shifted by π/4, π/2 and 3π/4.
+        is shifted by π/4, π/2 and 3π/4. The sign of the amplitude gives the other half turn.
         """
         # With one column of x the sign of a frequency means nothing. With several it is part of the
         # wave's direction.

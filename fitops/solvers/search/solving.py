@@ -151,7 +151,7 @@ def _is_identifiable(problem: Problem, params: Array, count: int = 64) -> bool:
     points = draw_candidates(
         Sampler(view, count, np.random.default_rng(0), wild_share=0), np.full(len(params), np.nan)
     )
-    inflation = cov_factor_of(view.problem.copies(count).linearize(points, exact=True))[1]
+    inflation = cov_factor_of(view.problem.copies(count).linearize(points, by_qr=True))[1]
     return bool((inflation < 1e6).all(axis=1).any())
 
 

@@ -15,9 +15,12 @@ member's data (`views.py`), but every start is polished and judged on all the ro
 The rules for stopping combine these tests from `best.py`. A fit is *convincing* if it leaves only
 noise and every term is far stronger than that noise. It is *clean*, which is weaker, if it leaves
 no pattern. It is *agreed* if two attempts reached it, which is how the search ends for a model that
-does not suit the data. If the stages run out, the best fit so far stands.
+does not suit the data. If the stages run out, the best fit so far stands. Afterwards, fits that
+have a signal but did not converge get more steps, and knots are tried in other gaps of x.
 
-All random draws are seeded, and no member's answer depends on the others in its batch.
+A *hint* is a starting value from the user, and is NaN where there is none. A *knot* is the place of
+a corner or a jump. All random draws are seeded, and the stages are arranged so that a member
+reaches the same optimum in a batch as alone, though its last digits may differ.
 """
 
 from collections.abc import Callable
@@ -47,12 +50,13 @@ from fitops.support.errors import OK, FitError, Status
 # succeed, so it is refused.
 MAX_SEARCHED = 30
 # The most nonlinear parameters with which a sum of peaks gets a multistart. With more, it is found
-# by matching pursuit or not at all, and a multistart would only add time.
+# by matching pursuit or not at all, so a multistart would only add time, unless it sees more rows.
+# Above this, pursuits of any sum also stop on weaker evidence.
 _MAX_MULTISTART_PARAMS = 9
 # The rows in a view. Longer views cost more, and show narrower features and fainter waves.
 _SHORT, _MEDIUM, _LONG = 300, 3000, 50_000
-# A round of pilots costs a fit of every member that is left. It is worth that only while so many
-# are left, and the last round settled at least this share of them.
+# A round of pilots costs a fit of every member that is left. It is worth that only while at least
+# `_PILOT_MIN_MEMBERS` are left, and the last round settled the share `_PILOT_MIN_SUCCESS` of them.
 _PILOT_MIN_MEMBERS, _PILOT_MIN_SUCCESS = 12, 0.2
 
 
@@ -84,10 +88,20 @@ def is_scannable(best: BestFits) -> bool:
     return len(best.problem.nonlinear) <= 2
 
 
+def _knots(best: BestFits) -> list[int]:
+    model = best.problem.model
+    return list(model.program.knots) if isinstance(model, Traced) else []
+
+
 def _suits_pilots(best: BestFits) -> bool:
-    """Whether each member would need a separate scan, as when they differ in x, and has no hint."""
+    """Whether each member would need a separate scan, as when they differ in x, and has no hint.
+
+    A knot has an optimum in every gap of x, so its start cannot be borrowed from another member.
+    """
+    # The quick scan ignores weights, so members that differ in those can still share it.
     can_share_scan = differs_only_in_y(best.problem._replace(root_weights=None))
-    return is_scannable(best) and not can_share_scan and bool(np.isnan(best.hints).all())
+    has_hints = not np.isnan(best.hints).all()
+    return is_scannable(best) and not (can_share_scan or has_hints or _knots(best))
 
 
 def _suits_wide_scan(best: BestFits) -> bool:
@@ -108,14 +122,17 @@ def _is_sum(best: BestFits) -> bool:
     return is_sum(terms_of(best.problem))
 
 
-def _has_work_budget(best: BestFits) -> bool:
-    """Whether a call may cost far more at extreme parameters, as it does when it solves an ODE."""
+def _suits_tame_multistart(best: BestFits) -> bool:
+    """Whether a multistart suits, but extreme parameters may make a call slow, as for an ODE."""
     model = best.problem.model
     return not isinstance(model, Traced) and model.budget is not None and _suits_multistart(best)
 
 
 def _is_subsampled(best: BestFits) -> bool:
-    """Whether even a medium view leaves rows out, and so may have missed a faint signal."""
+    """Whether even a medium view leaves rows out, and so may have missed a faint signal.
+
+    A view that averages runs of rows leaves none out.
+    """
     return not (view_is_whole(best.problem, _MEDIUM) or can_average(best.problem))
 
 
@@ -201,12 +218,10 @@ def _on_views(method: Callable[..., Array], rows: int, seed: int, **settings: fl
 def _settled_by_quick_scan(best: BestFits, members: Array) -> Array:
     """Stop if the fit is convincing, or close and agreed with the guess, or the curve is noise.
 
-    A model with knots has an optimum in every gap of x, so there a convincing fit is not enough.
+    A *close* fit leaves little of what there was to explain. A model with knots has an optimum in
+    every gap of x, so there a convincing fit is not enough.
     """
-    model = best.problem.model
-    settled = best.is_convincing(members) & (
-        not (isinstance(model, Traced) and model.program.knots)
-    )
+    settled = best.is_convincing(members) & (not _knots(best))
     if _has_guess(best):
         # A model that does not quite suit the data leaves a pattern, and so is never convincing.
         settled |= best.agreed[members] & best.is_close(members)
@@ -216,9 +231,9 @@ def _settled_by_quick_scan(best: BestFits, members: Array) -> Array:
 
 
 def _settled_by_thorough(rows: int) -> _StopRule:
-    """The rule after a thorough attempt on a view of so many rows: stop if agreed, or clean.
+    """The rule after descents from many starts, on so many rows: stop if agreed, or clean.
 
-    If the view left rows out, clean is not enough, and the fit must be convincing.
+    If the attempt left rows out, clean is not enough, and the fit must be convincing.
     """
 
     def settles(best: BestFits, members: Array) -> Array:
@@ -232,8 +247,8 @@ def _settled_by_thorough(rows: int) -> _StopRule:
 def _settled_by_pursuits(best: BestFits, members: Array) -> Array:
     """After a second or later pursuit: stop if the fit is convincing, or both agreed and good.
 
-    A good fit is clean and has no implausible peak. With many parameters every further stage is
-    slow, so either agreed or good is enough.
+    A good fit is clean, and has no peak that is far too tall, out of range, or cancelled by
+    another. With many parameters every further stage is slow, so either agreed or good is enough.
     """
     good = best.is_clean(members) & ~best.is_implausible(members)
     many = len(best.problem.nonlinear) > _MAX_MULTISTART_PARAMS
@@ -249,7 +264,9 @@ STAGES = {
     "guess": Stage(_has_guess, _try_guess, BestFits.is_convincing),
     "pilots": Stage(_suits_pilots, _try_pilots, BestFits.is_convincing),
     "quick scan": Stage(is_scannable, _scan_together(quick_scan), _settled_by_quick_scan),
-    "wide scan": Stage(_suits_wide_scan, _scan_apart(wide_scan), _settled_by_thorough(_SHORT)),
+    "wide scan": Stage(
+        _suits_wide_scan, _scan_apart(wide_scan), _settled_by_thorough(SCANNED_ROWS)
+    ),
     "wave scan": Stage(_is_long_wave, _scan_apart(wave_scan), BestFits.is_clean),
     "pursuit, likely sign": Stage(
         _is_sum, _on_views(matching_pursuit, _SHORT, seed=0, polarity=1), BestFits.is_convincing
@@ -271,7 +288,7 @@ STAGES = {
         _is_subsampled_sum, _on_views(matching_pursuit, _LONG, seed=8), BestFits.is_clean
     ),
     "tame multistart": Stage(
-        _has_work_budget,
+        _suits_tame_multistart,
         _on_views(multistart, _SHORT, seed=2, wild_share=0),
         BestFits.is_convincing,
     ),
@@ -290,7 +307,10 @@ STAGES = {
 
 
 def search(best: BestFits, members: Array) -> None:
-    """Take these members through the stages, leaving their fits in `best`."""
+    """Take these members through the stages, leaving their fits in `best`.
+
+    It raises FitError if more than `MAX_SEARCHED` nonlinear parameters have no hint.
+    """
     _require_searchable(best, members)
     doubtful = members
     for stage in STAGES.values():
@@ -315,8 +335,7 @@ def _try_other_gaps(best: BestFits, members: Array) -> None:
 
     This is skipped for a lone nonlinear parameter in short data, which the scans cover densely.
     """
-    model = best.problem.model
-    knots = list(model.program.knots) if isinstance(model, Traced) else []
+    knots = _knots(best)
     covered = len(best.problem.nonlinear) == 1 and best.problem.n <= SCANNED_ROWS
     if knots and not covered:
         starts = [

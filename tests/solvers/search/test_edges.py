@@ -47,3 +47,15 @@ def test_a_bound_on_a_point_that_excludes_the_edge():
     fit = fo.least_squares(step, bounds={"edge": (15, 25)})(X, Y)
     assert fit.status == "at_bound"
     close(fit, [15, Y[:15].mean(), Y[15:].mean()], 1e-6)
+
+
+def test_a_hinge_in_a_batch_finds_the_gap_that_it_finds_alone():
+    def hinge(x, a, b, c, knot):
+        return a + b * x + c * np.maximum(x - knot, 0)
+
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.uniform(0, 10, (60, 30)))
+    y = hinge(x, 1, 0.5, 2, 5) + rng.normal(0, 0.4, x.shape)
+    fitter = fo.least_squares(hinge)
+    alone = [fitter(*curve).rss for curve in zip(x, y)]
+    np.testing.assert_allclose(fo.each(fitter)(x, y).rss, alone, rtol=1e-8)
