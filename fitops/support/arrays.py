@@ -269,12 +269,14 @@ def map_arrays(change: Callable[[Array], object], tree: Any) -> Any:
     """
     if isinstance(tree, np.ndarray):
         return change(tree)
+    if tree is None:  # the commonest leaf, which need not wait for the slower tests below
+        return None
     if isinstance(tree, list):
         return [map_arrays(change, item) for item in tree]
     if isinstance(tree, dict):
         return {key: map_arrays(change, item) for key, item in tree.items()}
     if hasattr(tree, "_make"):
-        return tree._make(map_arrays(change, item) for item in tree)
+        return tree._make([map_arrays(change, item) for item in tree])
     return tree.map_arrays(change) if hasattr(type(tree), "map_arrays") else tree
 
 
