@@ -655,9 +655,9 @@ class Fit(View):
         >>> fo.Fit.from_json(fit.to_json()) == fit
         True
         """
-        from fitops.storage.writing import to_json
+        from fitops import storage
 
-        return to_json(self._solution, self._layout, self._despite_failure)
+        return storage.to_json(self._solution, self._layout, self._despite_failure)
 
     @staticmethod
     def from_json(text: str | bytes, fitting_fn: Callable[..., object] | None = None) -> "Fit":
@@ -689,9 +689,9 @@ class Fit(View):
         >>> round(fo.Fit.from_json(text, fitter)(10), 2)
         200.0
         """
-        from fitops.storage.reading import from_json
+        from fitops import storage
 
-        return from_json(text, fitting_fn)
+        return storage.from_json(text, fitting_fn)
 
     def _errors(self) -> dict[str, float]:
         """Return the standard errors by name, or an empty dict if the fit has none."""
