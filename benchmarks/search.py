@@ -1,4 +1,4 @@
-"""How often no start is as good as SciPy from the truth, and how often it is wrong but ok.
+"""How often no start, or a rough one, does as well as SciPy from the truth, or is wrong but ok.
 
 python -m benchmarks.search [first seed] [count] [word ...]
 """
@@ -11,6 +11,7 @@ from tests import problems
 
 _GROUPS = {"catalogue": problems.CATALOGUE, "sums": problems.SUMS, "formulas": problems.FORMULAS}
 _HARD = [*problems.SPECTRA, *problems.WAVES, *problems.STEPS, *problems.UNTRACED]
+_STARTED = [*problems.ORDINARY, *problems.SPECTRA, *problems.WAVES]
 
 
 def rows(first, count):
@@ -22,6 +23,13 @@ def rows(first, count):
         yield family, [(family, seed) for seed in range(first, first + 4 * count)]
     for family in _HARD:
         yield family, [(family, seed) for seed in seeds]
+    yield "rough start", [(kind, seed) for kind in _STARTED for seed in seeds]
+
+
+def verdict(title, kind, seed):
+    problem = problems.generate(kind, seed)
+    options = {"start": problems.rough_start(problem, seed)} if title == "rough start" else {}
+    return problems.verdict(problem, **options)
 
 
 def shares(tally):
@@ -38,16 +46,18 @@ def main(first=1000, count=20, *words):
         if words and not any(word in title for word in words):
             continue
         began = time.process_time()
-        verdicts = {case: problems.verdict(problems.generate(*case)) for case in cases}
-        total += (tally := Counter(verdicts.values()))
+        verdicts = {case: verdict(title, *case) for case in cases}
+        tally = Counter(verdicts.values())
+        if title != "rough start":
+            total += tally
         missed = ", ".join(
-            f"{kind + ' ' if kind != title else ''}{seed} {verdict}"
-            for (kind, seed), verdict in verdicts.items()
-            if verdict in ("wrong", "refused")
+            f"{kind + ' ' if kind != title else ''}{seed} {result}"
+            for (kind, seed), result in verdicts.items()
+            if result in ("wrong", "refused")
         )
         took = time.process_time() - began
         print(f"| {title} | {shares(tally)} | {took:.1f} | {missed} |", flush=True)
-    print(f"| all | {shares(total)} | | |")
+    print(f"| all with no start | {shares(total)} | | |")
 
 
 if __name__ == "__main__":

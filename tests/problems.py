@@ -295,6 +295,11 @@ def _spoiled(x, family, rng):
     return rng.permutation(x) if family == "shuffled x" else x
 
 
+def rough_start(problem, seed):
+    """Each true value, moved by up to 30%."""
+    return list(problem.truth * np.random.default_rng(seed).uniform(0.7, 1.3, len(problem.truth)))
+
+
 def residuals(problem, params):
     with np.errstate(all="ignore"):
         try:

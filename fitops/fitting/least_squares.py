@@ -26,8 +26,8 @@ from fitops.fitting.options import (
     read_pins,
     read_starts,
     read_ties,
-    require_within,
     sized_by,
+    within_limits,
 )
 from fitops.fitting.parameters import ParameterMap, bind_rows
 from fitops.models import Model, line
@@ -336,7 +336,7 @@ class LeastSquares(Native):
             return LinearFit(self.model, parameters, design, design.pins(pins)), None
         from fitops.fitting.nonlinear import NonlinearFit
 
-        require_within(pins, names, parameters.limits, "pin")
+        parameters = parameters._replace(pins=within_limits(pins, names, parameters.limits, "pin"))
         if (pins or ties) and batch.n:  # bind it again, in the free parameters alone
             evaluator = parameters.bind(self.model, batch)
         return NonlinearFit(self.model, parameters, design is not None), evaluator

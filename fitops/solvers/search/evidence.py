@@ -250,7 +250,7 @@ def is_convincing(problem: Problem, outcome: Outcome, null: Null) -> Array:
     sound &= ~(
         rough & (stats.correlation + len(problem.lower) / problem.n**0.5 > _SLIGHT_CORRELATION)
     )
-    dominant = _weakest_term_chi2(problem, outcome, null) > _DOMINANCE * hidden_chi2
+    dominant = weakest_term_chi2(problem, outcome, null) > _DOMINANCE * hidden_chi2
     return np.asarray(
         sound & dominant & ~shows_pattern(*stats, problem.n) & ~_has_mirror(problem, outcome, null)
     )
@@ -278,7 +278,7 @@ def _has_mirror(problem: Problem, outcome: Outcome, null: Null) -> Array:
     return found
 
 
-def _weakest_term_chi2(problem: Problem, outcome: Outcome, null: Null) -> Array:
+def weakest_term_chi2(problem: Problem, outcome: Outcome, null: Null) -> Array:
     """The χ² that the weakest term explains, and that the other parameters could not take over.
 
     It is at most the whole fit's gain over the null. In a sum, each term counts for the Wald

@@ -279,7 +279,7 @@ class _SymmetryMoves:
                             break
 
     def _try_alias(self, single: Problem, member: int, j: int, trials: Array) -> bool:
-        """Fit from the trials with parameter j held, and adopt the best if it is about as good.
+        """Fit from the trials with parameter j held, and adopt the best if slower and as good.
 
         `single` is that member's problem. Returns whether the member was moved.
         """
@@ -301,6 +301,7 @@ class _SymmetryMoves:
         best = norms.argmin()
         # On nearly even x, aliases differ a little. A χ² of 4 is no more than noise could explain.
         as_good = norms[best] <= self.max_norm[member] * (1 + 4 / single.n) ** 0.5
+        as_good &= _is_slower(single, j, run.params[best], self.params[member])
         if as_good:
             self.params[member] = run.params[best]
             self.max_norm[member] = max(self.max_norm[member], norms[best] * (1 + 1e-7))
@@ -331,6 +332,17 @@ class _SymmetryMoves:
                 for i, k in enumerate(partners):
                     trials[1 + 3 * i : 4 + 3 * i, k] += np.pi / 4 * np.arange(1, 4)
                 yield np.clip(trials, self.problem.lower, self.problem.upper)
+
+
+def _is_slower(single: Problem, j: int, alias: Array, params: Array) -> bool:
+    """Whether the wave that parameter j sets is slower at the `alias` than at `params`.
+
+    To fold a period as if it were a frequency can give an equal curve that is far faster. However
+    the parameter p enters, |p ∂curve/∂p| is in proportion to the wave's frequency.
+    """
+    points = np.array([alias, params])
+    speeds = np.abs(points[:, j]) * single.copies(2).linearize(points).lengths[:, j]
+    return bool(speeds[0] < speeds[1])
 
 
 def _replaced(limits: tuple[float, ...], j: int, value: float) -> tuple[float, ...]:

@@ -90,6 +90,9 @@ _IMPLAUSIBLE_FACTOR = 1.5
 # less, mere further convergence to the same optimum would earn another pass; with more, slightly
 # better optima would be ignored.
 _LEAST_GAIN = 0.1
+# A repair goes on only from a merit below this share of the last. Nearer to 1, it spends longer on
+# a model that does not suit the data; lower, it gives up on a sum that has many terms misplaced.
+_CLEAR_GAIN = 0.995
 
 
 def matching_pursuit(
@@ -113,6 +116,26 @@ def matching_pursuit(
         if merit == before:
             break
     return np.asarray(descend(view.problem, params[None], (30, 1))[0][0])
+
+
+def repair(view: View, params: Array, rng: np.random.Generator) -> Array:
+    """The parameters of a fit that may be in the wrong valley, with its weak terms placed anew.
+
+    It goes on only while a replacement gains clearly and a pattern is left. So a fit that is the
+    best already, of a model that does not quite suit the data, costs just two replacements.
+    """
+    pursuit = _Pursuit(view, np.full(len(params), np.nan), rng, polarity=0)
+    params, merit = pursuit.refit_all(params)
+    for _ in range(2 * len(pursuit.terms)):
+        weakest = sorted(pursuit.terms, key=pursuit.significance(params).__getitem__)
+        trials = (pursuit.replaced(params, term) for term in weakest[:_ALWAYS_REPLACED])
+        gains = (fit for fit in map(pursuit.refit_all, trials) if fit[1] < _CLEAR_GAIN * merit)
+        if (gain := next(gains, None)) is None:
+            break
+        params, merit = gain
+        if not leaves_pattern(pursuit.view.problem, params[None])[0]:
+            break
+    return pursuit.with_unlike_swapped(params, merit)[0]
 
 
 class _Pursuit:
@@ -352,8 +375,7 @@ class _Pursuit:
     def replace_each_term(self, params: Array, merit: float) -> tuple[Array, float]:
         """One pass that removes each term and adds it again, weakest first, keeping any gain.
 
-        It ends by letting terms of different kinds swap values, since a Gaussian, say, may have
-        taken the feature that belongs to a Lorentzian.
+        It ends by letting terms of different kinds swap values.
         """
         problem = self.view.problem
         significance = self.significance(params)
@@ -364,14 +386,24 @@ class _Pursuit:
                 or count_implausible(problem, params[None])[0]
             ):
                 break
-            others = [other for other in self.terms if other != term]
-            trial = self.add_term(self.refit(others, params[None], (5, 1))[0], others, term)[0]
-            params, merit = self.better_of(params, merit, trial)
+            params, merit = self.better_of(params, merit, self.replaced(params, term))
+        return self.with_unlike_swapped(params, merit)
+
+    def with_unlike_swapped(self, params: Array, merit: float) -> tuple[Array, float]:
+        """The fit and its merit, after any gain from two terms of different kinds changing places.
+
+        A Gaussian, say, may have taken the feature that belongs to a Lorentzian.
+        """
         unlike = [(a, b) for a, b in combinations(self.terms, 2) if self.kinds[a] != self.kinds[b]]
         if swaps := [swap_terms(params[None], a, b) for a, b in unlike if can_swap(a, b)]:
             trial = self.refit(self.terms, np.concatenate(swaps), *_ROUNDS)[0]
             params, merit = self.better_of(params, merit, trial)
         return params, merit
+
+    def replaced(self, params: Array, term: Term) -> Array:
+        """The fit after removing the term, letting the others adjust, and adding it again."""
+        others = [other for other in self.terms if other != term]
+        return self.add_term(self.refit(others, params[None], (5, 1))[0], others, term)[0]
 
     def significance(self, params: Array) -> dict[Term, float]:
         """For each term, the size of its most significant amplitude, in standard errors."""

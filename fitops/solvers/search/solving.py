@@ -2,10 +2,11 @@
 
 `solve` takes each member (curve) of a batch through these steps:
 
-1. A *full* start, with a value for every nonlinear parameter, is taken to its local optimum. A
-   *partial* one is completed by the search in `stages.py`, which uses the given values as hints.
+1. A *full* start, with a value for every nonlinear parameter, is taken to its local optimum. If
+   that fails for a sum, its weak terms are placed anew. A *partial* start is completed by the
+   search in `stages.py`, which uses the given values as hints.
 2. If that gives a converged and significant fit, it stands, unless its residuals show a clear
-   pattern and a second opinion finds a clearly better fit without one.
+   pattern and `second_opinion.py` finds a clearly better fit without one.
 3. Every other member, including any without a start, is searched for without hints.
 4. Among parameters that give the same curve, the natural ones are chosen (`natural.py`).
 
@@ -13,29 +14,22 @@ Significance is measured against the *null*, the fit without nonlinear terms (`e
 p-value is returned with the fit, and it is the caller that reports `no_signal`.
 """
 
-from functools import reduce
-from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 
 from fitops.solvers.iterative.polish import Outcome, cov_factor_of
 from fitops.solvers.iterative.problem import Problem
-from fitops.solvers.search.best import CLEAR_PATTERN, SAMPLE_ROWS, BestFits, Guess, local_optimum
+from fitops.solvers.search.best import SAMPLE_ROWS, BestFits, Guess, local_optimum
 from fitops.solvers.search.candidates import draw_candidates
 from fitops.solvers.search.evidence import SIGNIFICANCE_LEVEL, Null
 from fitops.solvers.search.natural import natural_params
-from fitops.solvers.search.residuals import lag_correlation, unit_residuals_by_x
 from fitops.solvers.search.sampling import Sampler
-from fitops.solvers.search.scanning import quick_scan
-from fitops.solvers.search.stages import is_scannable, search
-from fitops.solvers.search.views import sample, view_of
+from fitops.solvers.search.second_opinion import repair_failures, second_opinion
+from fitops.solvers.search.stages import search
+from fitops.solvers.search.views import view_of
 from fitops.support.arrays import Array, any_along, every, put, some
 from fitops.support.errors import NOT_CONVERGED, OK, UNDETERMINED
-
-# Another optimum overrules the one at the user's start only below this share of its √RSS. Nearer 1,
-# a deliberate choice among similar optima would be overruled; lower, more bad starts would stand.
-_CLEARLY_BETTER = 0.9
 
 
 class Finding(NamedTuple):
@@ -66,12 +60,14 @@ def solve(problem: Problem, start: Array, null: Null, guess: Guess | None, warm:
     if not missing.size or (warm and every(is_full)):  # The first means no nonlinear parameters.
         return Finding(best.outcome, best.local_p_value(everyone))
     p_value = best.p_value_from_start(everyone)
+    if some(best.outcome.status) and len(mended := repair_failures(best, started)):
+        p_value[mended] = best.global_p_value(mended)
     if len(started) < problem.size and len(hinted := everyone[~is_full & ~missing.all(axis=1)]):
         search(best, hinted)
         p_value[hinted] = best.global_p_value(hinted)
     accepted = (best.outcome.status == OK) & (p_value <= SIGNIFICANCE_LEVEL)
     if some(accepted):
-        _second_opinion(best, everyone[accepted], is_full[accepted])
+        second_opinion(best, everyone[accepted], is_full[accepted])
     if len(rest := everyone[~accepted]):
         best.hints, best.agreed[:] = np.full(start.shape, np.nan), False
         search(best, rest)
@@ -87,38 +83,6 @@ def _with_linear_filled(problem: Problem, start: Array) -> Array:
         return start
     solved = problem.with_linear_solved(np.nan_to_num(start))
     return np.where(missing.any(axis=1, keepdims=True), solved, start)
-
-
-def _second_opinion(best: BestFits, members: Array, is_full: Array) -> None:
-    """Overrule a start whose fit leaves a clear pattern, if a clearly better optimum leaves none.
-
-    `is_full` flags the members whose start was full. Such a fit is expected to be quick, so its
-    rival comes from a quick scan, and only if the model suits one. A partial start's rival comes
-    from a whole search without hints.
-    """
-    if every(is_full) and not is_scannable(best):
-        return
-    # Most fits leave no pattern, so a cheap test on a sample of the rows comes first.
-    sampled = sample(best.problem_of(members), SAMPLE_ROWS)
-    orderings = unit_residuals_by_x(sampled.x, sampled.residuals(best.outcome_of(members).params))
-    doubtful = reduce(or_, (lag_correlation(unit) > CLEAR_PATTERN for unit in orderings))
-    if not some(doubtful):
-        return
-    doubtful &= best.is_patterned(members)
-    for scan_only in (True, False):
-        if len(chosen := members[doubtful & (is_full == scan_only)]) and (
-            is_scannable(best) or not scan_only
-        ):
-            rival = best.fresh(chosen)
-            everyone = np.arange(len(chosen))
-            if scan_only:
-                rival.offer(everyone, quick_scan(rival.problem, rival.hints))
-            else:
-                search(rival, everyone)
-            goal = _CLEARLY_BETTER * best.outcome.residual_norm[chosen]
-            better = rival.outcome.residual_norm < goal
-            clean = (rival.outcome.status == OK) & ~rival.is_patterned(everyone)
-            best.adopt(chosen, rival.outcome, better & clean)
 
 
 def _flag_failed_searches(best: BestFits, members: Array) -> None:
