@@ -136,18 +136,29 @@ class _Prober:
         """Whether the curve is linear in the `scaled` parameters, and whether the last matters.
 
         They are multiplied together by 0, 0.4 and 1, and the middle curve must interpolate the
-        other two. A fourth curve has only the last of them at zero.
+        other two. A fourth curve has only the last of them at zero. But a model may never return
+        if a volume, say, is 0. So it is called there only if it is straight from 0.8 to 1.
         """
         chosen = list(scaled)
-        points = np.tile(point, (4, 1))
+        points = np.tile(point, (6, 1))
         points[:, chosen] = np.outer(
-            [0, 0.4, 1, 1], np.where(point[chosen] == 0, 1.0, point[chosen])
+            [0.8, 0.88, 1, 0, 0.4, 1], np.where(point[chosen] == 0, 1.0, point[chosen])
         )
-        points[3, scaled[-1]] = 0
-        zero, part, whole, without = self.model.evaluate(points)[0]
-        tolerance = _STRAIGHT_WITHIN * self.model.precision * np.abs([zero, whole]).max()
-        bend, effect = np.abs([part - 0.6 * zero - 0.4 * whole, whole - without]).max(axis=1)
-        return bool(bend <= tolerance), bool(effect > _CLEAR_MARGIN * tolerance)
+        points[-1, scaled[-1]] = 0
+        near, between, whole = self.model.evaluate(points[:3])[0]
+        if not self._is_straight(near, between, whole):
+            return False, True
+        zero, part, without = self.model.evaluate(points[3:])[0]
+        matters = np.abs(whole - without).max() > _CLEAR_MARGIN * self._tolerance(zero, whole)
+        return self._is_straight(zero, part, whole), bool(matters)
+
+    def _is_straight(self, first: Array, middle: Array, last: Array) -> bool:
+        """Whether the middle curve lies 0.4 of the way from the first to the last."""
+        bend = np.abs(middle - 0.6 * first - 0.4 * last).max()
+        return bool(bend <= self._tolerance(first, last))
+
+    def _tolerance(self, *curves: Array) -> float:
+        return float(_STRAIGHT_WITHIN * self.model.precision * np.abs(curves).max())
 
     def couplings(self, points: list[Array], linear: tuple[int, ...]) -> Couplings:
         """For each linear parameter, the nonlinear ones that change the column it multiplies."""

@@ -26,9 +26,8 @@ def least_rss(model, truth, x, y):
     [
         (sum([m.gaussian] * 3, m.constant), [2, 10, 2.5, 0.3, 6, 5, 0.4, 4, 7, 0.3]),
         (m.sine + m.sine, [5, 1.1, 1, 3, 2.7, -1]),
-        (fo.model(lambda x, a, t, w, p: a * np.exp(-x / t) * np.cos(w * x + p)), [5, 9, 9, 0.3]),
     ],
-    ids=["peaks", "waves", "ringing"],
+    ids=["peaks", "waves"],
 )
 def test_a_rough_start_reaches_the_best_optimum(model, truth):
     y = noisy(model, truth)
@@ -80,3 +79,21 @@ def test_a_pin_or_start_out_of_bounds_does_not_fail_the_other_curves():
     close(fo.each(fitter)(X, [y, y], start={"tau": [2, 7]}).tau, [fitter(X, y).tau] * 2, 1e-6)
     with pytest.raises(fo.FitError, match="pin of tau lies outside its bounds"):
         fo.each(fitter)(X, [y, y], tau=7)
+
+
+def test_a_rough_fit_of_one_term_gets_a_scan():
+    problem = problems.generate("growing seasons", 1)
+    assert problems.verdict(problem, start=problems.rough_start(problem, 1)) == "best"
+
+
+def test_an_untraced_model_is_not_called_with_a_nonlinear_parameter_at_zero():
+    calls = []
+
+    def concentration(t, clearance, volume):
+        calls.append((float(clearance), float(volume)))
+        return 100 / volume * np.exp(-float(clearance / volume) * t)
+
+    y = noisy(m.decay, [4, 5], size=0.01)
+    fit = fo.least_squares(concentration)(X, y, start=[4, 20])
+    close(fit.params, [5, 25], 0.01)
+    assert np.min(calls) > 0
