@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
+from fitops.composing.attempts import attempt, failure, raise_if_all_raised
 from fitops.composing.protocol import Fitter, Native, Traits
 from fitops.data.batch import Batch
 from fitops.fitting.design import declared_design, is_linear, trace_without_data, traced_design
@@ -21,13 +22,14 @@ from fitops.fitting.direct import LinearFit
 from fitops.fitting.model_curves import NonlinearCurves
 from fitops.fitting.omitted import MISSING_X, fit_with_omitted, lacks_x, on_all_of_x
 from fitops.fitting.options import (
+    OutOfBounds,
     by_name,
     read_limits,
     read_pins,
     read_starts,
     read_ties,
+    require_within,
     sized_by,
-    within_limits,
 )
 from fitops.fitting.parameters import ParameterMap, bind_rows
 from fitops.models import Model, line
@@ -36,6 +38,7 @@ from fitops.models.finished import finished_model
 from fitops.models.formula import Formula, is_open_ended
 from fitops.models.outputs import adapted
 from fitops.models.polynomials import Line
+from fitops.results.solutions.assembly import assemble
 from fitops.results.solutions.solution import Solution, Sums
 from fitops.solvers.calculus.evaluators import Evaluator
 from fitops.solvers.linear.groups import MOST_COLUMNS
@@ -273,6 +276,19 @@ class LeastSquares(Native):
         return self._solve(batch.with_origin(full_x=None))
 
     def _solve(self, batch: Batch) -> Solution:
+        """Fit the batch. A pin or a start that is out of bounds fails only its own member."""
+        try:
+            return self._solve_all(batch)
+        except OutOfBounds as error:
+            if np.all(error.members):
+                raise
+            bad = np.asarray(error.members)
+            failed = failure(batch.take(np.flatnonzero(bad)), error)
+        rest = np.flatnonzero(~bad)
+        parts = [(rest, attempt(self._solve, batch.take(rest))), (np.flatnonzero(bad), failed)]
+        return raise_if_all_raised(assemble(parts, batch.size))
+
+    def _solve_all(self, batch: Batch) -> Solution:
         """Fit the batch directly or by iteration, as its setup says."""
         setup, evaluator = self._set_up_cached(batch)
         parameters, n = setup.parameters, batch.n
@@ -336,7 +352,7 @@ class LeastSquares(Native):
             return LinearFit(self.model, parameters, design, design.pins(pins)), None
         from fitops.fitting.nonlinear import NonlinearFit
 
-        parameters = parameters._replace(pins=within_limits(pins, names, parameters.limits, "pin"))
+        require_within(pins, names, parameters.limits, "pin")
         if (pins or ties) and batch.n:  # bind it again, in the free parameters alone
             evaluator = parameters.bind(self.model, batch)
         return NonlinearFit(self.model, parameters, design is not None), evaluator

@@ -52,8 +52,6 @@ from fitops.support.errors import (
 _FAR, _EXTREME = 3.0, 1e30
 # The most rows that a model's own guess is made from. More take longer; fewer may miss a peak.
 _GUESS_ROWS = 2048
-# A pin that is out of bounds for only some members has been made NaN, by `within_limits`.
-_BAD_PIN = "A pin is not finite, or lies outside its bounds."
 
 
 class NonlinearFit(NamedTuple):
@@ -242,7 +240,7 @@ class NonlinearFit(NamedTuple):
         # A failure stands once it is marked, but NO_SIGNAL replaces AT_BOUND. Lack of a signal is
         # the likely cause if such a member did not settle, so it is not marked as a failure.
         return (
-            solution.marked(bad_pin, INVALID_DATA, lambda i: _BAD_PIN)
+            solution.marked(bad_pin, INVALID_DATA, lambda i: "A pin is not finite.")
             .marked(unsettled, failed, partial(self._failure_message, problem, outcome))
             .marked(bounded, AT_BOUND, lambda i: f"On a bound: {self._flagged_names(on_bound[i])}.")
             .marked(lacks_signal, NO_SIGNAL, explain_no_signal)

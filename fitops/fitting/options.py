@@ -18,7 +18,7 @@ from fitops.fitting.parameters import Bounds, ParameterMap
 from fitops.fitting.ties import Ties, with_ties
 from fitops.models import Model
 from fitops.models.formula import Formula, NeedsStart, is_open_ended
-from fitops.support.arrays import Array, Entry, are_bounded, side_by_side, some
+from fitops.support.arrays import Array, Entry, Flags, are_bounded, side_by_side, some
 from fitops.support.errors import FitError, counted, listed, suggestion, unknown_keyword
 
 
@@ -152,23 +152,24 @@ def _read_bound(name: str, bound: Any) -> tuple[float, float]:
     return low, high
 
 
-def within_limits(
-    values: Mapping[int, Entry], names: tuple[str, ...], limits: Bounds, what: str
-) -> dict[int, Entry]:
-    """Return the values, with NaN for each member's that lies outside its parameter's limits.
+class OutOfBounds(FitError):
+    """A pin or a start lies outside its bounds, for the members that `members` flags."""
 
-    It raises if that is so for every member. `what` is "pin" or "start", for the message.
-    """
-    checked = dict(values)
+    members: Flags = True
+
+
+def require_within(
+    values: Mapping[int, Entry], names: tuple[str, ...], limits: Bounds, what: str
+) -> None:
+    """Raise if a value lies outside its parameter's limits. `what` is "pin" or "start"."""
     for j, value in values.items():
         low, high = limits[0][j], limits[1][j]
         if (low, high) != (-np.inf, np.inf) and np.any(outside := (value < low) | (value > high)):
-            if np.all(outside):
-                raise FitError(
-                    f"The {what} of {names[j]} lies outside its bounds, ({low:g}, {high:g})."
-                )
-            checked[j] = np.where(outside, np.nan, value)
-    return checked
+            error = OutOfBounds(
+                f"The {what} of {names[j]} lies outside its bounds, ({low:g}, {high:g})."
+            )
+            error.members = outside
+            raise error
 
 
 def read_starts(
@@ -178,8 +179,7 @@ def read_starts(
 
     A *warm* start is one that an operator passes on from a fit to nearly the same data. It comes
     first, then the call's start, the fitter's, and the model's `defaults`. A value that none of
-    them gives, that is infinite, or that only some members give outside its bounds, is NaN. The
-    rest are clipped to the bounds.
+    them gives, or that is infinite, is NaN. The rest are clipped to the bounds.
     """
     names, free, free_names = parameters.names, parameters.free, parameters.free_names
     given = by_name(fitter_start, names, "start", free_names) | by_name(
@@ -190,7 +190,7 @@ def read_starts(
         for j in free
         if names[j] in given
     }
-    explicit = within_limits(explicit, names, parameters.limits, "start")
+    require_within(explicit, names, parameters.limits, "start")
     warm = batch.hints.warm or {}
     starts = [warm.get(names[j], explicit.get(j, defaults.get(names[j], np.nan))) for j in free]
     table = side_by_side(starts, batch.size)

@@ -156,7 +156,8 @@ def _fit_mid_gap(problem: Problem, params: Array, edges: list[int]) -> Outcome |
     """The fit with each edge in the middle of its gap, and with errors for the edges.
 
     If the middles fit worse, as they can when an edge also shapes the curve, the edges stay where
-    they are. The result is None if one lies beyond the data, where it truly is undetermined.
+    they are. The result is None if one lies beyond the data, where it truly is undetermined, or
+    has a gap of no width, which shows that its jumps are mere rounding.
     """
     centred, gaps = params.copy(), np.zeros(len(edges))
     for _ in range(_CENTRING_PASSES if len(edges) > 1 else 1):
@@ -167,7 +168,7 @@ def _fit_mid_gap(problem: Problem, params: Array, edges: list[int]) -> Outcome |
             low, high = np.clip([low, high], problem.lower[j], problem.upper[j])
             centred[j], gaps[i] = (low + high) / 2, high - low
             gaps[i] = whole_gap if gaps[i] < _SLIVER * whole_gap < np.inf else gaps[i]
-            if not np.isfinite(gaps[i]):
+            if not 0 < gaps[i] < np.inf:
                 return None
         if (np.abs(centred[edges] - before) < 0.01 * gaps).all():
             break

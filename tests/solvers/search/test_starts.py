@@ -76,7 +76,10 @@ def test_a_pin_or_start_out_of_bounds_does_not_fail_the_other_curves():
     pinned = quiet(fo.each(fitter), X, [y, y], tau=[2, 7])
     assert list(pinned.status) == ["ok", "invalid_data"]
     close(pinned.params[0][0], fitter(X, y, tau=2).params[0])
-    close(fo.each(fitter)(X, [y, y], start={"tau": [2, 7]}).tau, [fitter(X, y).tau] * 2, 1e-6)
+    for nested in (fitter, fo.with_r2(fo.robust(fitter))):
+        started = quiet(fo.each(nested), X, [y, y, y], start={"tau": [2, 7, 3]})
+        assert list(started.status) == ["ok", "invalid_data", "ok"]
+        close(started.tau[::2], [nested(X, y).tau] * 2, 1e-6)
     with pytest.raises(fo.FitError, match="pin of tau lies outside its bounds"):
         fo.each(fitter)(X, [y, y], tau=7)
 
