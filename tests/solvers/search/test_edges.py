@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import least_squares
+from scipy.special import log_ndtr
 
 import fitops as fo
-from tests.common import close
+from tests.common import close, quiet
 
 
 def step(x, edge, low, high):
@@ -59,3 +61,19 @@ def test_a_hinge_in_a_batch_finds_the_gap_that_it_finds_alone():
     fitter = fo.least_squares(hinge)
     alone = [fitter(*curve).rss for curve in zip(x, y)]
     np.testing.assert_allclose(fo.each(fitter)(x, y).rss, alone, rtol=1e-8)
+
+
+def test_rounding_in_a_smooth_model_is_not_placed_as_an_edge():
+    # As `rise` grows without limit, its two huge terms cancel, and the curve jumps by rounding.
+    def skewed_peak(x, a0, a1, area, rise, fall, center, sd):
+        d = x - center
+        left = np.exp(rise / 2 * (rise * sd * sd + 2 * d) + log_ndtr(-(rise * sd * sd + d) / sd))
+        right = np.exp(fall / 2 * (fall * sd * sd - 2 * d) + log_ndtr(-(fall * sd * sd - d) / sd))
+        return a0 + a1 * x + area * rise * fall / (rise + fall) * (left + right)
+
+    truth, x = [1, 0, 4000, 0.1, 0.028, 26166, 17], np.linspace(26050, 26390, 66)
+    y = np.random.default_rng(8).poisson(skewed_peak(x, *truth))
+    yerr = np.sqrt(np.maximum(y, 1))
+    best = least_squares(lambda p: (y - skewed_peak(x, *p)) / yerr, truth, x_scale="jac")
+    fits = quiet(fo.each(fo.least_squares(skewed_peak)), x, [y], yerr=yerr)
+    assert not fits.ok[0] or fits.rss[0] < 2.02 * best.cost
