@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.data.batch import Batch, Domain
+from fitops.data.batch import Batch
+from fitops.data.forms import Domain
 from fitops.fitting.design import Design
 from fitops.fitting.diagnosis import Diagnosis
 from fitops.fitting.model_curves import LinearCurves

@@ -282,10 +282,9 @@ class LeastSquares(Native):
         except OutOfBounds as error:
             if np.all(error.members):
                 raise
-            bad = np.asarray(error.members)
-            failed = failure(batch.take(np.flatnonzero(bad)), error)
-        rest = np.flatnonzero(~bad)
-        parts = [(rest, attempt(self._solve, batch.take(rest))), (np.flatnonzero(bad), failed)]
+            bad, rest = np.flatnonzero(error.members), np.flatnonzero(np.logical_not(error.members))
+            failed = failure(batch.take(bad), error)
+        parts = [(rest, attempt(self._solve, batch.take(rest))), (bad, failed)]
         return raise_if_all_raised(assemble(parts, batch.size))
 
     def _solve_all(self, batch: Batch) -> Solution:

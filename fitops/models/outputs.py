@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fitops.data.batch import Outputs, Source
+from fitops.data.forms import Outputs, Source
 from fitops.models.base import Allowed, Columns, Model
 from fitops.solvers.calculus.calling import as_argument
 from fitops.solvers.calculus.derivatives import PARTS

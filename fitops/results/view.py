@@ -14,7 +14,8 @@ from typing import NoReturn
 import numpy as np
 from toolz import valmap
 
-from fitops.data.batch import Batch, Domain
+from fitops.data.batch import Batch
+from fitops.data.forms import Domain
 from fitops.data.inputs.layout import Layout
 from fitops.data.inputs.points import read_points
 from fitops.results.record import Record

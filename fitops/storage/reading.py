@@ -14,7 +14,8 @@ import numpy as np
 
 from fitops.composing.lifting.finished import finished_units
 from fitops.composing.lifting.fitted import PlainCurves, plain_curves
-from fitops.data.batch import Batch, Domain, Outputs
+from fitops.data.batch import Batch
+from fitops.data.forms import Domain, Outputs
 from fitops.data.inputs.labels import Labels
 from fitops.data.inputs.layout import Layout
 from fitops.fitting.design import computed_design, declared_design

@@ -12,7 +12,8 @@ import numpy as np
 
 from fitops.composing.lifting.fitted import PlainCurves
 from fitops.composing.lifting.returned import unpack
-from fitops.data.batch import Batch, Domain, Source
+from fitops.data.batch import Batch
+from fitops.data.forms import Domain, Source
 from fitops.data.inputs.layout import Layout
 from fitops.data.inputs.outputs import as_cells
 from fitops.fitting.model_curves import LinearCurves, NonlinearCurves

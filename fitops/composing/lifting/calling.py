@@ -14,7 +14,8 @@ import numpy as np
 from toolz import valmap
 
 from fitops.composing.protocol import FittingFunction
-from fitops.data.batch import CURRENT_CURVE, Batch, ByMember, Outputs, current_curve
+from fitops.data.batch import CURRENT_CURVE, Batch, ByMember, current_curve
+from fitops.data.forms import Outputs
 from fitops.data.inputs.containers import shape_of
 from fitops.data.inputs.outputs import as_given
 from fitops.results.batch_fit import BatchFit

@@ -18,7 +18,7 @@ from fitops.composing.protocol import Fitter, Native, Summary, Traits
 from fitops.data.batch import Batch
 from fitops.results.solutions.curves import Curves, FinishedCurves, predictions
 from fitops.results.solutions.solution import Solution
-from fitops.support.arrays import Array, Entry, filled
+from fitops.support.arrays import Array, Entry, filled, of_member
 from fitops.support.fingerprint import MOST_ROWS, Fingerprint, sample_rows
 
 # An array in a plug-in's curves is copied if it is per member, or has at most this many values. A
@@ -111,7 +111,7 @@ def _finished(solution: Solution, batch: Batch) -> Solution:
         curves = _Unsliced(curves, solution.size, np.arange(solution.size))
     first = int(np.argmax(solution.usable))
     witness = curves.take(slice(first, first + 1))
-    x = batch.x[first if len(batch.x) > 1 else 0]
+    x = of_member(batch.x, first)
     if not len(x):  # A streamed fit keeps no rows, so the fingerprint is taken at arbitrary x.
         x = np.multiply.outer(np.linspace(1, 2, MOST_ROWS), np.ones(x.shape[1:]))
     samples = (x[rows] for rows in sample_rows(len(x)))

@@ -17,8 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitops.data.batch import NOTHING, Batch, Outputs, Source
+from fitops.data.batch import NOTHING, Batch
 from fitops.data.covariance import Covariance
+from fitops.data.forms import Outputs, Source
 from fitops.data.inputs.alignment import along_y, require_same_outputs, row_labels
 from fitops.data.inputs.containers import column_names, computed, is_frame, materialized
 from fitops.data.inputs.numbers import FLOAT, NotNumbers, as_floats, bare_column

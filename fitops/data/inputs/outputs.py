@@ -17,7 +17,8 @@ from functools import partial
 
 import numpy as np
 
-from fitops.data.batch import Batch, Outputs
+from fitops.data.batch import Batch
+from fitops.data.forms import Outputs
 from fitops.data.inputs.containers import is_frame
 from fitops.data.inputs.labels import Groups, read_groups
 from fitops.data.inputs.numbers import IsComplex, as_floats, unwrapped

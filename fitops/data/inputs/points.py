@@ -11,7 +11,8 @@ from typing import TypeGuard
 
 import numpy as np
 
-from fitops.data.batch import Batch, Domain, Origin, Source
+from fitops.data.batch import Batch, Origin
+from fitops.data.forms import Domain, Source
 from fitops.data.inputs import containers
 from fitops.data.inputs.gate import read_x
 from fitops.data.inputs.numbers import NotNumbers, as_floats

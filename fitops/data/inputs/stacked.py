@@ -9,7 +9,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fitops.data.batch import Batch, Outputs, Source
+from fitops.data.batch import Batch
+from fitops.data.forms import Outputs, Source
 from fitops.data.inputs.alignment import Predictors
 from fitops.data.inputs.containers import materialized
 from fitops.data.inputs.gate import Screened, read_x, screen

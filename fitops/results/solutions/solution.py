@@ -17,7 +17,8 @@ from typing import NamedTuple, Protocol, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 
-from fitops.data.batch import Batch, Domain
+from fitops.data.batch import Batch
+from fitops.data.forms import Domain
 from fitops.data.noise import is_absolute
 from fitops.results.solutions.curves import Curves, predictions
 from fitops.results.solutions.minimized import Minimized, MinimizedFields
@@ -177,10 +178,10 @@ Key: TypeAlias = tuple[str, str | None]
 class Solution(NamedTuple):
     """The results of fitting every member of a batch, as a plug-in or a batch operator sees them.
 
-    A plug-in's `Fitter.fit` builds one from the first four fields. A batch operator gets one from
-    `fit(batch)`, reads its `params`, `usable` and `predict(batch)`, and returns one. Neither needs
-    the other fields and methods, which serve our own operators. It is a named tuple, so its methods
-    return changed copies.
+    A plug-in's `Fitter.fit` builds one from the first four fields, and a `status` if some members
+    failed. A batch operator gets one from `fit(batch)`, reads its `params`, `usable` and
+    `predict(batch)`, and returns one. The other fields and methods serve our own operators. It is a
+    named tuple, so its methods return changed copies.
 
     A *member* is one fit of the batch. Each number here is an *entry*: an array of shape (size,),
     or a scalar that all members share. The numbers of a member that failed mean nothing.

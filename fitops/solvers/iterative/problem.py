@@ -98,9 +98,7 @@ class Problem(NamedTuple):
     model: Evaluator
     x: Array  # (members or 1, n[, columns])
     y: Array  # (members, n)
-    root_weights: (
-        Array | None
-    )  # (members or 1, n): the square roots of the weights, if there are any
+    root_weights: Array | None  # (members or 1, n): the square roots of any weights
     lower: tuple[float, ...]  # each parameter's bounds, which are the same for all members
     upper: tuple[float, ...]
     # Maps each linear parameter to the nonlinear ones that its column depends on. For
@@ -113,6 +111,11 @@ class Problem(NamedTuple):
     def linear(self) -> tuple[int, ...]:
         """The positions of the parameters in which the model is linear, all at once."""
         return tuple(self.couplings)
+
+    @property
+    def wholly_linear(self) -> list[int]:
+        """The `linear` parameters whose columns depend on no nonlinear one, as a baseline's do."""
+        return [k for k, coupled in self.couplings.items() if not coupled]
 
     @property
     def size(self) -> int:
@@ -327,11 +330,8 @@ class Problem(NamedTuple):
         return offset, *orthogonalize([column * root_weights for column in columns], _DEPENDENT)
 
     def wholly_linear_columns(self) -> list[Array]:
-        """Return the unweighted columns of the linear parameters that depend on no nonlinear one.
-
-        Those of a constant or sloping background are examples. Each broadcasts to (members, n).
-        """
-        plain, model = [k for k, coupled in self.couplings.items() if not coupled], self.model
+        """Return the `wholly_linear` columns, unweighted. Each broadcasts to (members, n)."""
+        plain, model = self.wholly_linear, self.model
         if isinstance(model, Traced):
             return model.program.run(
                 tuple(model.program.jacobian[k] for k in plain), (), model.inputs

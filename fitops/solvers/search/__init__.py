@@ -12,6 +12,8 @@ Control
     solving.py     The entry point, `solve`: what to do with a full start, a partial one, or none.
     stages.py      The table of methods, cheapest first, each with its rule for stopping.
     best.py        The best fit so far of each curve, which the stages improve and question.
+    second_opinion.py
+                   A brief look for a better optimum than the one that the user's start led to.
 
 Methods that propose a start
     scanning.py    Random search: rank many candidates by their RSS, and improve the best.

@@ -37,9 +37,10 @@ from fitops.support.errors import OK
 # The most rounds in a sweep, and the moves that are refined in each. More of either cost time; with
 # fewer, a sweep of several knots may stop short of the best gaps.
 _MAX_SWEEPS, _REFINED_MOVES = 12, 16
-# The moves of one knot in one round: as many as keep moves × rows to the last of these, but between
-# the first two. More try more gaps at once, and take longer.
-_FEWEST_MOVES, _MOST_MOVES, _MAX_MOVED_VALUES = 32, 400, 2_000_000
+# The moves of one knot in one round. More try more gaps at once, and take longer.
+_FEWEST_MOVES, _MOST_MOVES = 32, 400
+# Within that range, moves × rows is kept under this, which bounds the time on long data.
+_MAX_MOVED_VALUES = 2_000_000
 # To find a jump, a range is cut into so many pieces, and one piece again, so many times. A jump
 # keeps its size through that and a steep slope does not. With fewer of either, more slopes pass for
 # jumps; more cost evaluations, and in the end reach the limit of rounding.

@@ -91,18 +91,13 @@ class Null(NamedTuple):
         return self.residual_norm / math.sqrt(1 + chi2_gain / self.dof)
 
 
-def _wholly_linear(problem: Problem) -> list[int]:
-    """The linear parameters whose columns depend on no nonlinear one, such as a baseline's."""
-    return [k for k, depends_on in problem.couplings.items() if not depends_on]
-
-
 def null_of(problem: Problem, total_norm: Array) -> Null:
     """Fit the null. `total_norm` is each member's √RSS about its weighted mean."""
     n_params, nonlinear = len(problem.lower), problem.nonlinear
     if not nonlinear:
         # Pins have fixed every shape. Those shapes are what is tested, so the null is a constant.
         return Null(total_norm, max(n_params - 1, 1), problem.dof)
-    null = Null(total_norm, n_params - len(_wholly_linear(problem)), problem.dof)
+    null = Null(total_norm, n_params - len(problem.wholly_linear), problem.dof)
     by_row = [
         column
         for column in problem.wholly_linear_columns()
@@ -192,7 +187,7 @@ def _trials_per_place(problem: Problem) -> float:
 def _without_wholly_linear(problem: Problem, params: Array) -> Array:
     """A copy of the parameters with those of the wholly linear terms, such as a baseline, at 0."""
     zeroed = params.copy()
-    zeroed[:, _wholly_linear(problem)] = 0
+    zeroed[:, problem.wholly_linear] = 0
     return zeroed
 
 

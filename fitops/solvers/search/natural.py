@@ -301,11 +301,11 @@ class _SymmetryMoves:
         best = norms.argmin()
         # On nearly even x, aliases differ a little. A χ² of 4 is no more than noise could explain.
         as_good = norms[best] <= self.max_norm[member] * (1 + 4 / single.n) ** 0.5
-        as_good &= _is_slower(single, j, run.params[best], self.params[member])
-        if as_good:
-            self.params[member] = run.params[best]
-            self.max_norm[member] = max(self.max_norm[member], norms[best] * (1 + 1e-7))
-        return bool(as_good)
+        if not (as_good and _is_slower(single, j, run.params[best], self.params[member])):
+            return False
+        self.params[member] = run.params[best]
+        self.max_norm[member] = max(self.max_norm[member], norms[best] * (1 + 1e-7))
+        return True
 
     def _aliases(self, params: Array, j: int, step: float) -> Iterator[Array]:
         """Yield (trials, p) points with parameter j folded below the Nyquist limit of this `step`.

@@ -7,9 +7,9 @@ plus linear terms whose columns have the orthonormal basis Q, that is
     RSS = ‖y - f‖² - ‖Qᵀ(y - f)‖²
 
 Neither f nor Q depends on y, so curves that share x share their candidates, and a whole batch is
-scored by matrix products. Scans are used for at most two nonlinear parameters, which a few hundred
-or thousand draws can cover. Each takes `hints`, the user's starting values with NaN elsewhere, and
-returns a start for each member (curve). Both have shape (members, p).
+scored by matrix products. A few hundred or thousand draws can cover two nonlinear parameters, so
+the search scans no more than that. Each scan takes `hints`, the user's starting values with NaN
+elsewhere, and returns a start for each member (curve). Both have shape (members, p).
 
 The other methods of the search reuse the parts: `candidate_rss` to score, `shortlist` to choose,
 and `descend` to improve.

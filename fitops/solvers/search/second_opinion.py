@@ -47,14 +47,16 @@ def second_opinion(best: BestFits, members: Array, is_full: Array) -> None:
     doubtful = _is_doubtful(best, members, is_full)
     if not some(doubtful):
         return
-    for chosen, challenge in (
-        (members[doubtful & is_full], _look_again),
-        (members[doubtful & ~is_full], _search_again),
-    ):
-        if len(chosen):
-            rival = best.fresh(chosen)
-            challenge(rival, best, chosen)
-            best.adopt(chosen, rival.outcome, _is_better(rival, best, chosen) & _is_sound(rival))
+    if len(started := members[doubtful & is_full]):
+        rival = best.fresh(started)
+        scanned = not _is_repairable(best)
+        starts = quick_scan(rival.problem, rival.hints) if scanned else _repaired(best, started)
+        rival.offer(np.arange(len(started)), starts)
+        _overrule(best, started, rival)
+    if len(hinted := members[doubtful & ~is_full]):
+        rival = best.fresh(hinted)
+        search(rival, np.arange(len(hinted)))
+        _overrule(best, hinted, rival)
 
 
 def repair_failures(best: BestFits, members: Array) -> Array:
@@ -130,20 +132,11 @@ def _has_weak_term(best: BestFits, members: Array) -> Array:
     return np.asarray(weak)
 
 
-def _search_again(rival: BestFits, best: BestFits, members: Array) -> None:
-    search(rival, np.arange(len(members)))
-
-
-def _look_again(rival: BestFits, best: BestFits, members: Array) -> None:
-    """Fill `rival` with a challenger to each of these members of `best`, at a modest cost."""
-    repairable = _is_repairable(best)
-    starts = _repaired(best, members) if repairable else quick_scan(rival.problem, rival.hints)
-    rival.offer(np.arange(len(members)), starts)
-
-
-def _is_better(rival: BestFits, best: BestFits, members: Array) -> Array:
+def _overrule(best: BestFits, members: Array, rival: BestFits) -> None:
+    """Replace these members' fits by the rival's, where that is sound and clearly better."""
     share = max(_CLEARLY_BETTER, (1 + _CLEAR_CHI2 / max(best.problem.dof, 1)) ** -0.5)
-    return np.asarray(rival.outcome.residual_norm < share * best.outcome.residual_norm[members])
+    better = rival.outcome.residual_norm < share * best.outcome.residual_norm[members]
+    best.adopt(members, rival.outcome, better & _is_sound(rival))
 
 
 def _is_sound(rival: BestFits) -> Array:
